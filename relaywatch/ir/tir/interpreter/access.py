@@ -1,0 +1,175 @@
+"""Addresses, loads and stores."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from . import nodes
+from .errors import Fault, NoOpinion
+from .machine import Layout, Machine, Thunk, always, refusal
+from .memory import Pointer, filler
+from .nodes import Buffer
+
+
+def compact_strides(machine: Machine, shape: Sequence[Any]) -> list[Thunk]:
+    def product(extents: Sequence[Any]) -> Thunk:
+        if all(nodes.constant(extent) is not None for extent in extents):
+            return always(math.prod(int(extent.value) for extent in extents))
+        factors = machine.translate_all(extents)
+        return lambda: math.prod(factor() for factor in factors)
+
+    return [product(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def layout_of(machine: Machine, buffer: Buffer) -> Layout:
+    if buffer.identity in machine.layouts:
+        return machine.layouts[buffer.identity]
+    strides = machine.translate_all(buffer.strides) or compact_strides(machine, buffer.shape)
+    if buffer.offset is None or nodes.constant(buffer.offset) == 0:
+        return Layout(strides, None)
+    offset = machine.translate(buffer.offset)
+    if buffer.is_variable or len(buffer.shape) != 1 or buffer.strides:
+        return Layout(strides, offset)
+    # TVM 0.16 adds the offset to the indices as it flattens, and leaves it on the buffer too.
+    refuse = refusal(f"the offset of flat buffer {buffer.name} may already be in its indices")
+    return Layout(strides, lambda: offset() and refuse())
+
+
+def element(layout: Layout, indices: Sequence[Thunk]) -> Thunk:
+    """The flat position of the element at scalar indices."""
+    if len(indices) != len(layout.strides):
+        raise NoOpinion("a buffer is indexed with the wrong number of indices")
+    terms, offset = list(zip(indices, layout.strides, strict=True)), layout.offset or always(0)
+
+    def position() -> int:
+        total: int = offset()
+        for index, stride in terms:
+            total += index() * stride()
+        return total
+
+    return position
+
+
+def _scalar_position(machine: Machine, buffer: Buffer, indices: Sequence[Any]) -> Thunk:
+    layout, thunks = layout_of(machine, buffer), machine.translate_all(indices)
+    is_flat = len(thunks) == len(buffer.shape) == 1 and not buffer.strides
+    return thunks[0] if is_flat and layout.offset is None else element(layout, thunks)
+
+
+def _lane_positions(machine: Machine, buffer: Buffer, indices: Sequence[Any]) -> Thunk:
+    """The position of every lane accessed, counted in scalars."""
+    width = buffer.lanes
+    if not indices or nodes.type_of(indices[-1])[1] == 1:
+        position = _scalar_position(machine, buffer, indices)
+        return lambda: range(start := position() * width, start + width)
+    layout, (*outer, last) = layout_of(machine, buffer), machine.translate_all(indices)
+    row, stride = element(layout, [*outer, always(0)]), layout.strides[-1]
+
+    def positions() -> list[int]:
+        start, step = row(), stride()
+        return [(start + index * step) * width + lane for index in last() for lane in range(width)]
+
+    return positions
+
+
+def _lanes(buffer: Buffer, indices: Sequence[Any]) -> int:
+    lanes = [nodes.type_of(index)[1] for index in indices]
+    if any(count > 1 for count in lanes[:-1]):
+        raise NoOpinion(f"a vector index into an outer axis of {buffer.name}")
+    return buffer.lanes * math.prod(lanes)
+
+
+def _mask(machine: Machine, predicate: Any, lanes: int) -> Thunk:
+    if predicate is None:
+        return always([True] * lanes)
+    if lanes == 1 or nodes.type_of(predicate)[1] != lanes:
+        raise NoOpinion("a predicate that is not one flag per lane of a vector")
+    return machine.translate(predicate)
+
+
+def _pointer(machine: Machine, buffer: Buffer) -> Thunk:
+    read = machine.variables.reader(buffer.data)
+
+    def pointer() -> Pointer:
+        value = read()
+        if type(value) is not Pointer:
+            raise NoOpinion(f"buffer {buffer.name} does not point at an allocation")
+        return value
+
+    return pointer
+
+
+def address(machine: Machine, node: Any, indices: Sequence[Any]) -> Thunk:
+    buffer = nodes.buffer_of(node)
+    pointer, positions = _pointer(machine, buffer), _lane_positions(machine, buffer, indices)
+    return lambda: pointer().moved(positions()[0] * buffer.scalar.size)
+
+
+def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -> Thunk:
+    """Reading outside an allocation is legal, since `Select` may load a value and discard it."""
+    buffer = nodes.buffer_of(node)
+    scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
+    outside, mask = filler(scalar, machine.fill), _mask(machine, predicate, lanes)
+    if lanes == 1:
+        position = _scalar_position(machine, buffer, indices)
+
+        def load_scalar() -> Any:
+            cells, first, count = pointer().view(scalar)
+            at = first + position()
+            return cells[at] if 0 <= at < count else outside
+
+        return load_scalar
+    positions = _lane_positions(machine, buffer, indices)
+
+    def load_vector() -> list[Any]:
+        cells, first, count = pointer().view(scalar)
+        return [
+            cells[first + at] if active and 0 <= first + at < count else outside
+            for at, active in zip(positions(), mask(), strict=True)
+        ]
+
+    return load_vector
+
+
+def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predicate: Any) -> Thunk:
+    buffer = nodes.buffer_of(node)
+    scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
+    if nodes.type_of(value) != (scalar, lanes):
+        raise NoOpinion(f"a {nodes.dtype_name(value)} is stored to {scalar.name} {buffer.name}")
+    compute, mask = machine.translate(value), _mask(machine, predicate, lanes)
+
+    def stray(at: int, count: int) -> NoReturn:
+        raise Fault(f"write to element {at} of {buffer.name}, whose allocation holds {count}")
+
+    if lanes == 1:
+        position = _scalar_position(machine, buffer, indices)
+
+        def store_scalar() -> None:
+            machine.stores += 1
+            if machine.stores > machine.max_stores:
+                machine.over_budget()
+            result = compute()
+            cells, first, count = pointer().view(scalar)
+            at = first + position()
+            if not 0 <= at < count:
+                stray(at, count)
+            cells[at] = result
+
+        return store_scalar
+    positions = _lane_positions(machine, buffer, indices)
+
+    def store_vector() -> None:
+        # Each lane counts, so that vectorizing a kernel does not move it across the budget.
+        flags = mask()
+        machine.stores += sum(flags)
+        if machine.stores > machine.max_stores:
+            machine.over_budget()
+        results = compute()
+        cells, first, count = pointer().view(scalar)
+        for at, result, active in zip(positions(), results, flags, strict=True):
+            if active:
+                if not 0 <= first + at < count:
+                    stray(first + at, count)
+                cells[first + at] = result
+
+    return store_vector

@@ -1,0 +1,105 @@
+"""Statements that give a buffer its memory: allocations, realized regions and matched regions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from . import access, nodes
+from .dtypes import parse
+from .errors import NoOpinion
+from .machine import Layout, Machine, Thunk, always
+from .memory import point_at
+from .nodes import Buffer
+
+
+def _allocation(machine: Machine, data: Any, cell_size: int, shape: Sequence[Any]) -> Thunk:
+    extents = machine.translate_all(shape)
+    return machine.variables.binder(
+        data, lambda: machine.allocate(cell_size * math.prod(extent() for extent in extents))
+    )
+
+
+def allocate(machine: Machine, node: Any) -> Thunk:
+    scalar, lanes = parse(str(node.dtype))
+    return _allocation(machine, node.buffer_var, scalar.size * lanes, node.extents)
+
+
+def allocate_constant(machine: Machine, node: Any) -> Thunk:
+    if node.data is None:
+        raise NoOpinion("a constant that is stored outside the function")
+    pointer = point_at(node.data.numpy(), {} if machine.wide else None)
+    return machine.variables.binder(node.buffer_var, always(pointer))
+
+
+def allocate_buffer(machine: Machine, node: Any) -> Thunk:
+    buffer = nodes.buffer_of(node)
+    cell_size = buffer.scalar.size * buffer.lanes
+    if buffer.offset is not None and nodes.constant(buffer.offset) != 0:
+        raise NoOpinion(f"buffer {buffer.name} is allocated with an offset")
+    # With strides, TVM reserves the span of the outermost axis.
+    shape = [buffer.shape[0], buffer.strides[0]] if buffer.strides else buffer.shape
+    return _allocation(machine, buffer.data, cell_size, shape)
+
+
+def declare(machine: Machine, node: Any) -> Thunk:
+    if not hasattr(node, "data"):  # The buffer names its data variable itself.
+        return always(None)
+    return machine.variables.binder(node.buffer, machine.translate(node.data))
+
+
+@contextmanager
+def _laid_out(machine: Machine, buffer: Buffer, layout: Layout) -> Iterator[None]:
+    outer = machine.layouts
+    machine.layouts = {**outer, buffer.identity: layout}
+    try:
+        yield
+    finally:
+        machine.layouts = outer
+
+
+def realize(machine: Machine, node: Any) -> Thunk:
+    """Only the realized region is stored, though indices still count from the tensor's origin."""
+    buffer = nodes.buffer_of(node.buffer)
+    if buffer.identity in machine.parameter_buffers or buffer.identity in machine.layouts:
+        return machine.translate(node.body)
+    shape = [bound.extent for bound in node.bounds]
+    strides = access.compact_strides(machine, shape)
+    corner = access.element(Layout(strides, None), [machine.translate(b.min) for b in node.bounds])
+    reserve = _allocation(machine, buffer.data, buffer.scalar.size * buffer.lanes, shape)
+    with _laid_out(machine, buffer, Layout(strides, lambda: -corner())):
+        body = machine.translate(node.body)
+    return lambda: reserve() or body()
+
+
+@contextmanager
+def matched(
+    machine: Machine, inner: Any, outer: Any, starts: Sequence[Any], extents: Sequence[Any]
+) -> Iterator[list[Thunk]]:
+    """Within this context `inner` is a region of `outer`. Yields the steps that bind it."""
+    target, source = nodes.buffer_of(inner), nodes.buffer_of(outer)
+    dropped = len(starts) - len(target.shape)  # Leading axes of extent 1 may be left out.
+    if dropped < 0 or (target.scalar, target.lanes) != (source.scalar, source.lanes):
+        raise NoOpinion(f"buffer {target.name} does not match its region of {source.name}")
+    layout, variables = access.layout_of(machine, source), machine.variables
+    strides = layout.strides[dropped:]
+    corner = access.element(layout, machine.translate_all(starts))
+    # The corner is fixed on entry, since its indices may load values that the body overwrites.
+    offset = [0]
+
+    def locate() -> None:
+        offset[0] = corner()
+
+    fields = [
+        (target.data, variables.reader(source.data)),
+        (target.offset, corner),
+        *zip(target.strides, strides, strict=False),
+        *zip(target.shape, machine.translate_all(extents[dropped:]), strict=True),
+    ]
+    steps = [variables.binder(field, value) for field, value in fields if _is_bindable(field)]
+    with _laid_out(machine, target, Layout(strides, lambda: offset[0])):
+        yield [locate, *steps]
+
+
+def _is_bindable(field: Any) -> bool:
+    return field is not None and nodes.is_variable(field)

@@ -1,0 +1,199 @@
+"""Translates calls: builtins, intrinsics, C functions and other PrimFuncs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import access, arithmetic, control, expressions, functions, nodes, packed
+from .errors import NoOpinion, UndefinedValue
+from .intrinsics import FLOAT_FUNCTIONS, intrinsic
+from .machine import Machine, Thunk, Translator, always
+from .memory import Pointer
+
+_C_FUNCTIONS = {*FLOAT_FUNCTIONS, "nextafter"}
+# tir.round took ties away from zero, and later to even; tirx.round takes them to even.
+_RENAMED = {"tir.round": "round_either_way", "tirx.round": "nearbyint"}
+
+
+def translate_call(machine: Machine, call: Any) -> Thunk:
+    if nodes.kind(call.op) == "GlobalVar":
+        return functions.call(machine, str(call.op.name_hint), list(call.args))
+    qualified = str(call.op.name)
+    name = _RENAMED.get(qualified, qualified.partition(".")[2])
+    if name in _BUILTINS:
+        return _BUILTINS[name](machine, call)
+    if "packed" in name or name.startswith("tvm_stack_"):
+        raise NoOpinion("the kernel makes a packed call")
+    return _pure(machine, name, call, list(call.args))
+
+
+def _pure(machine: Machine, name: str, call: Any, operands: Sequence[Any]) -> Thunk:
+    try:
+        result, scalars = nodes.type_of(call)[0], [nodes.type_of(each)[0] for each in operands]
+    except NoOpinion:
+        raise NoOpinion(f"unsupported call to {name}") from None
+    return expressions.lanewise(machine, intrinsic(name, scalars, result, machine.wide), operands)
+
+
+def _llvm_intrinsic(machine: Machine, call: Any) -> Thunk:
+    from tvm.target.codegen import llvm_get_intrinsic_name
+
+    number, *operands = call.args
+    name = str(llvm_get_intrinsic_name(int(number.value))).removeprefix("llvm.")
+    if name == "prefetch":
+        return always(0)
+    if name == "fma":
+        raise NoOpinion("unsupported call to llvm.fma")
+    if str(call.op.name).startswith("tir."):  # The older form counts its operands first.
+        operands = operands[1:]
+    return _pure(machine, name, call, operands)
+
+
+def _extern(machine: Machine, call: Any) -> Thunk:
+    symbol, *operands = call.args
+    name = str(symbol.value)
+    if name in machine.functions:
+        return functions.call(machine, name, operands)
+    types = {nodes.dtype_name(expr) for expr in (call, *operands)}
+    if types == {"float64"} and name in _C_FUNCTIONS:
+        return _pure(machine, name, call, operands)
+    if types == {"float32"} and name.endswith("f") and name[:-1] in _C_FUNCTIONS:
+        return _pure(machine, name[:-1], call, operands)
+    raise NoOpinion(f"unsupported call to {name}")
+
+
+def _if_then_else(machine: Machine, call: Any) -> Thunk:
+    is_vector = nodes.type_of(call.args[0])[1] > 1
+    return (expressions.select if is_vector else control.branch)(machine, *call.args)
+
+
+def _reinterpret(machine: Machine, call: Any) -> Thunk:
+    (value,) = call.args
+    if nodes.is_pointer(call) and nodes.is_pointer(value):
+        return machine.translate(value)
+    if nodes.is_pointer(call) and nodes.constant(value) == 0:
+        return always(None)
+    source, target = nodes.type_of(value)[0], nodes.type_of(call)[0]
+    operation = arithmetic.reinterpret(source, target, machine.wide)
+    return expressions.lanewise(machine, operation, [value])
+
+
+def _moved(machine: Machine, base: Any, count: Any, cell_size: int) -> Thunk:
+    pointer, distance = machine.translate(base), machine.translate(count)
+
+    def move() -> Pointer:
+        start = pointer()
+        if not isinstance(start, Pointer):
+            raise UndefinedValue("arithmetic on a pointer that is not to an allocation")
+        return start.moved(distance() * cell_size)
+
+    return move
+
+
+def _access_pointer(machine: Machine, call: Any) -> Thunk:
+    annotation, data, offset, *_ = call.args
+    scalar, lanes = nodes.type_of(annotation)
+    if lanes > 1:
+        raise NoOpinion("unsupported access pointer of vector type")
+    return _moved(machine, data, offset, scalar.size)
+
+
+def _address_of(machine: Machine, call: Any) -> Thunk:
+    (load,) = call.args
+    if nodes.kind(load) not in ("BufferLoad", "TensorLoad"):
+        raise NoOpinion("unsupported address of something that is not a buffer element")
+    return access.address(machine, nodes.accessed_buffer(load), list(load.indices))
+
+
+def _is_null(machine: Machine, call: Any) -> Thunk:
+    pointer = machine.translate(call.args[0])
+    return lambda: pointer() is None
+
+
+def _allocate_workspace(machine: Machine, call: Any) -> Thunk:
+    size = machine.translate(call.args[2])
+    return lambda: machine.allocate(size())
+
+
+def _masked_load(machine: Machine, call: Any) -> Thunk:
+    buffer, *indices, mask = call.args
+    return access.load(machine, buffer, indices, mask)
+
+
+def _masked_store(machine: Machine, call: Any) -> Thunk:
+    buffer, value, *indices, mask = call.args
+    return access.store(machine, buffer, indices, value, mask)
+
+
+def _active_lanes(machine: Machine, call: Any) -> Thunk:
+    lanes, (base, limit) = nodes.type_of(call)[1], machine.translate_all(call.args)
+
+    def mask() -> list[bool]:
+        start, end = base(), limit()
+        if min(start, end) < 0:  # LLVM compares them as unsigned.
+            raise UndefinedValue("a lane mask with a negative bound")
+        return [start + lane < end for lane in range(lanes)]
+
+    return mask
+
+
+def _half(machine: Machine, call: Any) -> Thunk:
+    vector, lanes = machine.translate(call.args[0]), nodes.type_of(call)[1]
+    start = lanes if str(call.op.name).endswith("high") else 0
+    part = slice(start, start + lanes) if lanes > 1 else start
+    return lambda: vector()[part]
+
+
+def _combine(machine: Machine, call: Any) -> Thunk:
+    low, high = (expressions.as_vector(machine, part) for part in call.args)
+    return lambda: low() + high()
+
+
+def _assume(machine: Machine, call: Any) -> Thunk:
+    condition = machine.translate(call.args[0])
+
+    def check() -> None:
+        if not condition():
+            raise NoOpinion("the arguments break an assumption of the kernel")
+
+    return check
+
+
+def _first_operand(machine: Machine, call: Any) -> Thunk:
+    return machine.translate(call.args[0])
+
+
+def _nothing(machine: Machine, call: Any) -> Thunk:
+    return always(0)
+
+
+_BUILTINS: dict[str, Translator] = {
+    "TVMBackendAllocWorkspace": _allocate_workspace,
+    "TVMBackendFreeWorkspace": _nothing,
+    "address_of": _address_of,
+    "assume": _assume,
+    "break_loop": lambda machine, call: control.jump(control.Break),
+    "buffer_data": _first_operand,
+    "call_extern": _extern,
+    "call_llvm_intrin": _llvm_intrinsic,
+    "call_llvm_pure_intrin": _llvm_intrinsic,
+    "call_pure_extern": _extern,
+    "continue_loop": lambda machine, call: control.jump(control.Continue),
+    "get_active_lane_mask": _active_lanes,
+    "handle_add_byte_offset": lambda machine, call: _moved(machine, call.args[0], call.args[1], 1),
+    "if_then_else": _if_then_else,
+    "ignore_loop_partition": _first_operand,
+    "isnullptr": _is_null,
+    "likely": _first_operand,
+    "masked_load": _masked_load,
+    "masked_store": _masked_store,
+    "prefetch": _nothing,
+    "reinterpret": _reinterpret,
+    "ret": lambda machine, call: control.jump(control.Return, _first_operand(machine, call)),
+    "tvm_access_ptr": _access_pointer,
+    "tvm_struct_get": packed.struct_get,
+    "tvm_struct_set": packed.struct_set,
+    "tvm_thread_invariant": _first_operand,
+    "vectorcombine": _combine,
+    "vectorhigh": _half,
+    "vectorlow": _half,
+}

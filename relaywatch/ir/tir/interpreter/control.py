@@ -1,0 +1,92 @@
+"""Loops, and the jumps out of them."""
+
+from typing import Any, NoReturn
+
+from . import nodes
+from .errors import NoOpinion
+from .machine import Machine, Thunk, always
+
+
+class Return(Exception):
+    """Its argument is the value returned."""
+
+
+class Break(Exception):
+    pass
+
+
+class Continue(Exception):
+    pass
+
+
+def jump(signal: type[Exception], value: Thunk | None = None) -> Thunk:
+    def leave() -> NoReturn:
+        raise signal(value() if value else None)
+
+    return leave
+
+
+def counted_loop(
+    machine: Machine, variable: Any, start: Thunk, extent: Thunk, step: Thunk, body: Thunk
+) -> Thunk:
+    values, key = machine.variables.values, nodes.identity(variable)
+    highest = nodes.type_of(variable)[0].highest
+
+    def run() -> None:
+        first, count, stride = start(), extent(), step()
+        if stride <= 0 or first + count > highest:
+            raise NoOpinion(f"the loop over {variable.name} may not end")
+        outer = values.get(key)
+        for value in range(first, first + count, stride):
+            values[key] = value
+            machine.step()
+            try:
+                body()
+            except Continue:
+                continue
+            except Break:
+                break
+        if outer is None:
+            values.pop(key, None)
+        else:
+            values[key] = outer
+
+    return run
+
+
+def for_loop(machine: Machine, node: Any) -> Thunk:
+    """Parallel, vectorized and unrolled loops all run in order."""
+    thread = node.thread_binding
+    if thread is not None and not str(thread.thread_tag).startswith("vthread"):
+        raise NoOpinion("the kernel uses GPU threads")
+    step = getattr(node, "step", None)
+    return counted_loop(
+        machine,
+        node.loop_var,
+        machine.translate(node.min),
+        machine.translate(node.extent),
+        always(1) if step is None else machine.translate(step),
+        machine.translate(node.body),
+    )
+
+
+def while_loop(machine: Machine, node: Any) -> Thunk:
+    condition, body = machine.translate(node.condition), machine.translate(node.body)
+
+    def run() -> None:
+        while condition():
+            machine.step()
+            try:
+                body()
+            except Continue:
+                continue
+            except Break:
+                break
+
+    return run
+
+
+def branch(machine: Machine, condition: Any, if_true: Any, if_false: Any) -> Thunk:
+    test, a = machine.translate(condition), machine.translate(if_true)
+    b = always(None) if if_false is None else machine.translate(if_false)
+    return lambda: a() if test() else b()

@@ -1,0 +1,106 @@
+"""TIR's number types, and rounding to them.
+
+At run time an integer or boolean is a Python int, a float is a Python float that its type can hold
+exactly, and a vector is a list of those.
+"""
+
+import math
+import re
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .errors import NoOpinion, UndefinedValue
+
+# TVM's spellings from before it followed ml_dtypes.
+OLD_FLOAT8_NAMES = {"e4m3_float8": "float8_e4m3fn", "e5m2_float8": "float8_e5m2"}
+_BOOLEANS = ("bool", "uint1", "int1")
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_FLOATS = ("float16", "float32", "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """An element type. There is one instance per type, so they compare by identity."""
+
+    name: str
+    numpy: np.dtype[Any]
+    is_float: bool
+    bits: int
+    lowest: int = 0
+    highest: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_signed(self) -> bool:
+        return self.lowest < 0
+
+    def wrap(self, value: int) -> int:
+        return (value - self.lowest) % (1 << self.bits) + self.lowest
+
+
+@cache
+def parse(dtype: str) -> tuple[Scalar, int]:
+    """The element type and lane count of a name such as "float32x4"."""
+    vector = re.fullmatch(r"(.+?)_?x(\d+)", dtype)
+    name, lanes = (vector[1], int(vector[2])) if vector else (dtype, 1)
+    return _scalar("bool" if name in _BOOLEANS else OLD_FLOAT8_NAMES.get(name, name)), lanes
+
+
+@cache
+def _scalar(name: str) -> Scalar:
+    if name == "bool":
+        return Scalar(name, np.dtype(name), is_float=False, bits=1, highest=1)
+    if name in _INTEGERS:
+        limits = np.iinfo(np.dtype(name))
+        return Scalar(name, np.dtype(name), False, limits.bits, limits.min, limits.max)
+    if name in _FLOATS:
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
+        return Scalar(name, dtype, is_float=True, bits=8 * dtype.itemsize)
+    raise NoOpinion(f"unsupported type {name or 'void'}")
+
+
+def rounder(scalar: Scalar, wide: bool) -> Callable[[float], float]:
+    """Rounds a float64 to the nearest value of the type, with ties to even."""
+    if wide or scalar.bits == 64:
+        return float
+    if scalar.bits < 32:
+        return _small_float_rounder(scalar)
+    cell = array("f", [0])
+
+    def to_float32(value: float) -> float:
+        cell[0] = value
+        return cell[0]
+
+    return to_float32
+
+
+@cache
+def _small_float_rounder(scalar: Scalar) -> Callable[[float], float]:
+    # ml_dtypes converts through float32, which rounds twice.
+    limits = ml_dtypes.finfo(scalar.numpy)
+    largest, precision = float(limits.max), int(limits.nmant) + 1
+    lowest_exponent = math.frexp(float(limits.smallest_normal))[1]
+
+    def to_small_float(value: float) -> float:
+        if value != value:
+            return value
+        if abs(value) < 2 * largest:
+            spacing = 2.0 ** (max(math.frexp(value)[1], lowest_exponent) - precision)
+            rounded = round(value / spacing) * spacing
+            if abs(rounded) <= largest:
+                return math.copysign(rounded, value)
+        if scalar.bits == 8:
+            # Backends saturate, or give infinity, or NaN.
+            raise UndefinedValue(f"overflow of {scalar.name}")
+        return math.copysign(math.inf, value)
+
+    return to_small_float
