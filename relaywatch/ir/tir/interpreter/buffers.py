@@ -43,7 +43,7 @@ def allocate_buffer(machine: Machine, node: Any) -> Thunk:
 
 
 def declare(machine: Machine, node: Any) -> Thunk:
-    if not hasattr(node, "data"):  # The buffer names its data variable itself.
+    if not nodes.has(node, "data"):  # The buffer names its data variable itself.
         return always(None)
     return machine.variables.binder(node.buffer, machine.translate(node.data))
 

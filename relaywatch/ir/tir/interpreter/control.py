@@ -59,7 +59,7 @@ def for_loop(machine: Machine, node: Any) -> Thunk:
     thread = node.thread_binding
     if thread is not None and not str(thread.thread_tag).startswith("vthread"):
         raise NoOpinion("the kernel uses GPU threads")
-    step = getattr(node, "step", None)
+    step = nodes.optional(node, "step")
     return counted_loop(
         machine,
         node.loop_var,

@@ -156,7 +156,7 @@ def _variable(machine: Machine, node: Any) -> Thunk:
 
 
 def _load(machine: Machine, node: Any) -> Thunk:
-    predicate = getattr(node, "predicate", None)
+    predicate = nodes.optional(node, "predicate")
     return access.load(machine, nodes.accessed_buffer(node), list(node.indices), predicate)
 
 

@@ -34,7 +34,7 @@ def call(machine: Machine, name: str, operands: Sequence[Any]) -> Thunk:
     if function is None:
         raise NoOpinion(f"unsupported call to {name}")
     # These take DLTensors, which only a packed call can build.
-    if nodes.is_packed(function) or len(getattr(function, "buffer_map", ())):
+    if nodes.is_packed(function) or len(nodes.optional(function, "buffer_map") or ()):
         raise NoOpinion("the kernel makes a packed call")
     arguments, variables = machine.translate_all(operands), machine.variables.values
 

@@ -6,14 +6,28 @@ from typing import Any
 from .dtypes import Scalar, parse
 from .errors import NoOpinion
 
+_HAS_FIELD: dict[tuple[type, str], bool] = {}
+
 
 def kind(node: Any) -> str:
     return type(node).__name__
 
 
+def has(node: Any, field: str) -> bool:
+    """On TVM 0.16 a missing field costs a C++ backtrace, so each class is asked only once."""
+    key = type(node), field
+    if key not in _HAS_FIELD:
+        _HAS_FIELD[key] = hasattr(node, field)
+    return _HAS_FIELD[key]
+
+
+def optional(node: Any, field: str) -> Any:
+    return getattr(node, field) if has(node, field) else None
+
+
 def identity(node: Any) -> int:
     """Python wrappers come and go; the address of the C++ object is what tells variables apart."""
-    return int(node.__chandle__() if hasattr(node, "__chandle__") else node.handle.value)
+    return int(node.__chandle__() if has(node, "__chandle__") else node.handle.value)
 
 
 def is_variable(node: Any) -> bool:
@@ -25,7 +39,7 @@ def constant(node: Any) -> int | None:
 
 
 def dtype_name(expr: Any) -> str:
-    if not hasattr(expr, "ty"):
+    if not has(expr, "ty"):
         return str(expr.dtype)
     return str(expr.ty.dtype) if kind(expr.ty) == "PrimType" else "handle"
 
@@ -60,9 +74,9 @@ class Buffer:
 
 
 def buffer_of(node: Any) -> Buffer:
-    typed = hasattr(node, "ty")
+    typed = has(node, "ty")
     fields = node.ty if typed else node
-    layout = getattr(fields, "layout", None)
+    layout = optional(fields, "layout")
     if layout is not None and (len(fields.strides) or not layout.canonicalize().is_trivial()):
         raise NoOpinion(f"unsupported layout of buffer {node.name}")
     scalar, lanes = parse(str(fields.dtype))
@@ -85,6 +99,6 @@ def accessed_buffer(node: Any) -> Any:
 
 
 def parameter_buffer(function: Any, parameter: Any) -> Buffer | None:
-    if hasattr(parameter, "ty"):
+    if has(parameter, "ty"):
         return buffer_of(parameter) if kind(parameter.ty) == "BufferType" else None
     return buffer_of(function.buffer_map[parameter]) if parameter in function.buffer_map else None

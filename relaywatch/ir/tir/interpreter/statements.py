@@ -37,7 +37,7 @@ def _flatten(root: Any) -> Iterator[Any]:
             pending.append(node.body)
         else:
             yield node
-            if kind in _LEAVES and hasattr(node, "body"):
+            if kind in _LEAVES and nodes.has(node, "body"):
                 pending.append(node.body)
 
 
@@ -61,8 +61,8 @@ def _assertion(machine: Machine, node: Any) -> Thunk:
     def check() -> None:
         if condition():
             return
-        parts = node.message_parts if hasattr(node, "message_parts") else [node.message]
-        message = "".join(str(getattr(part, "value", part)) for part in parts)
+        parts = node.message_parts if nodes.has(node, "message_parts") else [node.message]
+        message = "".join(str(nodes.optional(part, "value") or "") for part in parts)
         if re.search(r"(int|float)\d+x\d+", message):
             raise NoOpinion("an argument of vector type, which NumPy cannot describe")
         raise Fault(f"failed assert: {' '.join(message.split())}")
@@ -75,7 +75,7 @@ def _evaluate(machine: Machine, node: Any) -> Thunk:
 
 
 def _store(machine: Machine, node: Any) -> Thunk:
-    predicate = getattr(node, "predicate", None)
+    predicate = nodes.optional(node, "predicate")
     return access.store(machine, node.buffer, list(node.indices), node.value, predicate)
 
 
