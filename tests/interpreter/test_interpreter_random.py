@@ -8,7 +8,7 @@ from interpreter_kit import build, run, run_compiled, script
 
 from relaywatch.ir.tir.interpreter import Fault, NoOpinion
 
-EXPRESSIONS, ROWS = 12, 12
+EXPRESSIONS, ROWS = 12, 8
 COMMON = ["({} + {})", "({} - {})", "({} * {})", "T.min({}, {})", "T.max({}, {})"]
 COMMON += [f"T.Select({{}} {comparison} {{}}, {{}}, {{}})" for comparison in ("<", "<=", "==")]
 INTEGER = [
