@@ -1,0 +1,1 @@
+"""All knowledge of TVM's IRs and versions, behind the protocol in `protocol.py`."""

@@ -1,0 +1,1 @@
+"""Walks the steps of a recording, and assigns blame."""

@@ -1,0 +1,122 @@
+"""From a recording to a report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from relaywatch.check.context import Context
+from relaywatch.check.given import fit_inputs, require_known_names
+from relaywatch.check.module import CheckedStep, ModuleCheck
+from relaywatch.errors import UsageError
+from relaywatch.record.recording import Interruption, Recording
+from relaywatch.results import Finding, Report, Status, Step, Verdict
+
+NO_PASS_RAN = "no pass ran inside the block, so there was nothing to check"
+
+
+def check(recording: Recording, context: Context) -> Report:
+    """Raises `UsageError` if the arguments fit none of the recorded modules."""
+    context.ended_in_error = recording.stray_error is not None
+    modules = [ModuleCheck(context, number, item) for number, item in enumerate(recording.modules)]
+    _fit_arguments(modules, context)
+    context.progress.expect(sum(m.changed_steps * len(m.entries) for m in modules))
+    steps: list[Step] = []
+    findings: list[Finding] = []
+    for number, module in enumerate(modules):
+        for checked in module.run():
+            steps.append(_step(len(steps), number, checked))
+            if checked.outcome.status.is_wrong:
+                findings.append(_finding(steps, checked))
+    if recording.stray_error is not None and not any(f.status is Status.CRASH for f in findings):
+        context.warn(
+            f"The block did not finish, and no pass is to blame: {recording.stray_error}. "
+            "Only the passes that had run were checked."
+        )
+    doubts = [module.doubt for module in modules if module.doubt] if modules else [NO_PASS_RAN]
+    doubts = [*recording.doubts, *doubts]
+    verdict = Verdict.INCONCLUSIVE if doubts else Verdict.CLEAN
+    if findings:
+        verdict = Verdict(findings[0].status.value)
+    reason = doubts[0] if verdict is Verdict.INCONCLUSIVE else None
+    return Report(verdict, tuple(steps), tuple(findings), tuple(context.warnings), reason)
+
+
+def _fit_arguments(modules: Sequence[ModuleCheck], context: Context) -> None:
+    """A block may compile several models. The arguments are for the first that they fit."""
+    options = context.options
+    functions = [signature for module in modules for signature in module.functions.values()]
+    names = [signature.name for signature in functions]
+    if options.entry is not None and functions and options.entry not in names:
+        guess = "".join(f" Did you mean {n!r}?" for n in get_close_matches(options.entry, names, 1))
+        listed = "; ".join(dict.fromkeys(str(f) for f in functions if f.is_public or not guess))
+        raise UsageError(
+            f"Bad `entry`: there is no function {options.entry!r}.{guess} Found: {listed}"
+        )
+    entries = [
+        (module, signature)
+        for module in modules
+        for signature in module.entries
+        if options.entry in (None, signature.name)
+    ]
+    require_known_names(options.inputs, [signature for _, signature in entries])
+    errors = []
+    for module, signature in entries:
+        try:
+            given = fit_inputs(options.inputs, signature)
+        except UsageError as error:
+            errors.append((signature, error))
+            continue
+        if (
+            context.reference_subject is None
+            and module.original
+            and (given.values or not options.inputs)
+        ):
+            context.reference_subject = (module.original, signature.name)
+    if errors and context.reference_subject is None:
+        raise errors[0][1]
+    for signature, _ in errors:
+        context.warn(f"`inputs` do not fit {signature}, so its inputs were generated.")
+
+
+def _step(index: int, module: int, checked: CheckedStep) -> Step:
+    recorded, outcome = checked.recorded, checked.outcome
+    return Step(
+        index=index,
+        pass_name=recorded.pass_name,
+        status=outcome.status,
+        reason=outcome.reason,
+        module=module,
+        parents=recorded.parents,
+        seconds=0.0 if isinstance(recorded, Interruption) else round(recorded.seconds, 6),
+        kernels=checked.kernels,
+        outputs=outcome.outputs,
+        error=outcome.error,
+        total_error=outcome.total_error,
+    )
+
+
+def _finding(steps: Sequence[Step], checked: CheckedStep) -> Finding:
+    """For the last of `steps`."""
+    step, outcome = steps[-1], checked.outcome
+    unchecked = []
+    for earlier in reversed(steps[:-1]):
+        if earlier.module != step.module or earlier.status not in (
+            Status.SKIPPED,
+            Status.UNCHANGED,
+        ):
+            break
+        if earlier.status is Status.SKIPPED:
+            unchecked.append(earlier.index)
+    return Finding(
+        pass_name=step.pass_name,
+        step=step.index,
+        status=step.status,
+        reason=step.reason,
+        op=outcome.op,
+        kernel=outcome.kernel,
+        kernel_created_by=outcome.kernel_created_by,
+        tensor=outcome.tensor,
+        reaches_outputs=outcome.reaches_outputs,
+        suspects=(*reversed(unchecked), step.index) if unchecked else (),
+    )

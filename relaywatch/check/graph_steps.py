@@ -1,0 +1,154 @@
+"""Steps that change the graph, judged by the whole program's results."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from relaywatch.check.comparison import (
+    Comparison,
+    History,
+    compare,
+    largest_error,
+    restores_original,
+)
+from relaywatch.check.outcome import Outcome, outcome_of, skipped
+from relaywatch.check.programs import Programs
+from relaywatch.check.symptoms import figures_of, memory_symptom
+from relaywatch.check.version import WIDE, Version
+from relaywatch.data.graph import plain_op_name
+from relaywatch.execute.jobs import Failure, Run, Trouble
+from relaywatch.explain.first_wrong import Divergence, first_wrong
+from relaywatch.explain.pinpricks import find_pinprick
+from relaywatch.judge.distance import Distance, classes, distance, floor, scaled_errors
+from relaywatch.judge.figures import figures
+from relaywatch.judge.rule import Ruling
+from relaywatch.results import Status, WrongTensor
+
+RESTORED = "it restores the original's results"
+_LEAK = "the first call is right and the second is not: the first leaves state behind"
+_DILUTED = "a few elements of an inner tensor are far off, and later layers dilute the error"
+_FLOAT64_NOISE = 1e-12
+_INNER_MARGIN = 8  # inner tensors are noisier than outputs
+
+
+class GraphSteps:
+    """Implements `walk.Subject`."""
+
+    def __init__(self, programs: Programs) -> None:
+        self._programs = programs
+
+    def version(self, position: int) -> Version:
+        return self._programs.version(position)
+
+    def obstacle(self, position: int, history: History) -> Outcome | None:
+        programs, stage = self._programs, self._programs.stages[position]
+        programs.context.progress.advance(0, stage.pass_name)
+        is_flawed = stage.flaw is not None
+        flaw = Failure(Trouble.ILL_FORMED, stage.flaw or "")
+        failure = flaw if is_flawed else self.version(position).failure
+        if failure is None:
+            return None
+        outcome = outcome_of(failure, programs.usual_seconds or 0.0, programs.seconds_allowed)
+        if stage.is_interim and outcome.status is Status.CRASH:
+            return skipped("it is a half-made module inside a pass, not a runnable program")
+        return outcome
+
+    def judge(self, position: int, history: History) -> Outcome:
+        programs, after = self._programs, self.version(position)
+        budget = programs.context.options.budget
+        comparison = compare(history, after, budget)
+        outcome = Outcome(
+            comparison.status,
+            comparison.mismatch,
+            figures_of(comparison),
+            largest_error(history.versions[-1], after),
+            largest_error(programs.original, after),
+        )
+        before = programs.position_of(history.versions[-1])
+        programs.context.progress.advance(1, programs.stages[position].pass_name)
+        if comparison.status is Status.DRIFT:
+            if restores_original(history, after, budget):
+                return replace(outcome, status=Status.ROUNDING, reason=RESTORED, outputs=())
+            return self._explain_drift(outcome, comparison, before, position)
+        if comparison.status is not Status.EXACT and budget is None and before is not None:
+            return self._look_inside(outcome, comparison, before, position)
+        return outcome
+
+    def _explain_drift(
+        self, outcome: Outcome, comparison: Comparison, before: int | None, position: int
+    ) -> Outcome:
+        if not comparison.wrong:
+            return outcome
+        first = comparison.wrong[0]
+        reason = memory_symptom(self.version(position), first)
+        if reason is None and first.slot.call > 0 and self._leaks_state(position):
+            reason = _LEAK
+        outcome = replace(outcome, reason=reason)
+        if before is None:
+            return outcome
+        # Tight enough for the error that the outputs show, and no tighter than rounding.
+        rounding = floor(comparison.precision.computed)
+        shown = first.before.shape == first.after.shape and distance(
+            first.after.array, first.before.array
+        )
+        scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
+        tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
+        traces = [self._programs.events(at, first.slot.call) for at in (before, position)]
+        pairs = [(ruled.before, ruled.after) for ruled in comparison.wrong]
+        return _with_divergence(outcome, first_wrong(*traces, pairs, tolerance), tolerance)
+
+    def _leaks_state(self, position: int) -> bool:
+        alone = self._programs.run_calls(position, self._programs.calls(position)[1:])
+        second = self.version(position).result.calls[1]
+        return isinstance(alone, Run) and alone.calls[0].outputs != second.outputs
+
+    def _look_inside(
+        self, outcome: Outcome, comparison: Comparison, before: int, position: int
+    ) -> Outcome:
+        """The outputs moved by no more than rounding. Did something inside move by far more?"""
+        programs, call = self._programs, comparison.telling[0].slot.call
+        tolerance = floor(comparison.precision.computed) * _INNER_MARGIN
+        if not find_pinprick(*(programs.events(at, call) for at in (before, position)), tolerance):
+            return outcome
+        # A near tie that fell the other way looks the same, until it is computed in float64.
+        old, new = (programs.version(at).tensors(WIDE) for at in (before, position))
+        gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
+        if comparison.precision.new_constants and _has_jumps(programs, position, call):
+            return outcome
+        if all(gap.worst < _FLOAT64_NOISE for gap in gaps):
+            return outcome
+        wide = [programs.events(at, call, WIDE) for at in (before, position)]
+        divergence = find_pinprick(*wide, tolerance)
+        if divergence is None:
+            return outcome
+        outcome = replace(outcome, status=Status.DRIFT, reason=_DILUTED)
+        return _with_divergence(outcome, divergence, tolerance)
+
+
+_JUMPS = ("round", "floor", "ceil", "sign", "arg", "topk", "sort", "quantize", "less", "greater")
+
+
+def _has_jumps(programs: Programs, position: int, call: int) -> bool:
+    """Constants rounded anew can tip such an operator in float64 too."""
+    for event in programs.events(position, call):
+        is_discrete = any("float" not in tensor.dtype for tensor in event.outputs)
+        reads_floats = any("float" in tensor.dtype for tensor in event.inputs)
+        if reads_floats and (is_discrete or any(jump in event.site.op for jump in _JUMPS)):
+            return True
+    return False
+
+
+def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:
+    if found is None:
+        return outcome
+    site, got, want = found.site, found.got, found.want
+    if got.shape == want.shape:
+        errors = scaled_errors(got, want)
+        limit = tolerance.worst if (errors > tolerance.worst).any() else tolerance.typical
+        ruling = Ruling(Status.DRIFT, (errors > limit) | (classes(got) != classes(want)))
+    else:
+        ruling = Ruling(Status.DRIFT, note=f"its shape was {list(want.shape)}")
+    numbers = figures(site.name, got, want, ruling)
+    tensor = WrongTensor(site.name, site.expression, numbers, found.cause)
+    op = site.op if site.kernel is None else plain_op_name(site.op)
+    return replace(outcome, op=op, kernel=site.kernel, tensor=tensor)

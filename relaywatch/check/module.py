@@ -1,0 +1,132 @@
+"""One recorded module: its stages, its entry functions, and the outcome of each step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from relaywatch.check.context import Context
+from relaywatch.check.entry import EntryCheck
+from relaywatch.check.outcome import Outcome, skipped, worst
+from relaywatch.check.programs import Stage
+from relaywatch.data.signature import Signature
+from relaywatch.data.snapshot import Engine, Snapshot
+from relaywatch.execute.jobs import Describe, Description, FindLowered
+from relaywatch.record.recording import Interruption, RecordedModule, RecordedStep
+from relaywatch.results import Status
+
+INPUT, CODEGEN = "input", "codegen"
+
+
+@dataclass(frozen=True)
+class CheckedStep:
+    recorded: RecordedStep | Interruption
+    outcome: Outcome
+    kernels: tuple[str, ...] = ()
+
+
+class ModuleCheck:
+    """Position 0 is `input`; the recorded steps and `codegen` follow."""
+
+    def __init__(self, context: Context, number: int, module: RecordedModule) -> None:
+        self._context, self._number = context, number
+        self.original = module.original
+        self.doubt = module.problem
+        self._steps: list[RecordedStep | Interruption] = [RecordedStep(INPUT), *module.steps]
+        self._stages: list[Stage] = []
+        self._signatures: dict[int, dict[str, Signature]] = {}
+        self._last_flaw: str | None = None
+        if module.original is not None:
+            self._lay_out(module.original)
+
+    @property
+    def functions(self) -> dict[str, Signature]:
+        return self._signatures.get(0, {})
+
+    @property
+    def entries(self) -> list[Signature]:
+        wanted = self._context.options.entry
+        if (wanted or "main") in self.functions:
+            return [self.functions[wanted or "main"]]
+        everything = list(self.functions.values())
+        return [signature for signature in everything if signature.is_public] or everything
+
+    @property
+    def changed_steps(self) -> int:
+        return max(0, len(self._stages) - 1)
+
+    def _lay_out(self, original: Snapshot) -> None:
+        self._add_stage(0, original, RecordedStep(INPUT), was_flawed=True)
+        was_flawed = self._last_flaw is not None
+        for position, step in enumerate(self._steps):
+            if isinstance(step, RecordedStep) and step.snapshot is not None:
+                self._add_stage(position, step.snapshot, step, was_flawed)
+                was_flawed = self._last_flaw is not None and (was_flawed or not step.is_interim)
+        last = self._stages[-1].snapshot
+        if last.kernels and isinstance(self._steps[-1], RecordedStep):
+            lowered = self._context.pool.ask(FindLowered(last.kernels))
+            if isinstance(lowered, frozenset) and lowered:
+                built = {n: replace(last.kernels[n], engine=Engine.CODEGEN) for n in lowered}
+                self._stages.append(
+                    Stage(len(self._steps), CODEGEN, last.with_kernels(built), True)
+                )
+                self._steps.append(RecordedStep(CODEGEN))
+
+    def _add_stage(
+        self, position: int, snapshot: Snapshot, step: RecordedStep, was_flawed: bool
+    ) -> None:
+        is_loop_level = bool(self._stages) and snapshot.graph == self._stages[-1].snapshot.graph
+        flaw = None
+        if not is_loop_level or snapshot.graph is None:
+            description = self._context.pool.ask(Describe(snapshot))
+            self._last_flaw = None
+            if isinstance(description, Description):
+                self._signatures[position] = dict(description.signatures)
+                self._last_flaw = description.flaw
+                flaw = None if was_flawed else description.flaw
+            elif position == 0:
+                self.doubt = f"the original could not be loaded: {description.reason}"
+        stage = Stage(position, step.pass_name, snapshot, is_loop_level, step.is_interim, flaw)
+        self._stages.append(stage)
+
+    def run(self) -> list[CheckedStep]:
+        found: dict[int, list[Outcome]] = defaultdict(list)
+        if not self.entries:
+            self.doubt = self.doubt or "the module has no function that can be run"
+        for index, signature in enumerate(self.entries):
+            label = f"module{self._number}-entry{index}"
+            check = EntryCheck(self._context, signature.name, self._signatures, label)
+            result = check.run(self._stages)
+            self.doubt = self.doubt or result.doubt or self._unchecked_end(result.outcomes)
+            for position, outcome in result.outcomes.items():
+                found[position].append(outcome)
+        changed = {stage.position: stage for stage in self._stages}
+        checked, previous = [], self.original
+        for position, step in enumerate(self._steps):
+            outcome = Outcome(Status.UNCHANGED)
+            kernels: tuple[str, ...] = ()
+            if isinstance(step, Interruption):
+                outcome = Outcome(Status.CRASH, step.reason, kernel=step.kernel)
+            elif position in changed or position == 0:
+                outcome = _merge(found[position]) or skipped(self.doubt or "it was not reached")
+            if (stage := changed.get(position)) and previous is not None:
+                if stage.is_loop_level:
+                    kernels = tuple(stage.snapshot.kernels_changed_since(previous))
+                previous = stage.snapshot
+            checked.append(CheckedStep(step, outcome, kernels))
+        return checked
+
+    def _unchecked_end(self, outcomes: dict[int, Outcome]) -> str | None:
+        """Why the last snapshot was not executed, if it was not."""
+        for stage in reversed(self._stages):
+            outcome = outcomes.get(stage.position)
+            if outcome is not None and not outcome.is_excused:
+                is_skipped = outcome.status is Status.SKIPPED
+                return f"the last snapshot was not run: {outcome.reason}" if is_skipped else None
+        return None
+
+
+def _merge(outcomes: list[Outcome]) -> Outcome | None:
+    """Over the entry functions. That one never calls a changed kernel is no gap if another does."""
+    telling = [outcome for outcome in outcomes if not outcome.is_excused] or outcomes
+    return worst(telling) if telling else None

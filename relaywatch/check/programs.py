@@ -1,0 +1,119 @@
+"""The snapshots of one module as programs: one entry function, on one trial."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from relaywatch.check.context import Context
+from relaywatch.check.feeds import Feed
+from relaywatch.check.trial import Trial
+from relaywatch.check.version import PLAIN, Version
+from relaywatch.data.graph import Event, Graph
+from relaywatch.data.snapshot import Snapshot
+from relaywatch.execute.jobs import Call, Failure, Outline, Run, RunProgram, Variation
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The module after a step that changed it. `position` counts all the module's steps."""
+
+    position: int
+    pass_name: str
+    snapshot: Snapshot
+    is_loop_level: bool = False
+    is_interim: bool = False
+    flaw: str | None = None  # only if the module before it had none
+
+
+class Programs:
+    def __init__(
+        self, context: Context, stages: Sequence[Stage], feeds: Mapping[int, Feed], trial: Trial
+    ) -> None:
+        """`stages[0]` is the original."""
+        self.context, self.trial = context, trial
+        self.stages = {stage.position: stage for stage in stages}
+        self.entry = trial.signature.name
+        self.usual_seconds: float | None = None
+        self._feeds = feeds
+        self._start = stages[0].position
+        self._watched: Sequence[int] = ()
+        self._versions: dict[int, Version] = {}
+        self._recording = {self._start}
+        self._recording |= {
+            earlier.position
+            for earlier, stage in zip(stages, stages[1:], strict=False)
+            if stage.is_loop_level and not earlier.is_loop_level
+        }
+
+    @property
+    def original(self) -> Version:
+        return self.version(self._start)
+
+    @property
+    def seconds_allowed(self) -> float:
+        return self.context.seconds_allowed(self.usual_seconds)
+
+    def watch_updated_inputs(self) -> None:
+        """An input that the original changes is one of its results. Others may be overwritten."""
+        parameters = self.trial.signature.parameters
+        self._watched = [
+            index
+            for index, parameter in enumerate(parameters)
+            if parameter.access != "in"
+            or any(
+                call.arguments[index] not in (None, inputs[index])
+                for call, inputs in zip(self.original.result.calls, self.trial.inputs, strict=True)
+            )
+        ]
+        self.original.argument_names = self._argument_names(self._start)
+        self.usual_seconds = self.original.result.seconds
+
+    def version(self, position: int) -> Version:
+        if position not in self._versions:
+            self._versions[position] = self.version_of(self.stages[position].snapshot, position)
+        return self._versions[position]
+
+    def version_of(self, snapshot: Snapshot, position: int) -> Version:
+        """`snapshot` has the signature that the module has at `position`."""
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            calls = self.calls(position, swapped=swapped)
+            record = position in self._recording and not (variation.wide or variation.nudge)
+            return self._ask(RunProgram(snapshot, self.entry, calls, variation, False, record))
+
+        return Version(execute, self._argument_names(position))
+
+    def position_of(self, version: Version) -> int | None:
+        return next((at for at, known in self._versions.items() if known is version), None)
+
+    def calls(self, position: int, *, swapped: bool = False) -> tuple[Call, ...]:
+        return self.trial.calls(self._feeds[position], swapped=swapped)
+
+    def run_calls(
+        self, position: int, calls: tuple[Call, ...], variation: Variation = PLAIN
+    ) -> Run | Failure:
+        return self._ask(RunProgram(self.stages[position].snapshot, self.entry, calls, variation))
+
+    def events(self, position: int, call: int, variation: Variation = PLAIN) -> Sequence[Event]:
+        """Empty if the snapshot cannot be traced."""
+        calls = self.calls(position)[: call + 1]
+        job = RunProgram(self.stages[position].snapshot, self.entry, calls, variation)
+        run = self._ask(replace(job, traced=True))
+        return () if isinstance(run, Failure) else run.calls[call].events
+
+    def graph(self, position: int) -> Graph | None:
+        graph = self.context.pool.ask(Outline(self.stages[position].snapshot, self.entry))
+        return graph if isinstance(graph, Graph) else None
+
+    def _argument_names(self, position: int) -> dict[int, str]:
+        parameters, sources = self.trial.signature.parameters, self._feeds[position].sources
+        return {
+            place: parameters[source].name
+            for place, source in enumerate(sources)
+            if isinstance(source, int) and source in self._watched
+        }
+
+    def _ask(self, job: RunProgram) -> Run | Failure:
+        answer: Run | Failure = self.context.pool.ask(job, self.seconds_allowed)
+        return answer

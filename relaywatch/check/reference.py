@@ -1,0 +1,77 @@
+"""The `input` step: the module as it arrived, against the user's reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relaywatch.check.comparison import History, SlotEvidence
+from relaywatch.check.outcome import Outcome
+from relaywatch.check.programs import Programs
+from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
+from relaywatch.errors import UsageError, brief
+from relaywatch.judge.figures import figures
+from relaywatch.judge.outside import rule_on_reference
+from relaywatch.options import flat_arrays
+from relaywatch.results import OutputFigures, Status
+
+_WRONG_FROM_THE_START = (
+    "the module differs from the reference before any pass has run, so suspect the importer, "
+    "the lowering of an operator, or the reference itself"
+)
+
+
+def check_reference(programs: Programs) -> Outcome:
+    original, budget = programs.original, programs.context.options.budget
+    results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
+    expected = _expected(programs)
+    returned = len(original.result.calls[0].outputs)
+    if len(expected) not in (len(results), returned) or not expected:
+        raise UsageError(
+            f"Bad `reference`: it gives {len(expected)} arrays, and {programs.trial.signature} "
+            f"gives {returned or len(results)}. Give one for each result, in order."
+        )
+    found: list[OutputFigures] = []
+    for (slot, tensor), want in zip(results, expected, strict=False):
+        evidence = SlotEvidence(slot, History([original]), None)
+        ruling = rule_on_reference(tensor.array, want, original.result.narrowest, evidence)
+        plain = np.ma.getdata(want)
+        if budget is not None:
+            ruling = budget.overrule(ruling, plain, tensor.array, plain)
+        found.append(figures(slot.name, tensor.array, plain, ruling))
+    status = max((item.status for item in found), key=lambda status: status.concern)
+    errors = [item.relative_l2 for item in found if item.relative_l2 is not None]
+    reason = _WRONG_FROM_THE_START if status is Status.DRIFT else None
+    return Outcome(status, reason, tuple(found), max(errors, default=None))
+
+
+def _expected(programs: Programs) -> tuple[Array, ...]:
+    reference, trial = programs.context.options.reference, programs.trial
+    if isinstance(reference, tuple):
+        if trial.generated:
+            names = ", ".join(trial.signature.parameters[i].name for i in sorted(trial.generated))
+            raise UsageError(
+                f"`reference` is a fixed result, but the inputs {names} would be generated. Give "
+                f"the `inputs` that it belongs to, or a callable, for {trial.signature}"
+            )
+        return reference
+    assert reference is not None
+    inputs = [_plain(value) for value in trial.inputs[0] if not isinstance(value, Uninitialised)]
+    try:
+        with np.errstate(all="ignore"):
+            result = reference(*inputs)
+    except Exception as error:
+        raise UsageError(
+            f"`reference` raised {brief(error)}. It is called with one NumPy array for each input "
+            f"of {trial.signature}"
+        ) from error
+    return flat_arrays(result, "the result of `reference`")
+
+
+def _plain(value: Value) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, Shape):
+        return value.dims
+    return value.array.copy() if isinstance(value, Tensor) else value

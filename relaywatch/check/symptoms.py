@@ -1,0 +1,34 @@
+"""What kind of wrong a wrong result is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from relaywatch.check.comparison import Comparison, Ruled, varying
+from relaywatch.check.version import FRESH, Version
+from relaywatch.data.tensors import raw_bytes
+from relaywatch.execute.jobs import FILLS
+from relaywatch.results import OutputFigures, Status
+
+
+def memory_symptom(version: Version, ruled: Ruled) -> str | None:
+    wrong = ruled.ruling.wrong
+    if wrong is None or not wrong.any():
+        return None
+    name, again = ruled.slot.name, version.tensors(FRESH).get(ruled.slot)
+    if again is not None and again != ruled.after:
+        return f"{name} differs from run to run, which suggests a race or a stray read"
+    undefined = varying(version, ruled.slot)
+    if undefined is None or not (undefined & wrong).any():
+        return None
+    unwritten = np.isin(raw_bytes(ruled.after.array[undefined & wrong]), FILLS).all()
+    count = np.count_nonzero(undefined & wrong)
+    cause = "are never written" if unwritten else "depend on uninitialised or stray memory"
+    return f"{count} elements of {name} {cause}"
+
+
+def figures_of(comparison: Comparison) -> tuple[OutputFigures, ...]:
+    """For every tensor, the right ones too, unless all are exact."""
+    if comparison.status is Status.EXACT:
+        return ()
+    return tuple(ruled.figures for ruled in comparison.telling)

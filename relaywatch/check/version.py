@@ -1,0 +1,65 @@
+"""One snapshot of a program or a kernel, on fixed inputs. Each execution is done once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from relaywatch.data.tensors import Tensor
+from relaywatch.execute.jobs import Failure, Run, Variation
+
+PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor that is compared: an output of a call, or an argument as the call leaves it."""
+
+    call: int
+    name: str
+
+
+class Version:
+    def __init__(
+        self,
+        execute: Callable[[Variation, bool], Run | Failure],
+        argument_names: Mapping[int, str] | None,
+    ) -> None:
+        """`execute` takes a variation, and whether to swap the fills of uninitialised memory.
+
+        `argument_names` are the arguments to compare, by position. None means all.
+        """
+        self._execute = execute
+        self.argument_names = argument_names
+        self._runs: dict[tuple[Variation, bool], Run | Failure] = {}
+
+    def run(self, variation: Variation = PLAIN, *, swapped: bool = False) -> Run | Failure:
+        if (variation, swapped) not in self._runs:
+            self._runs[variation, swapped] = self._execute(variation, swapped)
+        return self._runs[variation, swapped]
+
+    @property
+    def result(self) -> Run:
+        """For a version that is known to run."""
+        run = self.run()
+        assert isinstance(run, Run)
+        return run
+
+    @property
+    def failure(self) -> Failure | None:
+        run = self.run()
+        return run if isinstance(run, Failure) else None
+
+    def tensors(self, variation: Variation = PLAIN, *, swapped: bool = False) -> dict[Slot, Tensor]:
+        """Empty if that execution fails."""
+        run = self.run(variation, swapped=swapped)
+        return {} if isinstance(run, Failure) else dict(self.slots_of(run))
+
+    def slots_of(self, run: Run) -> Iterator[tuple[Slot, Tensor]]:
+        for number, call in enumerate(run.calls):
+            for index, output in enumerate(call.outputs):
+                yield Slot(number, f"output {index}"), output
+            for index, argument in enumerate(call.arguments):
+                names = self.argument_names
+                if argument is not None and (names is None or index in names):
+                    yield Slot(number, names[index] if names else f"argument {index}"), argument

@@ -1,0 +1,69 @@
+"""The end of a watch: check the recording, and write the run folder."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from relaywatch.check.checker import check
+from relaywatch.check.context import Context
+from relaywatch.data.tensors import Array
+from relaywatch.execute.pool import Pool
+from relaywatch.ir.versions import environment
+from relaywatch.options import Options
+from relaywatch.record.folder import INPUTS, PAGE, REPORT, RunFolder
+from relaywatch.record.recording import Recording
+from relaywatch.report.page import render_page
+from relaywatch.report.progress import ProgressBar
+from relaywatch.results import Report, Verdict, report_to_json
+
+
+def check_recording(
+    recording: Recording, options: Options, pool: Pool, folder: RunFolder
+) -> Report:
+    with ProgressBar() as progress:
+        return check(recording, Context(options, pool, progress, partial(_save_inputs, folder)))
+
+
+def unchecked(reason: str) -> Report:
+    return Report(Verdict.INCONCLUSIVE, reason=reason)
+
+
+def publish(report: Report, folder: RunFolder) -> Report:
+    """`report.json` comes last, so a folder that has it is complete."""
+    report = replace(report, environment=environment())
+    if folder.error is None:
+        folder.write(PAGE, render_page(report).encode(errors="backslashreplace"))
+    if folder.error is not None:
+        report = _with_disk_warning(report, folder)
+    had_error = folder.error is not None
+    text = json.dumps(report_to_json(report), indent=1, allow_nan=False)
+    if not folder.write(REPORT, text.encode()) and not had_error:
+        report = _with_disk_warning(report, folder)
+    return replace(report, folder=folder.path if folder.error is None else None)
+
+
+def _with_disk_warning(report: Report, folder: RunFolder) -> Report:
+    warning = (
+        f"The run folder {folder.path} could not be written in full ({folder.error}). "
+        "The verdict stands. To keep the files, free some space or give another `out`."
+    )
+    return replace(report, warnings=(*report.warnings, warning))
+
+
+def _save_inputs(folder: RunFolder, name: str, arrays: dict[str, Array]) -> None:
+    """As `.npz`. NumPy's format has no bfloat16 or float8, which float32 holds exactly."""
+    if not arrays or folder.error is not None:
+        return
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for key, array in arrays.items():
+            portable = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, portable, allow_pickle=False)
+    folder.write(f"{INPUTS}/{name}.npz", content.getbuffer())

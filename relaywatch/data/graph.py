@@ -1,0 +1,81 @@
+"""Dataflow, whatever the IR: as written (`Graph`) and as it ran (`Event`)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from relaywatch.data.signature import Type
+from relaywatch.data.tensors import Tensor, Value
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a use of a tensor asks of its values."""
+
+    below: int | None = None  # an index into this many elements
+    positive: bool = False
+    fan_in: int | None = None  # a weight, of which this many are summed into each result
+
+    def __or__(self, other: Need) -> Need:
+        bounds = [bound for bound in (self.below, other.below) if bound is not None]
+        positive = self.positive or other.positive
+        return Need(min(bounds, default=None), positive, self.fan_in or other.fan_in)
+
+
+@dataclass(frozen=True)
+class Node:
+    """`inputs` index earlier nodes. `group` is the function that the node was inlined from."""
+
+    kind: Literal["parameter", "constant", "operator", "kernel", "tuple", "item"]
+    name: str
+    op: str
+    type: Type
+    inputs: tuple[int, ...] = ()
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    value: Value = None
+    group: str | None = None
+    needs: tuple[Need, ...] = ()  # of a kernel's inputs, from its loops
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in the order of execution. The function's parameters come first."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in a snapshot that computes a value."""
+
+    name: str
+    op: str
+    arguments: tuple[str, ...] = ()
+    kernel: str | None = None
+    layout: str | None = None
+
+    @property
+    def expression(self) -> str:
+        return f"{self.op.removeprefix('relax.')}({', '.join(self.arguments)})"
+
+
+@dataclass(frozen=True)
+class Event:
+    """One execution of a site, with the tensors that it read and produced."""
+
+    site: Site
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+_SYNONYMS = {"permute_dims": "transpose", "concat": "concatenate", "astype": "cast"}
+
+
+def plain_op_name(op: str) -> str:
+    """The same word for an operator and for the kernel made of it: `conv2d` for `conv2d3`."""
+    name = re.sub(r"(_?\d+|_inplace)+$", "", op.rpartition(".")[2]).removeprefix("tir_")
+    return _SYNONYMS.get(name, name)

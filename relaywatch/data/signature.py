@@ -1,0 +1,94 @@
+"""What a function takes, whatever its IR."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from relaywatch.data.tensors import Tensor, describe_type
+
+FORMULAS: Mapping[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
+
+
+@dataclass(frozen=True)
+class Formula:
+    operator: str
+    left: Dim
+    right: Dim
+
+    def __str__(self) -> str:
+        return f"({self.left} {self.operator} {self.right})"
+
+
+Dim: TypeAlias = "int | str | Formula"
+
+
+def symbols_of(dim: Dim) -> Iterator[str]:
+    if isinstance(dim, Formula):
+        yield from symbols_of(dim.left)
+        yield from symbols_of(dim.right)
+    elif isinstance(dim, str):
+        yield dim
+
+
+def size_of(dim: Dim, sizes: Mapping[str, int]) -> int:
+    if isinstance(dim, Formula):
+        return FORMULAS[dim.operator](size_of(dim.left, sizes), size_of(dim.right, sizes))
+    return sizes[dim] if isinstance(dim, str) else dim
+
+
+@dataclass(frozen=True)
+class Type:
+    """`dims` is None where the rank is unknown. A scalar that names a size has it as one dim."""
+
+    kind: Literal["tensor", "scalar", "shape", "tuple", "opaque"]
+    dtype: str = ""
+    dims: tuple[Dim, ...] | None = None
+    fields: tuple[Type, ...] = ()
+
+    def __str__(self) -> str:
+        dims = ("...",) if self.dims is None else self.dims
+        if self.kind == "tuple":
+            return f"({', '.join(map(str, self.fields))})"
+        if self.kind == "tensor":
+            return describe_type(self.dtype or "tensor", dims)
+        return describe_type("shape", dims) if self.kind == "shape" else self.dtype or "object"
+
+    def leaves(self) -> Iterator[Type]:
+        if self.kind != "tuple":
+            yield self
+        for member in self.fields:
+            yield from member.leaves()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A PrimFunc's parameter is "out" if it is written before it is read, "inout" if after."""
+
+    name: str
+    type: Type
+    access: Literal["in", "out", "inout"] = "in"
+    is_weight: bool = False
+    attached_value: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+    is_public: bool = True
+    is_kernel: bool = False
+    upper_bounds: Mapping[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{p.name}: {p.type}' for p in self.parameters)})"

@@ -1,0 +1,46 @@
+"""A module at one moment, in a form that can be saved and sent to a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from relaywatch.data.tensors import Blob, Tensor
+
+
+class Engine(Enum):
+    """How a kernel is executed."""
+
+    MINIMAL = "minimal"  # only the lowering that it still lacks, for this machine
+    INTERPRETER = "interpreter"  # NumPy, with no TVM pass at all
+    CODEGEN = "codegen"  # as it is, with the user's target
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A PrimFunc and the PrimFuncs that it calls, as TVM's JSON."""
+
+    source: Blob
+    engine: Engine = Engine.MINIMAL
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    """All graph-level functions as TVM's JSON, with a marker in place of each weight."""
+
+    dialect: str
+    source: Blob
+    weights: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    graph: GraphSource | None
+    kernels: Mapping[str, Kernel]
+
+    def with_kernels(self, kernels: Mapping[str, Kernel]) -> Snapshot:
+        return replace(self, kernels={**self.kernels, **kernels})
+
+    def kernels_changed_since(self, earlier: Snapshot) -> list[str]:
+        return [name for name, new in self.kernels.items() if earlier.kernels.get(name) != new]

@@ -1,0 +1,36 @@
+"""The exceptions that users can catch."""
+
+from __future__ import annotations
+
+from relaywatch.results import Report
+
+
+class RelayWatchError(Exception):
+    """The base of every error that RelayWatch raises on purpose."""
+
+
+class UsageError(RelayWatchError, ValueError):
+    """An argument or a file that cannot be used. The message names the cause and the remedy."""
+
+
+class UnsupportedTVMError(RelayWatchError, ImportError):
+    """No TVM is installed, or one that RelayWatch cannot work with."""
+
+
+class DriftError(RelayWatchError):
+    """Raised at the end of the block under `on_drift="raise"`, for a drift or a crash."""
+
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def brief(error: BaseException, limit: int = 400) -> str:
+    """One line for an exception, without the C++ stack trace that TVM puts in its message."""
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    if lines and lines[0].startswith("Traceback"):
+        lines = [line for line in lines[1:] if not line.startswith(" ")] or lines[-1:]
+    text = " ".join(" ".join(lines).split())
+    name = type(error).__name__
+    text = text if text.startswith(name) else f"{name}: {text}".removesuffix(": ")
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,1 @@
+"""Executing snapshots in worker processes, and the inputs that they are given."""

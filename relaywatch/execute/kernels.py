@@ -1,0 +1,172 @@
+"""One call of one kernel, in a worker, with a cache of results."""
+
+from __future__ import annotations
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.dtypes import is_float, numpy_dtype
+from relaywatch.data.snapshot import Engine, Kernel
+from relaywatch.data.tensors import Tensor, Value
+from relaywatch.errors import brief
+from relaywatch.execute.arena import Arena
+from relaywatch.execute.jobs import Activity, Failed, Failure, KernelCall, Trouble, Variation
+from relaywatch.ir.protocol import Unsupported
+from relaywatch.ir.tir import interpreter
+from relaywatch.ir.tir.kernel import Build, LoadedKernel, load
+from relaywatch.ir.tir.poison import set_scratch_fill
+from relaywatch.ir.tir.targets import CannotRunHere
+from relaywatch.ir.values import to_tvm_value
+from relaywatch.judge.distance import as_numbers
+
+_CACHE_BYTES = 1 << 30
+_HEAVY_ELEMENTS = 1 << 13
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """`written` has the new content of each argument that changed: in float64, if widened."""
+
+    written: tuple[Tensor | None, ...]
+    returned: Any
+    seconds: float
+    is_widened: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.blob.data.size for tensor in self.written if tensor is not None)
+
+
+class KernelRunner:
+    def __init__(
+        self, announce: Callable[[Activity], None], provide: Callable[[frozenset[str]], None]
+    ) -> None:
+        """`provide` is told the names that a kernel may call, before it runs."""
+        self.announce, self._provide = announce, provide
+        self._results: OrderedDict[Hashable, KernelResult] = OrderedDict()
+        self._cached_bytes = 0
+
+    def run(
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        variation: Variation,
+        wide_arguments: tuple[Value, ...] | None = None,
+    ) -> KernelResult:
+        """`wide_arguments` are the unrounded values of `call`'s, where those are known."""
+        loaded = load(kernel)
+        if kernel.engine is Engine.INTERPRETER:
+            key = (kernel.source.digest, variation.wide, _content(call))
+            return self._cached(key, False, lambda: _interpret(name, loaded, call, variation.wide))
+        is_widened = False
+        if variation.wide and kernel.engine is Engine.MINIMAL and loaded.widened is not None:
+            wide_call = _widened(call, wide_arguments or call.arguments)
+            if wide_call is not None:
+                loaded, call, is_widened = loaded.widened, wide_call, True
+        build = self._build(name, loaded, kernel.engine, call)
+        self._provide(loaded.census.strings)
+        fresh = variation.fresh or loaded.census.calls("tvm_call_packed", "tvm_call_packed_lowered")
+        result = self._cached((build, _content(call)), fresh, lambda: self._call(name, build, call))
+        return replace(result, is_widened=is_widened)
+
+    def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
+        self.announce(Activity(is_running=False, kernel=name))
+        try:
+            if engine is Engine.CODEGEN:
+                return loaded.users_build
+            return loaded.minimal_build(_opt_level(call))
+        except CannotRunHere as error:
+            raise Failed(Failure(Trouble.CANNOT_RUN_HERE, str(error), name)) from error
+        except Unsupported as error:
+            raise Failed(Failure(Trouble.UNSUPPORTED, str(error), name)) from error
+        except Exception as error:  # TVM raises many kinds
+            if flaw := loaded.flaw():
+                raise Failed(Failure(Trouble.ILL_FORMED, flaw, name)) from error
+            raise Failed(Failure(Trouble.NOT_BUILT, brief(error), name)) from error
+        finally:
+            self.announce(Activity(is_running=True, kernel=name))
+
+    def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+        arena = Arena(call)
+        arguments = [to_tvm_value(argument) for argument in arena.arguments]
+        set_scratch_fill(call.fill)
+        started = time.perf_counter()
+        try:
+            returned = build.function(*arguments)
+        except Exception as error:
+            raise Failed(Failure(Trouble.DIED, f"raises {brief(error)}", name)) from error
+        seconds = time.perf_counter() - started
+        if trespass := arena.trespass():
+            raise Failed(Failure(Trouble.OUT_OF_BOUNDS, trespass, name))
+        return KernelResult(_changes(call, arena.arguments), returned, seconds)
+
+    def _cached(self, key: Hashable, fresh: bool, run: Callable[[], KernelResult]) -> KernelResult:
+        if key in self._results:
+            self._results.move_to_end(key)
+            return run() if fresh else self._results[key]
+        result = self._results[key] = run()
+        self._cached_bytes += result.size
+        while self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= self._results.popitem(last=False)[1].size
+        return result
+
+
+def _content(call: KernelCall) -> Hashable:
+    """All that a call's result depends on, without keeping its tensors alive."""
+    arguments = tuple(
+        (item.blob.digest, item.shape, item.dtype) if isinstance(item, Tensor) else repr(item)
+        for item in call.arguments
+    )
+    return arguments, call.places, call.fill
+
+
+def _opt_level(call: KernelCall) -> int:
+    """Decided by the arguments, so that both sides of a step get the same.
+
+    LLVM's optimiser is a suspect too: it exploits TVM's promise that integers never wrap.
+    """
+    tensors = [item for item in call.arguments if isinstance(item, Tensor)]
+    is_heavy = sum(tensor.size for tensor in tensors) > _HEAVY_ELEMENTS
+    return 2 if is_heavy and all(is_float(tensor.dtype) for tensor in tensors) else 0
+
+
+def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:
+    """None if arguments of different types share memory."""
+    arguments, places = list(values), list(call.places)
+    for index, (narrow, value, place) in enumerate(
+        zip(call.arguments, values, places, strict=True)
+    ):
+        if isinstance(narrow, Tensor) and isinstance(value, Tensor) and place is not None:
+            if getattr(call.arguments[place[0]], "dtype", None) != narrow.dtype:
+                return None
+            if is_float(narrow.dtype):
+                arguments[index] = Tensor.of(as_numbers(value.array))
+                places[index] = (place[0], place[1] * 8 // numpy_dtype(narrow.dtype).itemsize)
+    return KernelCall(tuple(arguments), tuple(places), call.fill)
+
+
+def _changes(call: KernelCall, after: list[Any]) -> tuple[Tensor | None, ...]:
+    now = [Tensor.of(item) if isinstance(item, np.ndarray) else None for item in after]
+    return tuple(None if new == old else new for new, old in zip(now, call.arguments, strict=True))
+
+
+def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) -> KernelResult:
+    functions = {str(variable.name_hint): callee for variable, callee in loaded.callees.items()}
+    started = time.perf_counter()
+    try:
+        after = interpreter.interpret(
+            {**functions, "": loaded.function}, "", Arena(call).arguments, fill=call.fill, wide=wide
+        )
+    except interpreter.Fault as error:
+        trouble = Trouble.OUT_OF_BOUNDS if "outside" in str(error) else Trouble.DIED
+        raise Failed(Failure(trouble, str(error), name)) from error
+    except interpreter.NoOpinion as error:
+        reason = f"the interpreter has no opinion ({error})"
+        raise Failed(Failure(Trouble.UNSUPPORTED, reason, name)) from error
+    return KernelResult(_changes(call, after), None, time.perf_counter() - started, wide)

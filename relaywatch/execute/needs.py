@@ -1,0 +1,94 @@
+"""What each parameter's values must be for a run to test something, from how it is used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from relaywatch.data.graph import Graph, Need, Node, plain_op_name
+
+_POSITIVE = {
+    "batch_norm": 4,
+    **dict.fromkeys(("divide", "floor_divide", "floor_mod", "mod", "trunc_divide"), 1),
+    **dict.fromkeys(("log", "sqrt", "rsqrt", "power"), 0),
+    **dict.fromkeys(("quantize", "dequantize"), 1),
+}
+# Operator: the index argument, and the argument that it indexes.
+_INDEXED = {
+    **dict.fromkeys(("take", "gather", "gather_elements", "scatter_elements", "scatter"), (1, 0)),
+    **dict.fromkeys(("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put"), (1, 0)),
+    "nll_loss": (1, 0),
+}
+_ANY_AXIS = ("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put")
+_REARRANGING = (
+    *("reshape", "transpose", "expand_dims", "squeeze", "flatten", "batch_flatten", "cast"),
+    *("broadcast_to", "strided_slice", "split", "concatenate", "stack", "tile", "repeat", "copy"),
+    *("layout_transform", "tuple", "item", "wrap_param", "stop_lift_params"),
+)
+
+
+def parameter_needs(graph: Graph) -> list[Need]:
+    needs = [Need()] * len(graph.nodes)
+    for position in reversed(range(len(graph.nodes))):
+        node = graph.nodes[position]
+        for argument, need in (*_asked_by(node, graph), *_passed_on(node, needs[position], graph)):
+            if argument < len(node.inputs):
+                needs[node.inputs[argument]] |= need
+    return [need for need, node in zip(needs, graph.nodes, strict=True) if node.kind == "parameter"]
+
+
+def _passed_on(node: Node, need: Need, graph: Graph) -> Iterator[tuple[int, Need]]:
+    op = plain_op_name(node.op)
+    if op in _REARRANGING:
+        yield from ((argument, need) for argument in range(len(node.inputs)))
+    elif op in ("add", "multiply", "where", "maximum", "minimum"):
+        # A variance plus epsilon must be positive, and an index plus an offset in range.
+        if need.positive or need.below is not None:
+            kept = replace(need, fan_in=None, below=need.below and _half(op, need.below))
+            yield from ((argument, kept) for argument in range(len(node.inputs)))
+    elif op == "take" and graph.nodes[node.inputs[0]].type.dtype.startswith(("int", "uint")):
+        yield 0, need
+
+
+def _half(op: str, bound: int) -> int:
+    return {"add": max(1, bound // 2), "multiply": max(1, math.isqrt(bound))}.get(op, bound)
+
+
+def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, Need]]:
+    if node.kind == "kernel":
+        yield from enumerate(node.needs)
+        return
+    op = plain_op_name(node.op)
+    shapes = [_static_dims(graph.nodes[source]) for source in node.inputs]
+    if op in _POSITIVE:
+        yield _POSITIVE[op], Need(positive=True)
+    if op in ("left_shift", "right_shift"):
+        yield 1, Need(below=7)
+    if op == "one_hot" and isinstance(depth := node.attrs.get("depth"), int):
+        yield 0, Need(below=depth)
+    if op in _INDEXED and shapes and shapes[0]:
+        index, data = _INDEXED[op]
+        axis = 1 if op == "nll_loss" else node.attrs.get("axis")
+        dims = shapes[data]
+        is_one_axis = (
+            op not in _ANY_AXIS and isinstance(axis, int) and -len(dims) <= axis < len(dims)
+        )
+        yield index, Need(below=dims[axis] if is_one_axis and isinstance(axis, int) else min(dims))
+    if len(shapes) > 1 and shapes[1] and (fan_in := _fan_in(op, node, shapes[0], shapes[1])):
+        yield 1, Need(fan_in=fan_in)
+
+
+def _static_dims(node: Node) -> list[int]:
+    """A symbolic size is at least 2."""
+    return [dim if isinstance(dim, int) else 2 for dim in node.type.dims or ()]
+
+
+def _fan_in(op: str, node: Node, data: list[int], weight: list[int]) -> int | None:
+    if op in ("matmul", "dense", "batch_matmul", "linear") and data:
+        return data[-1]
+    if "conv" in op:
+        layout = str(node.attrs.get("kernel_layout") or "O")
+        outputs = weight[layout.index("O")] if "O" in layout[: len(weight)] else weight[0]
+        return math.prod(weight) // max(outputs, 1)
+    return None

@@ -1,0 +1,144 @@
+"""What a program runs on, in a worker: it dispatches the kernels and sees every tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.dtypes import is_float, narrowest
+from relaywatch.data.graph import Event, Site
+from relaywatch.data.snapshot import Kernel
+from relaywatch.data.tensors import Array, Tensor, Value
+from relaywatch.execute.arena import places_of
+from relaywatch.execute.jobs import (
+    FILLS,
+    Activity,
+    CallResult,
+    Failed,
+    Failure,
+    KernelCall,
+    Run,
+    Trouble,
+    Variation,
+)
+from relaywatch.execute.kernels import KernelResult, KernelRunner
+from relaywatch.execute.nudge import nudged_tensor
+from relaywatch.ir.arrays import aligned_copy
+from relaywatch.ir.tir.kernel import load
+
+_LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not nudged
+
+
+class Tally:
+    """What the kernels and constants of a run say about its precision and its cost."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._narrowest: str | None = None
+        self._constants: set[tuple[str, str]] = set()
+        self._widened = self._narrow = 0
+
+    def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
+        census = load(kernel).census
+        self._seconds += result.seconds
+        self._narrowest = narrowest([self._narrowest, census.narrowest_rounding])
+        self._constants |= census.float_literals
+        if result.is_widened:
+            self._widened += 1
+        elif any(map(is_float, census.dtypes)) and census.narrowest_rounding:
+            self._narrow += 1
+
+    def add_constant(self, tensor: Tensor) -> None:
+        if is_float(tensor.dtype):
+            self._constants.add((tensor.dtype, tensor.blob.digest))
+
+    def run_of(self, calls: Sequence[CallResult]) -> Run:
+        constants = frozenset(self._constants)
+        return Run(
+            tuple(calls), self._seconds, self._narrowest, constants, self._widened, self._narrow
+        )
+
+
+class Dispatcher:
+    """Implements `ir.protocol.Runtime`.
+
+    A wide run leaves the program and its memory as they are. Each result is rounded into its usual
+    place, and its float64 value is kept beside it for as long as that place is not overwritten.
+    """
+
+    def __init__(
+        self, runner: KernelRunner, kernels: Mapping[str, Kernel], variation: Variation
+    ) -> None:
+        self._runner, self._kernels, self._variation = runner, kernels, variation
+        self._constants: dict[Tensor, Array] = {}
+        self._unrounded: dict[int, tuple[Tensor, Tensor]] = {}
+        self.tally = Tally()
+        self.fill = FILLS[0]
+        self.events: list[Event] = []
+        self.kernel_calls: list[tuple[str, KernelCall]] | None = None
+        self.failure: Failure | None = None  # TVM does not always hand an exception back intact
+
+    def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
+        try:
+            return self._call(name, arguments, kernel)
+        except Failed as error:
+            self.failure = error.failure
+            raise
+
+    def _call(self, name: str, arguments: Sequence[Any], own: Kernel | None) -> Any:
+        kernel = own or self._kernels.get(name)
+        if kernel is None:
+            raise Failed(Failure(Trouble.ILL_FORMED, "it calls a kernel that it lacks", name))
+        values = tuple(_value_of(argument, name) for argument in arguments)
+        call = KernelCall(values, places_of(arguments), self.fill)
+        if own is None and self.kernel_calls is not None:
+            self.kernel_calls.append((name, call))
+        wide = tuple(
+            self._widest(array, value) if isinstance(value, Tensor) else value
+            for array, value in zip(arguments, values, strict=True)
+        )
+        result = self._runner.run(name, kernel, call, self._variation, wide)
+        self._runner.announce(Activity(is_running=True))
+        self.tally.add_kernel(kernel, result)
+        for array, written in zip(arguments, result.written, strict=True):
+            if written is not None:
+                self._write(array, written)
+        return result.returned
+
+    def _write(self, array: Array, written: Tensor) -> None:
+        with np.errstate(all="ignore"):
+            array[...] = written.array
+        if written.dtype == array.dtype.name:
+            self._unrounded.pop(array.ctypes.data, None)
+        else:
+            self._unrounded[array.ctypes.data] = (Tensor.of(array), written)
+
+    def _widest(self, array: Array, now: Tensor) -> Tensor:
+        rounded, unrounded = self._unrounded.get(array.ctypes.data, (None, now))
+        if rounded is None or (rounded.blob, rounded.dtype) != (now.blob, now.dtype):
+            return now
+        return Tensor(unrounded.blob, now.shape, unrounded.dtype)  # it may have been reshaped
+
+    def constant(self, tensor: Tensor) -> Array:
+        if tensor not in self._constants:
+            self.tally.add_constant(tensor)
+            nudge = self._variation.nudge if tensor.size > _LARGEST_EXACT_CONSTANT else 0
+            self._constants[tensor] = aligned_copy(nudged_tensor(tensor, nudge).array)
+        return self._constants[tensor]
+
+    def read(self, array: Array) -> Tensor:
+        return self._widest(array, Tensor.of(array))
+
+    def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
+        self.events.append(Event(site, tuple(inputs), tuple(map(self.read, outputs))))
+
+
+def _value_of(argument: Any, kernel: str) -> Value:
+    if isinstance(argument, np.ndarray):
+        return Tensor.of(argument)
+    if argument is None or isinstance(argument, bool | int | float):
+        return argument
+    reason = f"a kernel takes a {type(argument).__name__}, which is neither a tensor nor a number"
+    raise Failed(Failure(Trouble.UNSUPPORTED, reason, kernel))

@@ -1,0 +1,64 @@
+"""The main program of a worker process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import resource
+import sys
+import threading
+import time
+from typing import Any
+
+from relaywatch.errors import brief
+from relaywatch.execute import jobs
+from relaywatch.execute.channel import Channel
+
+_ORPHAN_POLL_SECONDS = 0.25
+
+
+def main() -> None:
+    channel, parent = Channel(int(sys.argv[1])), int(sys.argv[2])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # snapshots are expected to crash
+    logging.disable()
+    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    try:
+        from relaywatch.ir.modules import on_deep_stack
+
+        sys.setrecursionlimit(1_000_000)
+        on_deep_stack(lambda: _serve(channel))
+    except (EOFError, ConnectionError):
+        pass
+    except Exception as error:
+        reason = f"the worker process failed: {brief(error)}"
+        channel.send(jobs.Answer(jobs.Failure(jobs.Trouble.UNSUPPORTED, reason)))
+    os._exit(0)  # TVM's destructors are slow, and nothing here needs them
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    """The channel's end would do, but for a kernel that never returns."""
+    while os.getppid() == parent:
+        time.sleep(_ORPHAN_POLL_SECONDS)
+    os._exit(0)
+
+
+def _serve(channel: Channel) -> None:
+    from relaywatch.execute.callbacks import UserFunctions
+    from relaywatch.execute.handlers import Handlers
+    from relaywatch.ir.dialects import load_dialects
+
+    def ask(request: jobs.Callback) -> Any:
+        channel.send(request)
+        return channel.receive()
+
+    load_dialects()
+    user_functions = UserFunctions(ask)
+    handlers = Handlers(channel.send, user_functions)
+    while True:
+        job = channel.receive()
+        if isinstance(job, jobs.Begin):
+            channel.forget_blobs()
+            user_functions.expect(job.user_functions)
+            handlers = Handlers(channel.send, user_functions)
+        else:
+            channel.send(jobs.Answer(handlers.answer(job)))

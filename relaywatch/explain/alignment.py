@@ -1,0 +1,92 @@
+"""Lining up two tensors that may hold the same values in different layouts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, permutations
+from operator import mul
+
+import numpy as np
+
+from relaywatch.data.tensors import Array
+from relaywatch.judge.distance import as_numbers
+
+_SAMPLES = 256
+_HIGHEST_PERMUTED_RANK = 5
+Axes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`source.transpose(source_axes)` and `target.transpose(target_axes)` have one flat order."""
+
+    source_axes: Axes
+    target_axes: Axes
+
+    @property
+    def keeps_order(self) -> bool:
+        return all(list(axes) == sorted(axes) for axes in (self.source_axes, self.target_axes))
+
+    def apply(self, source: Array, shape: tuple[int, ...]) -> Array:
+        """`source` in the target's layout."""
+        moved = source.transpose(self.source_axes).reshape([shape[a] for a in self.target_axes])
+        return moved.transpose(np.argsort(self.target_axes))
+
+
+def align(source: Array, target: Array) -> Alignment:
+    """The likeliest, judged on a sample. The two must have the same number of elements."""
+    positions = np.random.default_rng(0).integers(0, max(source.size, 1), _SAMPLES)
+    best, least = Alignment(_natural(source.shape), _natural(target.shape)), math.inf
+    if source.size <= 1:
+        return best
+    for candidate in _candidates(source.shape, target.shape):
+        a = _sample(source, candidate.source_axes, positions)
+        b = _sample(target, candidate.target_axes, positions)
+        with np.errstate(all="ignore"):
+            error = float(np.nansum(np.abs(a - b) / (np.abs(a) + np.abs(b))))
+        if error < least / 2:  # the plainer arrangements come first, and win near ties
+            best, least = candidate, error
+        if least < 1e-4 * _SAMPLES:
+            break
+    return best
+
+
+def _natural(shape: tuple[int, ...]) -> Axes:
+    return tuple(range(len(shape)))
+
+
+def _sample(array: Array, axes: Axes, positions: Array) -> Array:
+    view = array.transpose(axes)
+    return as_numbers(view[np.unravel_index(positions, view.shape)])
+
+
+def _candidates(source: tuple[int, ...], target: tuple[int, ...]) -> Iterator[Alignment]:
+    yield Alignment(_natural(source), _natural(target))
+    source_orders = list(_unblockings(source))
+    if len(source) <= _HIGHEST_PERMUTED_RANK:
+        source_orders = list(dict.fromkeys([*source_orders, *permutations(_natural(source))]))
+    for target_axes in _unblockings(target) if len(target) > 2 else [_natural(target)]:
+        wanted = _boundaries(target, target_axes)
+        for source_axes in source_orders:
+            have = _boundaries(source, source_axes)
+            is_reblocked = len(source) == len(target) > 4 and len(have ^ wanted) <= 4
+            if have <= wanted or wanted <= have or is_reblocked:
+                yield Alignment(source_axes, target_axes)
+
+
+def _boundaries(shape: tuple[int, ...], axes: Axes) -> set[int]:
+    """Two shapes split the same flat order compatibly if one has all the other's boundaries."""
+    return set(accumulate((shape[axis] for axis in axes), mul)) - {1}
+
+
+def _unblockings(shape: tuple[int, ...]) -> Iterator[Axes]:
+    """Each way to put one or two trailing block axes back behind an axis, as NCHW4c to NC4cHW."""
+    axes = _natural(shape)
+    yield axes
+    for place in range(1, len(axes) - 1):
+        yield (*axes[:place], axes[-1], *axes[place:-1])
+    if len(axes) >= 6:
+        for first, second in permutations(axes[-2:]):
+            yield (axes[0], first, axes[1], second, *axes[2:-2])

@@ -1,0 +1,1 @@
+"""Relax, on TVM 0.26 and later."""

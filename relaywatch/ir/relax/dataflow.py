@@ -1,0 +1,107 @@
+"""A Relax function as a `Graph`, with the functions that it calls inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tvm import relax
+
+from relaywatch.data.graph import Graph, Node
+from relaywatch.data.snapshot import Kernel
+from relaywatch.data.tensors import Shape, Value
+from relaywatch.ir.attributes import plain_attributes
+from relaywatch.ir.relax.nodes import (
+    bindings_of,
+    callee_and_arguments,
+    callee_name,
+    constant_data,
+    kind_of,
+    to_type,
+)
+from relaywatch.ir.tir.kernel import load
+from relaywatch.ir.tir.uses import ParameterUses
+from relaywatch.ir.weights import WeightTable
+
+
+def dataflow_of(
+    entry: str, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
+) -> Graph:
+    builder = _Builder(functions, kernels, weights)
+    parameters = [
+        builder.add(Node("parameter", str(variable.name), "parameter", to_type(variable.ty)))
+        for variable in functions[entry].params
+    ]
+    result = builder.inline(entry, parameters)
+    return Graph(tuple(builder.nodes), (result,))
+
+
+class _Builder:
+    def __init__(
+        self, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
+    ) -> None:
+        self.nodes: list[Node] = []
+        self._functions, self._kernels, self._weights = functions, kernels, weights
+        self._open: list[str] = []
+        self._variables: dict[Any, int] = {}
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(replace(node, group=self._open[1] if len(self._open) > 1 else None))
+        return len(self.nodes) - 1
+
+    def inline(self, name: str, arguments: list[int]) -> int:
+        function = self._functions[name]
+        self._variables.update(zip(function.params, arguments, strict=False))
+        self._open.append(name)
+        result = self._visit(function.body, name)
+        self._open.pop()
+        return result
+
+    def _visit(self, expr: Any, name: str) -> int:
+        kind = kind_of(expr)
+        if isinstance(expr, relax.Var) and expr in self._variables:
+            return self._variables[expr]
+        if kind == "SeqExpr":
+            for binding in bindings_of(expr):
+                self._variables[binding.var] = self._visit(binding.value, str(binding.var.name))
+            return self._visit(expr.body, name)
+        ty = to_type(expr.ty)
+        if kind == "Call" and ty.kind != "scalar":
+            return self._call(expr, name)
+        if kind == "Tuple":
+            return self.add(Node("tuple", name, "tuple", ty, self._visit_all(expr.fields)))
+        if kind == "TupleGetItem":
+            (source,) = self._visit_all([expr.tuple_value])
+            if self.nodes[source].kind == "tuple":
+                return self.nodes[source].inputs[expr.index]
+            return self.add(Node("item", name, "item", ty, (source,), {"index": int(expr.index)}))
+        if kind == "If":
+            parts = self._visit_all([expr.cond, expr.true_branch, expr.false_branch])
+            return self.add(Node("operator", name, "if", ty, parts))
+        return self.add(Node("constant", name, "constant", ty, value=self._value(expr)))
+
+    def _visit_all(self, exprs: Any) -> tuple[int, ...]:
+        return tuple(self._visit(expr, "") for expr in exprs)
+
+    def _call(self, call: Any, name: str) -> int:
+        callee, arguments = callee_and_arguments(call)
+        op, inputs, ty = callee_name(callee), self._visit_all(arguments), to_type(call.ty)
+        is_global = kind_of(callee) == "GlobalVar"
+        if is_global and op in self._kernels:
+            needs = ParameterUses(load(self._kernels[op]).function).needs()
+            return self.add(Node("kernel", name, op, ty, inputs, needs=tuple(needs)))
+        is_inlinable = isinstance(self._functions.get(op), relax.Function) and op not in self._open
+        if is_global and is_inlinable:
+            return self.inline(op, list(inputs))
+        return self.add(Node("operator", name, op, ty, inputs, plain_attributes(call.attrs)))
+
+    def _value(self, expr: Any) -> Value:
+        kind = kind_of(expr)
+        if (data := constant_data(expr)) is not None:
+            return self._weights.value_of(data)
+        if kind == "ShapeExpr" and all(kind_of(dim) == "IntImm" for dim in expr.values):
+            return Shape(tuple(int(dim) for dim in expr.values))
+        if kind in ("IntImm", "FloatImm"):
+            return int(expr) if kind == "IntImm" else float(expr.value)
+        return None

@@ -1,0 +1,126 @@
+"""Saving and loading the Relax functions of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relaywatch.data.graph import Graph
+from relaywatch.data.signature import Parameter, Signature, Type
+from relaywatch.data.snapshot import GraphSource, Kernel
+from relaywatch.data.tensors import Blob, Tensor
+from relaywatch.errors import brief
+from relaywatch.ir.arrays import is_tvm_tensor
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.protocol import Program
+from relaywatch.ir.relax.dataflow import dataflow_of
+from relaywatch.ir.relax.nodes import constant_data, constant_like, rebuild, to_type
+from relaywatch.ir.relax.program import RelaxProgram
+from relaywatch.ir.tir import kernel as tir_kernel
+from relaywatch.ir.tir.nodes import attribute
+from relaywatch.ir.weights import WeightStripper, WeightTable
+
+
+class RelaxDialect:
+    name = "relax"
+    scheduling_pass = None
+
+    def owns(self, function: Any) -> bool:
+        return isinstance(function, relax.Function | relax.ExternFunc)
+
+    def save(self, module: ModuleView, keep_weight: Callable[[Any], Tensor]) -> GraphSource:
+        stripper = WeightStripper(keep_weight)
+        saved = {
+            "variables": [module.variables[name] for name in sorted(module.variables)],
+            "functions": {n: _strip(module.graph[n], stripper) for n in sorted(module.graph)},
+            "global_infos": module.global_infos,
+        }
+        text = tvm.ir.save_json(tvm.runtime.convert(saved))
+        return GraphSource(self.name, Blob.of(text.encode()), stripper.weights)
+
+    def is_same(self, first: Any, second: Any) -> bool:
+        return bool(first.same_as(second))  # equal functions are also saved as equal text
+
+    def load(self, source: GraphSource) -> LoadedRelax:
+        return LoadedRelax(source)
+
+
+def _strip(function: Any, stripper: WeightStripper) -> Any:
+    def without_weight(node: Any) -> Any:
+        data = constant_data(node)
+        marker = None if data is None else stripper.marker_for(data)
+        return node if marker is None else constant_like(node, marker)
+
+    function = rebuild(function, without_weight)
+    if attached := _attached_weights(function):
+        markers = [stripper.marker_for(data) for data in attached]
+        kept = [data if m is None else m for data, m in zip(attached, markers, strict=True)]
+        function = function.with_attr("params", kept)
+    return function
+
+
+def _attached_weights(function: Any) -> list[Any]:
+    """Importers that keep weights as parameters leave the values in an attribute."""
+    values = attribute(function, "params")
+    is_list = isinstance(values, tvm.ir.Array)
+    return list(values) if is_list and all(map(is_tvm_tensor, values)) else []
+
+
+class LoadedRelax:
+    def __init__(self, source: GraphSource) -> None:
+        saved = tvm.ir.load_json(source.source.text)
+        self._variables = {str(variable.name_hint): variable for variable in saved["variables"]}
+        self._functions = {str(name): item for name, item in saved["functions"].items()}
+        self._global_infos = saved["global_infos"]
+        self._weights = WeightTable(source.weights)
+        self._programs: dict[bool, Program] = {}
+
+    def _module(self, kernels: Mapping[str, Any]) -> Any:
+        functions = {**self._functions, **kernels}
+        by_variable = {self._variables[name]: item for name, item in functions.items()}
+        return tvm.IRModule(by_variable, global_infos=self._global_infos)
+
+    def signatures(self) -> list[Signature]:
+        functions = self._functions.items()
+        return [self._signature(n, f) for n, f in functions if isinstance(f, relax.Function)]
+
+    def _signature(self, name: str, function: Any) -> Signature:
+        count = len(function.params)
+        declared = attribute(function, "num_input")
+        inputs = count if declared is None else int(declared)
+        attached = [self._weights.value_of(data) for data in _attached_weights(function)]
+        values = dict(enumerate(attached, inputs)) if len(attached) == count - inputs else {}
+        parameters = []
+        for index, variable in enumerate(function.params):
+            kind = to_type(variable.ty)
+            if kind.kind == "scalar":  # it may be a size that other parameters' shapes use
+                kind = Type("scalar", kind.dtype, (str(variable.name),))
+            parameters.append(
+                Parameter(str(variable.name), kind, "in", index >= inputs, values.get(index))
+            )
+        bounds = attribute(function, "tir_var_upper_bound") or {}
+        return Signature(
+            name,
+            tuple(parameters),
+            is_public=attribute(function, "global_symbol") is not None,
+            upper_bounds={str(symbol): int(bound) for symbol, bound in bounds.items()},
+        )
+
+    def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:
+        known = {n: tir_kernel.load(k).function for n, k in kernels.items() if n in self._variables}
+        try:
+            relax.analysis.well_formed(self._module(known))
+        except Exception as error:  # the checker raises whatever type inference raises
+            return brief(error)
+        return None
+
+    def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
+        return dataflow_of(function, self._functions, kernels, self._weights)
+
+    def program(self, *, traced: bool) -> Program:
+        if traced not in self._programs:
+            self._programs[traced] = RelaxProgram(self._module({}), self._weights, traced=traced)
+        return self._programs[traced]

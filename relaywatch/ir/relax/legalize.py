@@ -1,0 +1,70 @@
+"""Lowering for operators that passes produce but stock TVM cannot build."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from tvm import te, topi
+
+
+def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
+    return {"relax.nn.conv2d": _conv2d, "relax.ewise_fma": _fused_multiply_add}
+
+
+def _stock(builder: Any, call: Any) -> Any:
+    return tvm.ir.Op.get(call.op.name).get_attr("FLegalize")(builder, call)
+
+
+def _fused_multiply_add(builder: Any, call: Any) -> Any:
+    return builder.call_te(lambda a, b, c: a * b + c, *call.args, primfunc_name_hint="ewise_fma")
+
+
+def _conv2d(builder: Any, call: Any) -> Any:
+    """A convolution in blocked layouts such as NCHW4c is by definition the plain one."""
+    attrs = call.attrs
+    layouts = [str(attrs.data_layout), str(attrs.kernel_layout), str(attrs.out_layout)]
+    if all(len(layout) == 4 for layout in layouts) and layouts[0] == layouts[2]:
+        return _stock(builder, call)
+    geometry = [[int(n) for n in field] for field in (attrs.strides, attrs.padding, attrs.dilation)]
+
+    def convolve(data: Any, kernel: Any) -> Any:
+        data, kernel = _unblock(data, layouts[0], "NCHW"), _unblock(kernel, layouts[1], "OIHW")
+        out_dtype = str(call.ty.dtype)
+        plain = topi.nn.conv(data, kernel, *geometry, int(attrs.groups), "NCHW", "OIHW", out_dtype)
+        return _block(plain, layouts[2], list(call.ty.shape.values))
+
+    return builder.call_te(convolve, *call.args, primfunc_name_hint="conv2d")
+
+
+def _axes(layout: str) -> tuple[list[str], dict[str, int]]:
+    """For "NCHW4c": N, C, H, W, c, and the size of the block of C."""
+    parts = re.findall(r"(\d*)([A-Za-z])", layout)
+    return [axis for _, axis in parts], {axis.upper(): int(size) for size, axis in parts if size}
+
+
+def _unblock(tensor: Any, layout: str, plain: str) -> Any:
+    axes, blocks = _axes(layout)
+
+    def element(*indices: Any) -> Any:
+        at = dict(zip(plain, indices, strict=True))
+        for axis, size in blocks.items():
+            at[axis], at[axis.lower()] = at[axis] // size, at[axis] % size
+        return tensor(*(at[axis] for axis in axes))
+
+    shape = [tensor.shape[axes.index(axis)] * blocks.get(axis, 1) for axis in plain]
+    return te.compute(shape, element, name="unblocked")
+
+
+def _block(tensor: Any, layout: str, shape: list[Any]) -> Any:
+    axes, blocks = _axes(layout)
+
+    def element(*indices: Any) -> Any:
+        at = dict(zip(axes, indices, strict=True))
+        for axis, size in blocks.items():
+            at[axis] = at[axis] * size + at[axis.lower()]
+        return tensor(*(at[axis] for axis in "NCHW"))
+
+    return te.compute(shape, element, name="blocked")

@@ -1,0 +1,79 @@
+"""Calls that show the runtime each binding's arguments and result, under the snapshot's names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relaywatch.data.graph import Site
+from relaywatch.ir.relax.nodes import (
+    KERNEL_CALLS,
+    callee_and_arguments,
+    callee_name,
+    discard,
+    kind_of,
+    op_name,
+    packed_call,
+    rebuild,
+    to_type,
+)
+
+BEFORE, AFTER = "relaywatch.before", "relaywatch.after"
+_HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.builtin.match_")
+
+
+def add_probes(module: Any) -> tuple[Any, list[Site]]:
+    """Each probe is labelled with the index of its site."""
+    sites: list[Site] = []
+    graph_functions = {str(variable.name_hint) for variable in module.functions}
+    aliases: dict[Any, str] = {}
+
+    def note_alias(binding: Any) -> list[Any]:
+        # Once memory is explicit, the model's name for a result is an alias of its allocation.
+        if isinstance(binding.value, relax.Var):
+            aliases.setdefault(binding.value, str(binding.var.name))
+        return [binding]
+
+    def name_of(argument: Any) -> str:
+        if not isinstance(argument, relax.Var):
+            return "constant"
+        name = str(argument.name)
+        return aliases.get(argument, name) if name.startswith("alloc") else name
+
+    def probed(binding: Any) -> list[Any]:
+        call = binding.value
+        if kind_of(call) != "Call":
+            return [binding]
+        callee, arguments = callee_and_arguments(call)
+        op = callee_name(callee)
+        if op in graph_functions or any(mark in op for mark in _HOUSEKEEPING):
+            return [binding]  # a function's own bindings are probed
+        tensors = [leaf for argument in arguments for leaf in _tensors(argument)]
+        is_kernel = kind_of(callee) == "GlobalVar"
+        if _tensors(binding.var):
+            name, results = str(binding.var.name), [binding.var]
+        elif is_kernel and op_name(call) not in KERNEL_CALLS and tensors:
+            name, results = name_of(tensors[-1]), tensors  # the runtime sees which were written
+        else:
+            return [binding]
+        shown = [name_of(t) for t in tensors if results is not tensors or name_of(t) != name]
+        layout = getattr(call.attrs, "data_layout", None) or getattr(call.attrs, "layout", None)
+        layout = str(layout) if isinstance(layout, str) else None
+        sites.append(Site(name, op, tuple(shown), op if is_kernel else None, layout))
+        label = f"{len(sites) - 1}{'*' if results is tensors else ''}"
+        before, after = packed_call(BEFORE, label, tensors), packed_call(AFTER, label, results)
+        return [discard(before), binding, discard(after)]
+
+    functions = {}
+    for variable, function in module.functions.items():
+        rebuild(function, expand=note_alias)
+        functions[variable] = rebuild(function, expand=probed)
+    return tvm.IRModule(functions, global_infos=module.global_infos), sites
+
+
+def _tensors(expr: Any) -> list[Any]:
+    if kind_of(expr) == "Tuple":
+        return [leaf for field in expr.fields for leaf in _tensors(field)]
+    return [expr] if any(leaf.kind == "tensor" for leaf in to_type(expr.ty).leaves()) else []

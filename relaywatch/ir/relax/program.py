@@ -1,0 +1,133 @@
+"""Runs a Relax snapshot on TVM's VM, with its kernels, constants and memory served by a runtime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.relax import vm_build
+
+from relaywatch.data.graph import Site
+from relaywatch.data.snapshot import Kernel
+from relaywatch.data.tensors import Array, Tensor, raw_bytes
+from relaywatch.ir.arrays import to_numpy, to_tvm
+from relaywatch.ir.functions import find_function, register_function
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.protocol import Runtime
+from relaywatch.ir.relax.finish import finish, make_sequential
+from relaywatch.ir.relax.nodes import constant_data, discard, kind_of, op_name, packed_call, rebuild
+from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
+from relaywatch.ir.tir.source import save_kernel
+from relaywatch.ir.tir.targets import host_target
+from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
+from relaywatch.ir.weights import WeightTable
+
+_KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
+
+
+class RelaxProgram:
+    # The VM finds functions by name in one registry, so the callbacks are shared.
+    running: ClassVar[_Call]
+
+    def __init__(self, module: Any, weights: WeightTable, *, traced: bool) -> None:
+        module = make_sequential(module)
+        self.sites: list[Site] = []
+        if traced:
+            module, self.sites = add_probes(module)
+        view = ModuleView.of(finish(module))
+        self.own_kernels: dict[str, Kernel] = {
+            name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
+        }
+        self.constants: list[Tensor] = []
+        self._weights = weights
+        self._graph_functions = set(view.graph)
+        functions = {
+            view.variables[name]: rebuild(function, self._detach, self._route)
+            for name, function in view.graph.items()
+        }
+        builder = relax.ExecBuilder()
+        detached = tvm.IRModule(functions, global_infos=view.global_infos)
+        vm_build._vmcodegen(builder, detached, "bytecode")
+        executable = vm_build._vmlink(builder, host_target(0))
+        # The pooled allocator would hand back memory that still holds the last right answer.
+        devices = [tvm.cpu()] * max(1, len((view.global_infos or {}).get("vdevice", ())))
+        self._machine = relax.VirtualMachine(executable, devices, memory_cfg="naive")
+
+    def _detach(self, node: Any) -> Any:
+        """The VM would share a constant with the module, and so with every later run."""
+        data = constant_data(node)
+        if data is None:
+            return node
+        self.constants.append(self._weights.value_of(data))
+        return packed_call(_CONSTANT, str(len(self.constants) - 1), [], node.ty)
+
+    def _route(self, binding: Any) -> list[Any]:
+        call = binding.value
+        if op_name(call) == "relax.vm.alloc_storage":
+            size, _, dtype = list(call.args)[:3]
+            return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]
+        if kind_of(call) == "Call" and kind_of(call.op) == "GlobalVar":
+            name = str(call.op.name_hint)
+            if name not in self._graph_functions:
+                routed = packed_call(_KERNEL, name, list(call.args), binding.var.ty)
+                return [relax.VarBinding(binding.var, routed)]
+        return [binding]
+
+    def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
+        RelaxProgram.running = _Call(self, runtime)
+        try:
+            return from_tvm_value(self._machine[function](*map(to_tvm_value, arguments)))
+        finally:
+            del RelaxProgram.running
+
+
+class _Call:
+    """What the VM calls back during one call of a program."""
+
+    def __init__(self, program: RelaxProgram, runtime: Runtime) -> None:
+        self._program, self._runtime = program, runtime
+        self._inputs: list[list[Tensor]] = []
+
+    def kernel(self, name: str, *arguments: Any) -> Any:
+        own = self._program.own_kernels.get(name)
+        return self._runtime.call(str(name), [from_tvm_value(item) for item in arguments], own)
+
+    def constant(self, index: str) -> Any:
+        return to_tvm(self._runtime.constant(self._program.constants[int(index)]))
+
+    def poison(self, _label: str, storage: Any, shape: Any, dtype: Any) -> None:
+        count = math.prod(shape) * tvm_ffi.dtype(str(dtype)).itemsize
+        whole = find_function("vm.builtin.alloc_tensor")
+        assert whole is not None
+        memory = whole(storage, 0, tvm_ffi.Shape([count]), tvm_ffi.dtype("uint8"))
+        raw_bytes(to_numpy(memory))[:] = self._runtime.fill
+
+    def before(self, _label: str, *values: Any) -> None:
+        self._inputs.append([self._runtime.read(array) for array in _arrays(values)])
+
+    def after(self, label: str, *values: Any) -> None:
+        inputs, outputs = self._inputs.pop(), _arrays(values)
+        if label.endswith("*"):  # a kernel that is given its results as arguments
+            pairs = list(zip(inputs, outputs, strict=True))
+            outputs = [array for old, array in pairs if self._runtime.read(array) != old]
+            inputs = [old for old, array in pairs if self._runtime.read(array) == old]
+        self._runtime.observe(self._program.sites[int(label.rstrip("*"))], inputs, outputs)
+
+
+def _arrays(values: Sequence[Any]) -> list[Array]:
+    return list(arrays_in(tuple(map(from_tvm_value, values))))
+
+
+def _register(name: str, method: Any) -> None:
+    register_function(name, lambda *arguments: method(RelaxProgram.running, *arguments))
+
+
+_register(_KERNEL, _Call.kernel)
+_register(_CONSTANT, _Call.constant)
+_register(_POISON, _Call.poison)
+_register(BEFORE, _Call.before)
+_register(AFTER, _Call.after)

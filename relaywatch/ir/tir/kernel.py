@@ -1,0 +1,107 @@
+"""A kernel in a worker: loaded once, then built for whichever engine is asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import tvm
+
+from relaywatch.data.snapshot import Kernel
+from relaywatch.data.tensors import Blob
+from relaywatch.errors import brief
+from relaywatch.ir.tir.census import Census
+from relaywatch.ir.tir.finish import SYMBOL, finish, require_host_only
+from relaywatch.ir.tir.nodes import is_packed, tir
+from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
+from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
+from relaywatch.ir.tir.widen import widen
+
+_CACHED_KERNELS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class _Finished:
+    """Equal when the code is, which many snapshots of one kernel are once they are finished."""
+
+    module: Any
+    target: Any
+    fingerprint: int = field(repr=False)
+
+    def __hash__(self) -> int:
+        return self.fingerprint
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Finished)
+            and self.fingerprint == other.fingerprint
+            and self.target.same_as(other.target)
+            and structural_equal(self.module, other.module, map_free_vars=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """Machine code. There is one object per distinct code, so results can be keyed by it."""
+
+    function: Any
+
+
+@lru_cache(_CACHED_KERNELS)
+def _compile(finished: _Finished) -> Build:
+    return Build(compile_function(finished.module, finished.target, SYMBOL))
+
+
+class LoadedKernel:
+    def __init__(self, source: Blob) -> None:
+        self._source = source
+        self.function, self.callees = load_kernel(source.text)
+        self.census = Census(source.text)
+        self._builds: dict[int, Build] = {}
+
+    def minimal_build(self, opt_level: int) -> Build:
+        if opt_level not in self._builds:
+            names_instructions = self.census.calls("call_llvm_intrin") or any(
+                name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.census.strings
+            )
+            target = host_target(opt_level, native=names_instructions)
+            module = finish(self.function, self.callees, self.census, target)
+            fingerprint = hash(
+                frozenset(structural_hash(f, map_free_vars=True) for f in module.functions.values())
+            )
+            self._builds[opt_level] = _compile(_Finished(module, target, fingerprint))
+        return self._builds[opt_level]
+
+    @cached_property
+    def users_build(self) -> Build:
+        require_host_only(self.census)
+        return Build(compile_as_user(self.function, self.callees))
+
+    @cached_property
+    def widened(self) -> LoadedKernel | None:
+        text = None if is_packed(self.function) else widen(self._source.text, self.census)
+        return None if text is None else _load(Blob.of(text.encode()))
+
+    @property
+    def is_ready_for_codegen(self) -> bool:
+        return is_packed(self.function) and "device_type" not in self.census.strings
+
+    def flaw(self) -> str | None:
+        """Why TVM's verifier rejects the kernel, if it does."""
+        verify = getattr(tir.analysis, "verify_well_formed", None)
+        try:
+            if verify is not None:
+                verify(self.function)
+        except (tvm.error.TVMError, RuntimeError, ValueError) as error:
+            return brief(error)
+        return None
+
+
+@lru_cache(_CACHED_KERNELS)
+def _load(source: Blob) -> LoadedKernel:
+    return LoadedKernel(source)
+
+
+def load(kernel: Kernel) -> LoadedKernel:
+    return _load(kernel.source)

@@ -1,0 +1,1 @@
+"""Comparison, and the rule that tells rounding from a bug. NumPy only."""

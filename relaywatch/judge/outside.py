@@ -1,0 +1,45 @@
+"""The ruling on the original against an outside reference, which cannot be run in float64."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from relaywatch.data.dtypes import is_float, narrowest
+from relaywatch.data.tensors import Array
+from relaywatch.judge.distance import classes, distance, floor, relative_l2
+from relaywatch.judge.rule import Evidence, Precision, Ruling, rule
+from relaywatch.results import Status
+
+
+def rule_on_reference(
+    original: Array, reference: Array, computed: str | None, evidence: Evidence
+) -> Ruling:
+    """`evidence` is about the original. Masked elements of `reference` are not compared."""
+    masked = np.ma.getmaskarray(reference)
+    reference = np.ma.getdata(reference)
+    if original.shape != reference.shape:
+        note = f"has shape {list(original.shape)}, and the reference {list(reference.shape)}"
+        return Ruling(Status.DRIFT, note=note)
+    if original.dtype == bool:
+        reference = reference.astype(bool)
+    undefined = evidence.undefined()
+    defined = ~masked if undefined is None else ~masked & ~undefined
+    flipped = defined & (classes(original) != classes(reference))
+    if flipped.any():
+        note = f"{np.count_nonzero(flipped)} differ from the reference in being NaN or infinite"
+        return Ruling(Status.DRIFT, flipped, defined, note=note)
+
+    # The reference has rounding errors of its own, taken to be of the original's size.
+    kinds = [computed, *(side.dtype.name for side in (original, reference))]
+    agreed = np.where(defined, reference, original.astype(reference.dtype))
+    ruling = rule(original, agreed, Precision(narrowest(kinds)), evidence)
+    status = Status.ROUNDING if ruling.status is Status.LOSSY else ruling.status
+    if status is Status.ROUNDING and is_float(original.dtype.name):
+        gap = distance(original[defined], reference[defined])
+        if not gap <= floor(narrowest(kinds)) * 64:
+            error = relative_l2(original[defined], reference[defined])
+            note = "the module loses accuracy on these inputs" if error else None
+            return replace(ruling, status=Status.LOSSY, defined=defined, note=note)
+    return replace(ruling, status=status, defined=defined)

@@ -1,0 +1,193 @@
+"""Rounding or bug: the ruling on one tensor before and after one step.
+
+docs/verdicts.md gives the reasons. Evidence costs executions, so it is asked for only when the
+cheaper tests have failed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.tensors import Array, describe_type
+from relaywatch.judge.distance import (
+    Distance,
+    as_numbers,
+    classes,
+    differs,
+    distance,
+    floor,
+    relative_l2,
+    scaled_errors,
+)
+from relaywatch.results import Status
+
+# Two correct orders of summation have errors of one size, but not the same errors.
+NOISE_MARGIN = 6.0
+LOSSY_MARGIN = 8.0
+COLLAPSE = 1e-3
+# Fast math and library functions are approximations, a few times coarser than one rounding.
+APPROXIMATION_MARGIN = 4.0
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Float types by name; None where there is none."""
+
+    computed: str | None = None  # the narrowest that either side rounds results to
+    new_constants: str | None = None  # the narrowest among constants that the step introduced
+
+
+@dataclass(frozen=True)
+class Widened:
+    """Both sides computed in float64. `is_complete` unless some kernel had to stay narrow."""
+
+    before: Array
+    after: Array
+    is_complete: bool
+
+
+class Evidence(Protocol):
+    """Further executions, each giving the tensor under judgement."""
+
+    def undefined(self) -> Array | None:
+        """The elements that vary with the content of uninitialised memory, or from run to run."""
+
+    def widened(self) -> Widened | None: ...
+
+    def exact_before(self) -> Array | None:
+        """In float64, the last snapshot before the step that can be widened."""
+
+    def exact_original(self) -> Array | None: ...
+
+    def nudged(self) -> Sequence[Array]:
+        """The side before the step, on inputs moved by a few units in the last place."""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    status: Status
+    wrong: Array | None = None  # which elements
+    defined: Array | None = None  # which elements were compared, if not all
+    rounding_l2: float | None = None
+    note: str | None = None
+
+
+def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) -> Ruling:
+    if before.shape != after.shape:
+        types = [describe_type(side.dtype.name, side.shape) for side in (before, after)]
+        return Ruling(Status.DRIFT, note=f"was {types[0]}, is now {types[1]}")
+    changed = differs(before, after)
+    if not changed.any():
+        return Ruling(Status.EXACT)
+    undefined = evidence.undefined()
+    defined = np.ones(before.shape, bool) if undefined is None else ~undefined
+    if not (changed & defined).any():
+        return Ruling(Status.EXACT, defined=defined)
+
+    flipped = defined & (classes(before) != classes(after))
+    if flipped.any():
+        exact = evidence.exact_original()
+        if exact is not None:
+            flipped &= classes(after) != classes(exact)
+        if flipped.any():
+            wrong = flipped | (defined & _clearly_off(after, before, floor(precision.computed)))
+            return Ruling(Status.DRIFT, wrong, defined, note=_class_change(after[flipped]))
+    if precision.computed is None:  # no arithmetic on floats, so nothing was rounded
+        return Ruling(Status.DRIFT, changed & defined, defined)
+    return _rule_on_finite(before, after, defined, precision, evidence)
+
+
+def _rule_on_finite(
+    before: Array, after: Array, defined: Array, precision: Precision, evidence: Evidence
+) -> Ruling:
+    # Each discrete result is either right or not, so integers have no floor.
+    is_continuous = is_float(before.dtype.name) and is_float(after.dtype.name)
+    finest = "float64" if precision.computed == "float64" else "float32"
+    least = floor(finest if is_continuous else None)
+
+    def apart(got: Array, want: Array) -> Distance:
+        return distance(got[defined], want[defined])
+
+    gap = apart(after, before)
+    if is_continuous and gap <= least:
+        return Ruling(Status.ROUNDING, defined=defined)
+
+    exact = None if finest == "float64" else evidence.exact_before()
+    noise = Distance() if exact is None else apart(before, exact)
+    if exact is None and is_continuous:
+        for nudged in evidence.nudged():
+            noise |= _robust_noise(nudged[defined], before[defined])
+    allowed = least | noise * NOISE_MARGIN
+    pair = None if exact is None else evidence.widened()
+    explained = False
+    if pair is not None:
+        stored = floor(precision.new_constants if is_continuous else None)
+        residue = apart(pair.after, pair.before)
+        explained = residue <= (allowed | stored | gap * COLLAPSE)
+        explained &= is_continuous or _few_flips(pair.after, pair.before, before, exact, defined)
+    inexact = pair is None or not pair.is_complete
+    if not explained and inexact and is_continuous:
+        allowed |= floor(precision.computed) | least * APPROXIMATION_MARGIN
+        explained = apart(after, before if exact is None else exact) <= allowed
+
+    wrong = defined & _clearly_off(after, before, allowed if is_continuous else Distance())
+    if not explained and (inexact or precision.new_constants):
+        explained = _only_at_boundaries(before, after, wrong, evidence.nudged())
+        if explained:
+            return Ruling(Status.ROUNDING, defined=defined, note="near ties fell the other way")
+    rounding_l2 = None if exact is None else relative_l2(before[defined], exact[defined])
+    if not explained:
+        return Ruling(Status.DRIFT, wrong, defined, rounding_l2)
+    if not is_continuous:
+        return Ruling(Status.ROUNDING, defined=defined, note="near ties fell the other way")
+    if exact is not None and not apart(after, exact) <= (least | noise) * LOSSY_MARGIN:
+        return Ruling(Status.LOSSY, wrong, defined, rounding_l2)
+    return Ruling(Status.ROUNDING, defined=defined, rounding_l2=rounding_l2)
+
+
+def _clearly_off(got: Array, want: Array, allowed: Distance) -> Array:
+    """The elements to count as wrong: those beyond the worst allowed, or else the typical."""
+    if allowed == Distance():
+        return differs(got, want)
+    errors = scaled_errors(got, want)
+    return errors > (allowed.worst if (errors > allowed.worst).any() else allowed.typical)
+
+
+def _robust_noise(nudged: Array, before: Array) -> Distance:
+    """The response to a nudge, less the jumps of comparisons, which would excuse anything."""
+    smooth = scaled_errors(nudged, before) < 1e-2
+    return distance(nudged[smooth], before[smooth])
+
+
+def _few_flips(
+    wide_after: Array, wide_before: Array, before: Array, exact: Array | None, defined: Array
+) -> bool:
+    """Counted, since a scaled distance cannot see a small change to a large integer."""
+    assert exact is not None
+    remaining = np.count_nonzero(differs(wide_after, wide_before) & defined)
+    return bool(remaining <= NOISE_MARGIN * np.count_nonzero(differs(before, exact) & defined))
+
+
+def _only_at_boundaries(before: Array, after: Array, wrong: Array, nudged: Sequence[Array]) -> bool:
+    """Whether each wrong element moves as far when the inputs move by a rounding error."""
+    if not nudged or not wrong.any():
+        return False
+    start = as_numbers(before)[wrong]
+    with np.errstate(invalid="ignore"):
+        reach = np.fmax.reduce([np.abs(as_numbers(run)[wrong] - start) for run in nudged])
+        return bool(((reach > 0) & (np.abs(as_numbers(after)[wrong] - start) <= 2 * reach)).all())
+
+
+def _class_change(values: Array) -> str:
+    kinds = classes(values)
+    counts = [
+        (np.count_nonzero(kinds == 1), "became NaN"),
+        (np.count_nonzero(kinds > 1), "became infinite"),
+        (np.count_nonzero(kinds == 0), "lost a NaN or an infinity"),
+    ]
+    return ", ".join(f"{count} {what}" for count, what in counts if count)

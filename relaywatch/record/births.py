@@ -1,0 +1,58 @@
+"""Kernels that a pass makes and lowers one by one, retold as passes over the whole module."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from relaywatch.ir.modules import ModuleView
+from relaywatch.record.lineage import Applied
+
+SCHEDULE = "schedule"
+
+
+@dataclass
+class Draft:
+    """Passes on a module that is not, or not yet, known to be the user's."""
+
+    start: ModuleView
+    head: ModuleView
+    steps: list[Applied] = field(default_factory=list)
+
+    def apply(self, applied: Applied) -> None:
+        self.steps.append(applied)
+        self.head = applied.after
+
+
+def retell(scheduling: Applied, births: Mapping[str, Draft]) -> Iterator[Applied]:
+    """`schedule`, then each loop-level pass on all the kernels, then what `scheduling` added."""
+    final = scheduling.after
+    born = {name: draft for name, draft in births.items() if name in final.kernels}
+    if not born:
+        yield scheduling
+        return
+    kernels = {**final.kernels, **{name: draft.start.kernels[name] for name, draft in born.items()}}
+    view = replace(final, kernels=kernels)
+    parents = (*scheduling.parents, scheduling.name)
+    yield Applied(SCHEDULE, parents, 0.0, scheduling.before, view)
+    for round_ in _rounds(born):
+        changed = {name: step.after.kernels[name] for name, step in round_.items()}
+        before, view = view, replace(view, kernels={**view.kernels, **changed})
+        seconds = sum(step.seconds for step in round_.values())
+        yield replace(next(iter(round_.values())), seconds=seconds, before=before, after=view)
+    yield replace(scheduling, before=view)
+
+
+def _rounds(born: Mapping[str, Draft]) -> Iterator[dict[str, Applied]]:
+    """Each kernel's own order is kept, even if some went through passes that others did not."""
+    waiting: dict[str, Sequence[Applied]] = {
+        name: [step for step in draft.steps if name in step.after.kernels]
+        for name, draft in born.items()
+    }
+    while heads := {name: steps[0] for name, steps in waiting.items() if steps}:
+        later = Counter(step.name for steps in waiting.values() for step in steps[1:])
+        chosen = min((step.name for step in heads.values()), key=lambda name: later[name])
+        round_ = {name: step for name, step in heads.items() if step.name == chosen}
+        waiting.update({name: waiting[name][1:] for name in round_})
+        yield round_

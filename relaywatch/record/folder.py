@@ -1,0 +1,154 @@
+"""The run folder. A failure to write is noted, never raised: the verdict does not need a disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from relaywatch.data.tensors import Blob
+from relaywatch.errors import UsageError
+from relaywatch.results import Report, report_from_json
+
+RUNS = "relaywatch-runs"
+REPORT, PAGE, JOURNAL = "report.json", "report.html", "journal.jsonl"
+INPUTS, SNAPSHOTS, WEIGHTS = "inputs", "snapshots", "weights"
+_DIGEST = re.compile(r"[0-9a-f]{32}")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.error: str | None = None
+
+    @staticmethod
+    def create(out: Path | None) -> RunFolder:
+        """A new folder, or `out` cleared of the run that it held."""
+        folder = RunFolder(out or Path(RUNS).absolute())
+        with folder.writing():
+            if out is None:
+                folder.path = _unused_folder(folder.path)
+            else:
+                out.mkdir(parents=True, exist_ok=True)
+                _clear_run(out)
+        return folder
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error.strerror or str(error)
+
+    def write(self, name: str, content: bytes | memoryview) -> bool:
+        """The file appears whole or not at all."""
+        target = self.path / name
+        partial = target.with_name(f".{target.name}.partial")
+        with self.writing():
+            try:
+                target.parent.mkdir(exist_ok=True)
+                partial.write_bytes(content)
+                partial.replace(target)
+            except OSError:
+                with suppress(OSError):
+                    partial.unlink()
+                raise
+            return True
+        return False
+
+    def write_source(self, blob: Blob) -> None:
+        name = f"{SNAPSHOTS}/{blob.digest}.json.z"
+        if self.error is None and not (self.path / name).exists():
+            self.write(name, zlib.compress(blob.data.data, 1))
+
+    def write_weight(self, blob: Blob) -> None:
+        name = f"{WEIGHTS}/{blob.digest}.bin"
+        if self.error is None and not (self.path / name).exists():
+            self.write(name, blob.data.data)
+
+    def read_source(self, digest: str) -> Blob:
+        return Blob.of(zlib.decompress(self._stored(SNAPSHOTS, digest, ".json.z").read_bytes()))
+
+    def read_weight(self, digest: str) -> Blob:
+        return Blob(digest, np.fromfile(self._stored(WEIGHTS, digest, ".bin"), np.uint8))
+
+    def _stored(self, kind: str, digest: str, suffix: str) -> Path:
+        if not _DIGEST.fullmatch(digest):
+            raise ValueError(f"{digest!r} is not a digest")
+        return self.path / kind / (digest + suffix)
+
+
+def _unused_folder(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stamp = time.strftime("%Y-%m-%d-%H%M%S")
+    for number in count(1):
+        path = parent / (stamp if number == 1 else f"{stamp}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+    raise AssertionError("unreachable")
+
+
+def require_usable(out: Path) -> None:
+    """Refuse a place where writing a run would overwrite something else."""
+    with suppress(OSError):
+        if out.exists() and not out.is_dir():
+            raise UsageError(f"out={str(out)!r} is a file. Name a folder for the run.")
+        clashes = [n for n in (REPORT, PAGE, INPUTS, SNAPSHOTS, WEIGHTS) if (out / n).exists()]
+        if clashes and not _holds_a_run(out):
+            raise UsageError(
+                f"out={str(out)!r} already has a {clashes[0]!r} that is not part of a RelayWatch "
+                "run. Name a new or empty folder."
+            )
+
+
+def _holds_a_run(path: Path) -> bool:
+    with suppress(OSError), (path / JOURNAL).open("rb") as journal:
+        return b'"relaywatch"' in journal.readline(200)
+    return False
+
+
+def _clear_run(path: Path) -> None:
+    if _holds_a_run(path):
+        for name in (REPORT, PAGE):
+            (path / name).unlink(missing_ok=True)
+        for name in (INPUTS, SNAPSHOTS, WEIGHTS):
+            shutil.rmtree(path / name, ignore_errors=True)
+
+
+def open_run(path: str | os.PathLike[str]) -> Report:
+    """The report of a saved run, given its folder or its `report.json`. Needs no TVM."""
+    given = Path(path)
+    file = given / REPORT if given.is_dir() else given
+    if not file.exists():
+        raise UsageError(_missing_report(given))
+    try:
+        report = report_from_json(json.loads(file.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{file} is not a report that this RelayWatch can read: {error}. "
+            "Give a run folder, or watch the compile again."
+        ) from error
+    return replace(report, folder=file.parent)
+
+
+def _missing_report(given: Path) -> str:
+    if not given.exists():
+        return f"{given} does not exist. Give a run folder, such as one under {RUNS}/."
+    if runs := sorted(given.glob(f"*/{REPORT}")):
+        return f"{given} holds runs but is not one. The latest is {runs[-1].parent}."
+    if _holds_a_run(given):
+        return f"{given} has no {REPORT}: its check is still going on, or was stopped."
+    return f"{given} has no {REPORT}, so it is not a run folder."

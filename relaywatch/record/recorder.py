@@ -1,0 +1,201 @@
+"""Follows the tree of passes, and keeps those that are applied to the user's modules.
+
+Most passes are not: constant folding, for one, compiles thousands of helper modules. A pass is the
+user's if it is handed the very functions that the last one returned.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any
+
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.tir.nodes import is_packed
+from relaywatch.record.births import SCHEDULE, Draft, retell
+from relaywatch.record.journal import DIED, Journal
+from relaywatch.record.lineage import Applied, Lineage, Mark, scheduling_pass
+from relaywatch.record.recording import Interruption
+
+_CAUGHT = "raised an exception, which the calling code caught"
+
+
+@dataclass
+class _OpenPass:
+    """`owner` is None for a pass on a helper module. `view` follows the passes nested in it."""
+
+    name: str
+    info: Any
+    caller: FrameType | None
+    owner: Lineage | Draft | None = None
+    before: ModuleView | None = None
+    view: ModuleView | None = None
+    mark: Mark | None = None
+    started: float = 0.0
+    inner_seconds: float = 0.0
+    has_steps_inside: bool = False
+    draft: Draft | None = None  # inner passes on an edited copy, which may become the result
+    births: dict[str, Draft] | None = None  # set in the pass that schedules kernels
+    kernel: str | None = None
+    parents: tuple[str, ...] = ()
+
+
+class Recorder:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._lineages: list[Lineage] = []
+        self._stack: list[_OpenPass] = []
+        self._blamed: _OpenPass | None = None
+
+    def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
+        self._drop_abandoned()
+        opened = _OpenPass(str(info.name).strip(), info, caller)
+        if not self._stack:
+            view = ModuleView.of(module)
+            self._follow(opened, self._lineage_for(view), view)
+        else:
+            self._place_inside(opened, self._stack[-1], module)
+        self._stack.append(opened)
+        self._announce()
+        opened.started = time.perf_counter()
+
+    def after_pass(self, module: Any, info: Any) -> None:
+        ended = time.perf_counter()
+        if not any(opened.info.same_as(info) for opened in self._stack):
+            return  # it began before the watch did
+        while not (closed := self._stack.pop()).info.same_as(info):
+            pass  # an inner pass raised, and this one dealt with it
+        if closed.owner is not None:
+            self._journal.now_in(None)  # a death while saving is not the pass's doing
+            self._blamed = None
+            after = ModuleView.of(module)
+            self._close(closed, after, ended - closed.started - closed.inner_seconds)
+            if self._stack:
+                parent = self._stack[-1]
+                parent.inner_seconds += time.perf_counter() - closed.started
+                if parent.owner is closed.owner:
+                    parent.view, parent.has_steps_inside = after, True
+        self._announce()
+
+    def note_edit(self, name: str, before: Any, after: Any) -> None:
+        """A change that a driver makes without a pass."""
+        self._drop_abandoned()
+        if not self._stack:
+            view = ModuleView.of(before)
+            if lineage := self._lineage_for(view):
+                lineage.apply(Applied(name, (), 0.0, view, ModuleView.of(after)))
+
+    def end(self, error: str | None) -> None:
+        """`error` describes the exception that is leaving the block, if one is."""
+        if not self._interrupt(f"raised {error}" if error else _CAUGHT):
+            self._journal.recording.stray_error = error
+        self._stack.clear()
+        self._announce()
+
+    def _lineage_for(self, view: ModuleView) -> Lineage | None:
+        for lineage in reversed(self._lineages):
+            if lineage.continues_with(view):
+                return lineage
+        if not view.graph and all(map(is_packed, view.kernels.values())):
+            return None  # empty, or the leftovers of a split into host and device code
+        self._lineages.append(Lineage(view, self._journal))
+        return self._lineages[-1]
+
+    def _follow(self, opened: _OpenPass, owner: Lineage | Draft | None, view: ModuleView) -> None:
+        if owner is None:
+            return
+        opened.owner, opened.before, opened.view = owner, view, view
+        opened.parents = tuple(outer.name for outer in self._stack)
+        if isinstance(owner, Lineage):
+            opened.mark = owner.mark()
+            if opened.name == scheduling_pass(view):
+                opened.births = {}
+
+    def _place_inside(self, opened: _OpenPass, parent: _OpenPass, module: Any) -> None:
+        scheduling = next((outer for outer in self._stack if outer.births is not None), None)
+        if parent.owner is not None and parent is not scheduling:
+            assert parent.view is not None
+            view = ModuleView.of(module)
+            opened.kernel = parent.kernel
+            if view.same_as(parent.view):
+                self._follow(opened, parent.owner, view)
+            elif parent.draft is not None and view.same_as(parent.draft.head):
+                self._follow(opened, parent.draft, view)
+            elif view.variables.keys() & parent.view.variables.keys():
+                parent.draft = Draft(view, view)
+                self._follow(opened, parent.draft, view)
+        elif scheduling is not None and not any(outer.kernel for outer in self._stack):
+            assert scheduling.births is not None
+            view = ModuleView.of(module)
+            if not view.graph and len(view.kernels) == 1:
+                (opened.kernel,) = view.kernels
+                birth = scheduling.births.get(opened.kernel)
+                if birth is None or not view.same_as(birth.head):
+                    birth = scheduling.births[opened.kernel] = Draft(view, view)
+                self._follow(opened, birth, view)
+
+    def _close(self, closed: _OpenPass, after: ModuleView, seconds: float) -> None:
+        owner, view = closed.owner, closed.view
+        assert owner is not None and view is not None and closed.before is not None
+        if closed.mark and after.same_as(closed.before) and not after.same_as(view):
+            assert isinstance(owner, Lineage)
+            owner.roll_back(closed.mark)  # it only tried its inner passes out
+            view, closed.has_steps_inside = closed.before, False
+        own = Applied(closed.name, closed.parents, seconds, view, after)
+        if closed.births is not None:
+            steps = list(retell(own, closed.births))
+        elif _adopts(closed.draft, after):
+            assert closed.draft is not None
+            steps = [replace(own, after=closed.draft.start, is_interim=True), *closed.draft.steps]
+        else:
+            steps = [] if closed.has_steps_inside and after.same_as(view) else [own]
+        for step in steps:
+            owner.apply(step)
+
+    def _innermost(self) -> tuple[Lineage, _OpenPass] | None:
+        """The open pass that an exception or a segfault would be blamed on."""
+        mine = [opened for opened in self._stack if isinstance(opened.owner, Lineage)]
+        if not mine or not isinstance(lineage := mine[-1].owner, Lineage):
+            return None
+        births = mine[-1].births or {}
+        lowering = [o for o in self._stack if o.kernel and o.owner is births.get(o.kernel)]
+        return lineage, (lowering or mine)[-1]
+
+    def _announce(self) -> None:
+        place = self._innermost()
+        if (place and place[1]) is not self._blamed:
+            self._blamed = place and place[1]
+            self._journal.now_in(place and (place[0].number, _interruption(place[1], DIED)))
+
+    def _interrupt(self, reason: str) -> bool:
+        place = self._innermost()
+        if place is not None:
+            self._journal.interrupt(place[0].number, _interruption(place[1], reason))
+        return place is not None
+
+    def _drop_abandoned(self) -> None:
+        """No hook fires when a pass raises. It shows later: its caller has left the stack."""
+        if not self._stack:
+            return
+        live, frame = set(), sys._getframe().f_back
+        while frame is not None:
+            live.add(id(frame))
+            frame = frame.f_back
+        if id(self._stack[0].caller) not in live:
+            self._interrupt(_CAUGHT)
+        self._stack = [opened for opened in self._stack if id(opened.caller) in live]
+
+
+def _adopts(draft: Draft | None, result: ModuleView) -> bool:
+    """Relay's function passes end by inferring types, which is no reason to split their step."""
+    if draft is None or not result.same_as(draft.head):
+        return False
+    return any(step.name != "InferType" for step in draft.steps)
+
+
+def _interruption(opened: _OpenPass, reason: str) -> Interruption:
+    if opened.births is not None:  # outside any loop-level pass, it is computing a schedule
+        return Interruption(SCHEDULE, (*opened.parents, opened.name), reason)
+    return Interruption(opened.name, opened.parents, reason, opened.kernel)

@@ -1,0 +1,1 @@
+"""Writers of a report, for the terminal and the browser. No TVM."""

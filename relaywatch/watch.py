@@ -1,0 +1,168 @@
+"""The instrument."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import FrameType
+from typing import Any, get_args
+
+from relaywatch import options
+from relaywatch.errors import DriftError, UsageError
+from relaywatch.ir.versions import require_tvm
+from relaywatch.record.folder import require_usable
+from relaywatch.report import terminal, wording
+from relaywatch.results import Report
+
+tvm = require_tvm()
+
+from relaywatch.ir.modules import current_context, other_instruments  # noqa: E402
+from relaywatch.session import Session  # noqa: E402
+
+
+@tvm.ir.instrument.pass_instrument
+class RelayWatch:
+    """Names the pass that changes a module's results.
+
+        watch = RelayWatch()
+        with tvm.transform.PassContext(opt_level=3, instruments=[watch]):
+            tvm.compile(mod, "llvm")
+        watch.report.verdict
+
+    Args:
+        inputs: Arrays by position or by name. The missing ones are generated from `seed`.
+        reference: The expected outputs, or a callable that takes the inputs as NumPy arrays.
+        entry: The function to run. By default `main`, or else every public function.
+        device: Where snapshots run. Only the CPU is supported.
+        rtol, atol: An error budget for the outputs, in place of the automatic rule.
+        mode: "every" runs each changed snapshot; "bisect" runs the last, and searches if needed.
+        on_drift: "warn", or "raise" for a `DriftError` on a drift or a crash.
+        out: The run folder. By default a new one under `relaywatch-runs/`.
+        seed: For the generated inputs.
+        timeout: Seconds that a snapshot may run. By default, 20 plus 50 times the original's.
+        jobs: The number of worker processes. By default one per core, up to four.
+    """
+
+    def __init__(
+        self,
+        *,
+        inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+        reference: Callable[..., Any] | Any | None = None,
+        entry: str | None = None,
+        device: Any | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        mode: options.Mode = "every",
+        on_drift: options.OnDrift = "warn",
+        out: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        timeout: float | None = None,
+        jobs: int | None = None,
+    ) -> None:
+        options.require_cpu(device)
+        self._options = options.Options(
+            inputs=options.parse_inputs(inputs),
+            reference=options.parse_reference(reference),
+            entry=options.parse_entry(entry),
+            budget=options.parse_budget(rtol, atol),
+            mode=options.parse_choice("mode", mode, get_args(options.Mode)),
+            on_drift=options.parse_choice("on_drift", on_drift, get_args(options.OnDrift)),
+            out=options.parse_out(out),
+            seed=options.parse_count("seed", seed, 0),
+            timeout=None if timeout is None else options.parse_number("timeout", timeout, 0.001),
+            jobs=options.default_jobs() if jobs is None else options.parse_count("jobs", jobs, 1),
+        )
+        if self._options.out is not None:
+            require_usable(self._options.out)
+        self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
+        self._reports: list[Report] = []
+
+    @property
+    def report(self) -> Report:
+        """The report of the last block."""
+        if not self._reports:
+            raise UsageError(
+                "There is no report yet. Read `watch.report` after the "
+                "`with PassContext(instruments=[watch])` block has ended."
+            )
+        return self._reports[-1]
+
+    @property
+    def reports(self) -> tuple[Report, ...]:
+        """One for each block that this watch was used in."""
+        return tuple(self._reports)
+
+    def enter_pass_ctx(self) -> None:
+        block = self._blocks.get(threading.get_ident())
+        if block is None:
+            self._blocks[threading.get_ident()] = _Block(Session(self._next_options()))
+        else:
+            block.depth += 1  # an inner context that was handed the same instruments
+
+    def _next_options(self) -> options.Options:
+        """A later block must not overwrite an earlier one's run."""
+        number, out = len(self._reports) + len(self._blocks) + 1, self._options.out
+        if out is None or number == 1:
+            return self._options
+        return replace(self._options, out=out.with_name(f"{out.name}-{number}"))
+
+    def run_before_pass(self, module: Any, info: Any) -> None:
+        if block := self._blocks.get(threading.get_ident()):
+            block.context = block.context or current_context()
+            block.session.before_pass(module, info, _caller_of_tvm(sys._getframe()))
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        if block := self._blocks.get(threading.get_ident()):
+            block.session.after_pass(module, info)
+
+    def exit_pass_ctx(self) -> None:
+        block = self._blocks.get(threading.get_ident())
+        if block is None:
+            return
+        block.depth -= 1
+        if block.depth == 0:
+            del self._blocks[threading.get_ident()]
+            try:
+                self._conclude(block.session)
+            except BaseException:
+                # TVM would never call the instruments that come after one that raises.
+                for later in other_instruments(block.context, self) if block.context else ():
+                    later.exit_pass_ctx()
+                raise
+
+    def _conclude(self, session: Session) -> None:
+        may_raise = session.propagating is None
+        try:
+            session.finish()
+        except UsageError:
+            if may_raise:
+                raise
+        finally:
+            if session.report is not None:
+                self._reports.append(session.report)
+        report = self.report
+        with suppress(OSError, ValueError):  # a closed or full stream
+            terminal.print_summary(report)
+        if may_raise and report.culprit is not None and self._options.on_drift == "raise":
+            raise DriftError(wording.headline(report), report)
+
+
+class _Block:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.depth = 1
+        self.context: Any = None
+
+
+def _caller_of_tvm(hook: FrameType) -> FrameType | None:
+    """The frame that is waiting for the pass, beneath those that only relay the hook."""
+    frame = hook.f_back
+    while frame is not None and (
+        frame.f_code.co_filename.endswith("instrument.py") or frame.f_code.co_name == "cfun"
+    ):
+        frame = frame.f_back
+    return frame
