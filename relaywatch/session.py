@@ -1,12 +1,15 @@
-"""One `with PassContext(...)` block under a watch."""
+"""One run: a recording, from any number of threads, and then its check."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
+
+import tvm
 
 from relaywatch.conclude import check_recording, publish, unchecked
 from relaywatch.errors import UsageError, brief
@@ -24,46 +27,76 @@ _INTERRUPTED = "it was interrupted"
 
 
 class Session:
+    """Passes are reported through `before_pass` and `after_pass`, or through `instrument()`."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._already_handling = sys.exc_info()[1]
         self._folder = RunFolder.create(options.out)
         self._journal = Journal(self._folder)
-        self._recorder: Recorder | None = Recorder(self._journal)
+        self._recorders: dict[threading.Thread, Recorder] = {}
+        self._lock = threading.RLock()
+        self._is_recording = True
         self._pool: Pool | None = None
         self._while_recording = ExitStack()
         self._while_recording.callback(self._journal.close)
         self.report: Report | None = None
-        with self._never_failing():
-            self._pool = Pool(options.jobs)
-            if self._folder.error is None:
-                self._while_recording.callback(Sentinel(options, self._folder.path).dismiss)
-            self._while_recording.enter_context(intercepted(self))
+        self._record(lambda _: self._start())
 
-    def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
-        if self._recorder is not None:
-            with self._never_failing():
-                self._recorder.before_pass(module, info, caller)
+    def _start(self) -> None:
+        self._pool = Pool(self._options.jobs)
+        if self._folder.error is None:
+            self._while_recording.callback(Sentinel(self._options, self._folder.path).dismiss)
+        self._while_recording.enter_context(intercepted(self))
+
+    def instrument(self) -> Any:
+        """A pass instrument that only records, for contexts other than the watch's own."""
+        return _Listener(self)
+
+    def before_pass(self, module: Any, info: Any) -> None:
+        """To be called directly from an instrument's hook."""
+        caller = _caller_of_tvm(sys._getframe(1))
+        self._record(lambda recorder: recorder.before_pass(module, info, caller))
 
     def after_pass(self, module: Any, info: Any) -> None:
-        if self._recorder is not None:
-            with self._never_failing():
-                self._recorder.after_pass(module, info)
+        self._record(lambda recorder: recorder.after_pass(module, info))
 
     def note_edit(self, name: str, before: Any, after: Any) -> None:
-        if self._recorder is not None:
-            with self._never_failing():
-                self._recorder.note_edit(name, before, after)
+        self._record(lambda recorder: recorder.note_edit(name, before, after))
 
-    @contextmanager
-    def _never_failing(self) -> Iterator[None]:
+    def note_error(self, error: BaseException) -> None:
+        """An exception that is passing by. If a pass raised it, it is that pass's reason."""
+        self._record(lambda recorder: recorder.note_error(brief(error)))
+
+    def _record(self, action: Callable[[Recorder], None]) -> None:
         """A fault of ours stops the recording, and not the user's build."""
-        try:
-            yield
-        except Exception as error:
-            self._recorder = None
-            self._journal.now_in(None)
-            self._journal.recording.doubts.append(f"RelayWatch stopped recording: {brief(error)}")
+        with self._lock:
+            if not self._is_recording:
+                return
+            try:
+                thread = threading.current_thread()
+                if thread not in self._recorders:
+                    self._recorders[thread] = Recorder(self._journal)
+                action(self._recorders[thread])
+            except Exception as error:
+                self._is_recording = False
+                self._journal.now_in(None)
+                doubt = f"RelayWatch stopped recording: {brief(error)}"
+                self._journal.recording.doubts.append(doubt)
+
+    def _end_recording(self, error: BaseException | None) -> None:
+        def end(own: Recorder) -> None:
+            for thread, recorder in self._recorders.items():
+                if not thread.is_alive():
+                    recorder.end(None)
+            if not own.end(error and brief(error)):
+                self._journal.recording.stray_error = error and brief(error)
+
+        with self._while_recording, self._lock:
+            if not isinstance(error, KeyboardInterrupt):
+                self._record(end)
+            self._is_recording = False
+            self._recorders.clear()
 
     @property
     def propagating(self) -> BaseException | None:
@@ -75,10 +108,7 @@ class Session:
         """Sets `report`, even if it then raises `UsageError` or `KeyboardInterrupt`."""
         error, report = self.propagating, unchecked(_INTERRUPTED)
         try:
-            with self._while_recording:
-                if self._recorder is not None and not isinstance(error, KeyboardInterrupt):
-                    with self._never_failing():
-                        self._recorder.end(error and brief(error))
+            self._end_recording(error)
             if not isinstance(error, KeyboardInterrupt):
                 report = self._check()
         except UsageError as problem:
@@ -98,3 +128,29 @@ class Session:
             return unchecked(self._journal.recording.doubts[0])
         self._pool.share_functions(function_names())
         return check_recording(self._journal.recording, self._options, self._pool, self._folder)
+
+
+@tvm.ir.instrument.pass_instrument
+class _Listener:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def run_before_pass(self, module: Any, info: Any) -> None:
+        self._session.before_pass(module, info)
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        self._session.after_pass(module, info)
+
+    def exit_pass_ctx(self) -> None:
+        if error := self._session.propagating:
+            self._session.note_error(error)
+
+
+def _caller_of_tvm(hook: FrameType) -> FrameType | None:
+    """The frame that is waiting for the pass, beneath those that only relay the hook."""
+    frame = hook.f_back
+    while frame is not None and (
+        frame.f_code.co_filename.endswith("instrument.py") or frame.f_code.co_name == "cfun"
+    ):
+        frame = frame.f_back
+    return frame

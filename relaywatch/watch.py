@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from types import FrameType
 from typing import Any, get_args
 
 from relaywatch import options
@@ -113,7 +111,7 @@ class RelayWatch:
     def run_before_pass(self, module: Any, info: Any) -> None:
         if block := self._blocks.get(threading.get_ident()):
             block.context = block.context or current_context()
-            block.session.before_pass(module, info, _caller_of_tvm(sys._getframe()))
+            block.session.before_pass(module, info)
 
     def run_after_pass(self, module: Any, info: Any) -> None:
         if block := self._blocks.get(threading.get_ident()):
@@ -156,13 +154,3 @@ class _Block:
         self.session = session
         self.depth = 1
         self.context: Any = None
-
-
-def _caller_of_tvm(hook: FrameType) -> FrameType | None:
-    """The frame that is waiting for the pass, beneath those that only relay the hook."""
-    frame = hook.f_back
-    while frame is not None and (
-        frame.f_code.co_filename.endswith("instrument.py") or frame.f_code.co_name == "cfun"
-    ):
-        frame = frame.f_back
-    return frame

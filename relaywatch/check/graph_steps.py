@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from relaywatch.check.comparison import (
@@ -11,11 +12,11 @@ from relaywatch.check.comparison import (
     largest_error,
     restores_original,
 )
-from relaywatch.check.outcome import Outcome, outcome_of, skipped
+from relaywatch.check.outcome import Exhibits, Outcome, outcome_of, skipped
 from relaywatch.check.programs import Programs
 from relaywatch.check.symptoms import figures_of, memory_symptom
 from relaywatch.check.version import WIDE, Version
-from relaywatch.data.graph import plain_op_name
+from relaywatch.data.graph import Event, plain_op_name
 from relaywatch.execute.jobs import Failure, Run, Trouble
 from relaywatch.explain.first_wrong import Divergence, first_wrong
 from relaywatch.explain.pinpricks import find_pinprick
@@ -65,6 +66,13 @@ class GraphSteps:
             largest_error(programs.original, after),
         )
         before = programs.position_of(history.versions[-1])
+        if before is not None and comparison.ruled:
+            call = comparison.telling[0].slot.call
+
+            def traces() -> tuple[Sequence[Event], Sequence[Event]]:
+                return programs.events(before, call), programs.events(position, call)
+
+            outcome = replace(outcome, exhibits=Exhibits(comparison.telling, traces))
         programs.context.progress.advance(1, programs.stages[position].pass_name)
         if comparison.status is Status.DRIFT:
             if restores_original(history, after, budget):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from relaywatch.check.comparison import History, compare, restores_original
 from relaywatch.check.context import Context
 from relaywatch.check.graph_steps import RESTORED
-from relaywatch.check.outcome import Outcome, outcome_of
+from relaywatch.check.outcome import Exhibits, Outcome, outcome_of
 from relaywatch.check.symptoms import memory_symptom
 from relaywatch.check.version import WIDE, Version
 from relaywatch.check.walk import Walk
@@ -154,7 +154,9 @@ class _Chain:
         ruled = telling[-1]  # outputs come last
         tensor = WrongTensor(ruled.slot.name, self._name, ruled.figures)
         symptom = memory_symptom(after, ruled) if comparison.status is Status.DRIFT else None
-        return Outcome(comparison.status, symptom, kernel=self._name, tensor=tensor)
+        return Outcome(
+            comparison.status, symptom, kernel=self._name, tensor=tensor, exhibits=Exhibits([ruled])
+        )
 
 
 def with_engine(kernel: Kernel, engine: Engine) -> Kernel:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from relaywatch.check.comparison import History, compare, largest_error
 from relaywatch.check.kernel_chain import Samples, check_kernel, with_engine
-from relaywatch.check.outcome import Outcome, skipped, worst
+from relaywatch.check.outcome import Exhibits, Outcome, skipped, worst
 from relaywatch.check.programs import Programs, Stage
 from relaywatch.check.symptoms import figures_of
 from relaywatch.check.version import FRESH, Version
@@ -114,6 +114,8 @@ class LoopSteps:
         comparison = compare(history, after, budget)
         is_wrong = comparison.status.is_wrong
         outcome = replace(outcome, outputs=figures_of(comparison))
+        if comparison.status is not Status.EXACT:
+            outcome = replace(outcome, exhibits=Exhibits(comparison.telling))
         if budget is not None and outcome.status is not Status.CRASH:
             if is_wrong:
                 return replace(outcome, status=Status.DRIFT, reaches_outputs=True)

@@ -23,6 +23,8 @@ class CheckedStep:
     recorded: RecordedStep | Interruption
     outcome: Outcome
     kernels: tuple[str, ...] = ()
+    before: Snapshot | None = None
+    after: Snapshot | None = None  # None unless the step changed the module
 
 
 class ModuleCheck:
@@ -109,11 +111,11 @@ class ModuleCheck:
                 outcome = Outcome(Status.CRASH, step.reason, kernel=step.kernel)
             elif position in changed or position == 0:
                 outcome = _merge(found[position]) or skipped(self.doubt or "it was not reached")
-            if (stage := changed.get(position)) and previous is not None:
-                if stage.is_loop_level:
-                    kernels = tuple(stage.snapshot.kernels_changed_since(previous))
-                previous = stage.snapshot
-            checked.append(CheckedStep(step, outcome, kernels))
+            after = changed[position].snapshot if position and position in changed else None
+            if after is not None and previous is not None and changed[position].is_loop_level:
+                kernels = tuple(after.kernels_changed_since(previous))
+            checked.append(CheckedStep(step, outcome, kernels, previous, after))
+            previous = after or previous
         return checked
 
     def _unchecked_end(self, outcomes: dict[int, Outcome]) -> str | None:

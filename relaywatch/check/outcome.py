@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from relaywatch.check.comparison import Ruled
+from relaywatch.data.graph import Event
 from relaywatch.execute.jobs import Failure, Trouble
 from relaywatch.results import OutputFigures, Status, WrongTensor
 
 # A snapshot that is only this much slower than the last has not been shown to hang.
 _HANG_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class Exhibits:
+    """The values behind an outcome. `traces` runs both sides, so it needs the check's workers."""
+
+    ruled: Sequence[Ruled]
+    traces: Callable[[], tuple[Sequence[Event], Sequence[Event]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Outcome:
     kernel_created_by: str | None = None
     tensor: WrongTensor | None = None
     reaches_outputs: bool | None = None
+    exhibits: Exhibits | None = None
     is_excused: bool = False  # skipped, in a way that does not put the verdict in doubt
 
 

@@ -39,6 +39,7 @@ class Programs:
         self._start = stages[0].position
         self._watched: Sequence[int] = ()
         self._versions: dict[int, Version] = {}
+        self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
         self._recording = {self._start}
         self._recording |= {
             earlier.position
@@ -97,10 +98,13 @@ class Programs:
 
     def events(self, position: int, call: int, variation: Variation = PLAIN) -> Sequence[Event]:
         """Empty if the snapshot cannot be traced."""
-        calls = self.calls(position)[: call + 1]
-        job = RunProgram(self.stages[position].snapshot, self.entry, calls, variation)
-        run = self._ask(replace(job, traced=True))
-        return () if isinstance(run, Failure) else run.calls[call].events
+        key = (position, call, variation)
+        if key not in self._events:
+            calls = self.calls(position)[: call + 1]
+            job = RunProgram(self.stages[position].snapshot, self.entry, calls, variation)
+            run = self._ask(replace(job, traced=True))
+            self._events[key] = () if isinstance(run, Failure) else run.calls[call].events
+        return self._events[key]
 
     def graph(self, position: int) -> Graph | None:
         graph = self.context.pool.ask(Outline(self.stages[position].snapshot, self.entry))

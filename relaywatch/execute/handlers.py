@@ -22,6 +22,7 @@ from relaywatch.execute.nudge import nudged
 from relaywatch.execute.runtime import Dispatcher, Tally
 from relaywatch.ir.arrays import aligned_copy, aligned_empty
 from relaywatch.ir.dialects import dialect_named
+from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.protocol import LoadedGraph, Program, Unsupported
 from relaywatch.ir.tir.kernel import load
 from relaywatch.ir.tir.nodes import is_packed
@@ -44,6 +45,7 @@ class Handlers:
             jobs.Describe: self._describe,
             jobs.FindLowered: _find_lowered,
             jobs.Outline: self._outline,
+            jobs.Print: self._print,
             jobs.RunProgram: self._run_program,
             jobs.RunKernel: self._run_kernel,
         }
@@ -75,6 +77,11 @@ class Handlers:
         inputs, needs = tuple(range(len(nodes))), tuple(uses.needs())
         kernel = Node("kernel", job.entry, job.entry, parameters[-1].type, inputs, needs=needs)
         return Graph((*nodes, kernel), (len(nodes),))
+
+    def _print(self, job: jobs.Print) -> str:
+        if isinstance(job.part, Kernel):
+            return kernel_text(load(job.part).function)
+        return module_text(self._graph(job.part).module)
 
     def _run_kernel(self, job: jobs.RunKernel) -> Run:
         tally, results = Tally(), []

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from relaywatch.data.graph import Event
 from relaywatch.data.signature import Signature
-from relaywatch.data.snapshot import Kernel, Snapshot
+from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Tensor, Value
 
 # Uninitialised memory is NaN in one call and a large number in the other, since `max` swallows the
@@ -69,6 +69,13 @@ class Outline:
 
     snapshot: Snapshot
     entry: str
+
+
+@dataclass(frozen=True)
+class Print:
+    """The answer is the IR as text."""
+
+    part: GraphSource | Kernel
 
 
 @dataclass(frozen=True)
@@ -140,7 +147,7 @@ class Begin:
     user_functions: frozenset[str]
 
 
-Job: TypeAlias = Describe | FindLowered | Outline | RunProgram | RunKernel | Begin
+Job: TypeAlias = Describe | FindLowered | Outline | Print | RunProgram | RunKernel | Begin
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def is_part_of(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
 
 def other_instruments(context: Any, own: object) -> list[Any]:
     """The Python instruments of a PassContext that come after `own`."""
-    instances = [getattr(instrument, "_inst", None) for instrument in context.instruments]
+    instances = [getattr(instrument, "_inst", instrument) for instrument in context.instruments]
     places = [index for index, instance in enumerate(instances) if instance is own]
     later = instances[places[0] + 1 :] if places else []
     return [instance for instance in later if hasattr(instance, "exit_pass_ctx")]

@@ -44,6 +44,10 @@ class Program(Protocol):
 class LoadedGraph(Protocol):
     """The graph-level functions of a snapshot, in a worker."""
 
+    @property
+    def module(self) -> Any:
+        """An IRModule without the kernels. Its weights may still be markers."""
+
     def signatures(self) -> list[Signature]: ...
 
     def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:

@@ -39,6 +39,7 @@ class _OpenPass:
     draft: Draft | None = None  # inner passes on an edited copy, which may become the result
     births: dict[str, Draft] | None = None  # set in the pass that schedules kernels
     kernel: str | None = None
+    error: str | None = None
     parents: tuple[str, ...] = ()
 
 
@@ -87,12 +88,18 @@ class Recorder:
             if lineage := self._lineage_for(view):
                 lineage.apply(Applied(name, (), 0.0, view, ModuleView.of(after)))
 
-    def end(self, error: str | None) -> None:
-        """`error` describes the exception that is leaving the block, if one is."""
-        if not self._interrupt(f"raised {error}" if error else _CAUGHT):
-            self._journal.recording.stray_error = error
+    def note_error(self, error: str) -> None:
+        if self._stack:
+            self._stack[-1].error = self._stack[-1].error or error
+
+    def end(self, error: str | None) -> bool:
+        """Whether a pass was still open. `error` describes an exception that is leaving."""
+        if error is not None:
+            self.note_error(error)
+        was_open = self._interrupt()
         self._stack.clear()
         self._announce()
+        return was_open
 
     def _lineage_for(self, view: ModuleView) -> Lineage | None:
         for lineage in reversed(self._lineages):
@@ -169,9 +176,11 @@ class Recorder:
             self._blamed = place and place[1]
             self._journal.now_in(place and (place[0].number, _interruption(place[1], DIED)))
 
-    def _interrupt(self, reason: str) -> bool:
+    def _interrupt(self) -> bool:
         place = self._innermost()
         if place is not None:
+            error = self._stack[-1].error
+            reason = f"raised {error}" if error else _CAUGHT
             self._journal.interrupt(place[0].number, _interruption(place[1], reason))
         return place is not None
 
@@ -184,7 +193,7 @@ class Recorder:
             live.add(id(frame))
             frame = frame.f_back
         if id(self._stack[0].caller) not in live:
-            self._interrupt(_CAUGHT)
+            self._interrupt()
         self._stack = [opened for opened in self._stack if id(opened.caller) in live]
 
 

@@ -78,6 +78,10 @@ class LoadedRelax:
         self._weights = WeightTable(source.weights)
         self._programs: dict[bool, Program] = {}
 
+    @property
+    def module(self) -> Any:
+        return self._module({})
+
     def _module(self, kernels: Mapping[str, Any]) -> Any:
         functions = {**self._functions, **kernels}
         by_variable = {self._variables[name]: item for name, item in functions.items()}
@@ -122,5 +126,5 @@ class LoadedRelax:
 
     def program(self, *, traced: bool) -> Program:
         if traced not in self._programs:
-            self._programs[traced] = RelaxProgram(self._module({}), self._weights, traced=traced)
+            self._programs[traced] = RelaxProgram(self.module, self._weights, traced=traced)
         return self._programs[traced]

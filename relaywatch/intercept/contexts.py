@@ -1,0 +1,37 @@
+"""Adding an instrument to pass contexts that were not given it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import tvm
+
+from relaywatch.intercept.patches import patched
+
+
+def in_new_contexts(instrument: Callable[[], Any | None]) -> AbstractContextManager[None]:
+    """Each PassContext made in Python gets what `instrument` returns, after its own."""
+
+    def initialise(original: Any, *arguments: Any, **keywords: Any) -> None:
+        call = inspect.signature(original).bind(*arguments, **keywords)
+        own = call.arguments.get("instruments") or []
+        if isinstance(own, list | tuple | tvm.ir.Array) and (added := instrument()) is not None:
+            call.arguments["instruments"] = [*own, added]
+        original(*call.args, **call.kwargs)
+
+    return patched(tvm.transform.PassContext, "__init__", initialise)
+
+
+@contextmanager
+def in_current_context(instrument: Any) -> Iterator[None]:
+    """For a thread's default context, which is never entered or left."""
+    context = tvm.transform.PassContext.current()
+    own = list(context.instruments)
+    context.override_instruments([*own, instrument])
+    try:
+        yield
+    finally:
+        context.override_instruments(own)

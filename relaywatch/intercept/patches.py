@@ -1,0 +1,35 @@
+"""Replacing an attribute of TVM for a while."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_OFF = "relaywatch_is_off"
+
+
+@contextmanager
+def patched(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """`wrapper` gets the original, then the arguments.
+
+    Blocks in different threads can end in any order, so a patch is first switched off, and removed
+    once no live one lies on top of it.
+    """
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def patch(*arguments: Any, **keywords: Any) -> Any:
+        if getattr(patch, _OFF):
+            return original(*arguments, **keywords)
+        return wrapper(original, *arguments, **keywords)
+
+    setattr(patch, _OFF, False)
+    setattr(owner, name, patch)
+    try:
+        yield
+    finally:
+        setattr(patch, _OFF, True)
+        while getattr(getattr(owner, name), _OFF, False):
+            setattr(owner, name, getattr(owner, name).__wrapped__)

@@ -1,0 +1,20 @@
+"""The suite runs on a current TVM and on a Relay-era one. A folder may need one or the other."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+os.environ["TOPHUB_LOCATION"] = "NONE"  # Relay would otherwise download tuning logs
+
+
+def pytest_ignore_collect(collection_path):
+    """Files and folders named for Relay are for its builds, and those named for Relax are not."""
+    words = collection_path.stem.split("_")
+    has_relay = find_spec("tvm.relay") is not None
+    return ("relax" if has_relay else "relay") in words or None
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
