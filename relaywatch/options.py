@@ -6,14 +6,15 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from relaywatch.errors import UsageError
 from relaywatch.judge.budget import Budget
+from relaywatch.record.folder import require_usable
 
 Mode = Literal["every", "bisect"]
 OnDrift = Literal["warn", "raise"]
@@ -32,6 +33,38 @@ class Options:
     seed: int = 0
     timeout: float | None = None
     jobs: int = 1
+    reference_budget: Budget | None = None  # for the `input` step alone
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
+
+
+def parse(
+    *,
+    inputs: Any = None,
+    reference: Any = None,
+    entry: Any = None,
+    device: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    mode: Any = "every",
+    on_drift: Any = "warn",
+    out: Any = None,
+    seed: Any = 0,
+    timeout: Any = None,
+    jobs: Any = None,
+) -> Options:
+    require_cpu(device)
+    return Options(
+        inputs=parse_inputs(inputs),
+        reference=parse_reference(reference),
+        entry=parse_entry(entry),
+        budget=parse_budget(rtol, atol),
+        mode=parse_choice("mode", mode, get_args(Mode)),
+        on_drift=parse_choice("on_drift", on_drift, get_args(OnDrift)),
+        out=parse_out(out),
+        seed=parse_count("seed", seed, 0),
+        timeout=None if timeout is None else parse_number("timeout", timeout, 0.001),
+        jobs=default_jobs() if jobs is None else parse_count("jobs", jobs, 1),
+    )
 
 
 def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
@@ -123,9 +156,13 @@ def parse_entry(entry: Any) -> str | None:
 
 
 def parse_out(out: Any) -> Path | None:
-    if out is not None and not isinstance(out, str | os.PathLike):
+    if out is None:
+        return None
+    if not isinstance(out, str | os.PathLike):
         raise UsageError(f"out must be the path of a folder, not {out!r}.")
-    return None if out is None else Path(out).expanduser().absolute()
+    path = Path(out).expanduser().absolute()
+    require_usable(path)
+    return path
 
 
 def require_cpu(device: Any) -> None:

@@ -8,9 +8,11 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from relaywatch.execute.processes import start_python
 from relaywatch.options import Options
+from relaywatch.results import Report
 
 # It imports nothing of ours until it is needed. The parent is polled because a forked child of the
 # user's may keep the pipe open.
@@ -24,11 +26,21 @@ take_over(options, sys.argv[3])
 """
 
 
+class Guard(Protocol):
+    """Whatever will call `take_over` unless it is dismissed."""
+
+    def dismiss(self) -> None: ...
+
+
+def message_for(options: Options) -> bytes:
+    has_callable = callable(options.reference)
+    portable = replace(options, reference=None) if has_callable else options
+    return pickle.dumps((portable, has_callable))
+
+
 class Sentinel:
     def __init__(self, options: Options, folder: Path) -> None:
-        has_callable = callable(options.reference)
-        portable = replace(options, reference=None) if has_callable else options
-        message = pickle.dumps((portable, has_callable))
+        message = message_for(options)
         self._process = start_python(
             _WAIT,
             [str(os.getpid()), str(len(message)), str(folder)],
@@ -48,7 +60,7 @@ class Sentinel:
             self._process.stdin.close()
 
 
-def take_over(message: bytes, path: str) -> None:
+def take_over(message: bytes, path: str) -> Report | None:
     from relaywatch.conclude import check_recording, publish, unchecked
     from relaywatch.errors import UsageError
     from relaywatch.execute.pool import Pool
@@ -57,12 +69,13 @@ def take_over(message: bytes, path: str) -> None:
     from relaywatch.report.terminal import print_summary
 
     options, lost_reference = pickle.loads(message)
-    folder, pool = RunFolder(Path(path)), Pool(options.jobs)
+    folder = RunFolder(Path(path))
     try:
         recording = read_recording(folder)
     except OSError:
-        return  # the folder is gone, so no one is waiting for a report
+        return None  # the folder is gone, so no one is waiting for a report
     recording.stray_error = "the process ended inside it"
+    pool = Pool(options.jobs)
     try:
         report = check_recording(recording, options, pool, folder)
     except UsageError as error:
@@ -75,3 +88,4 @@ def take_over(message: bytes, path: str) -> None:
     report = publish(report, folder)
     with suppress(OSError):
         print_summary(report)
+    return report

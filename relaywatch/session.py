@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -21,7 +22,7 @@ from relaywatch.record.folder import RunFolder
 from relaywatch.record.journal import Journal
 from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report
-from relaywatch.sentinel import Sentinel
+from relaywatch.sentinel import Guard, Sentinel
 
 _INTERRUPTED = "it was interrupted"
 
@@ -29,8 +30,10 @@ _INTERRUPTED = "it was interrupted"
 class Session:
     """Passes are reported through `before_pass` and `after_pass`, or through `instrument()`."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(
+        self, options: Options, sentinel: Callable[[Options, Path], Guard] = Sentinel
+    ) -> None:
+        self._options, self._make_sentinel = options, sentinel
         self._already_handling = sys.exc_info()[1]
         self._folder = RunFolder.create(options.out)
         self._journal = Journal(self._folder)
@@ -46,7 +49,9 @@ class Session:
     def _start(self) -> None:
         self._pool = Pool(self._options.jobs)
         if self._folder.error is None:
-            self._while_recording.callback(Sentinel(self._options, self._folder.path).dismiss)
+            self._while_recording.callback(
+                self._make_sentinel(self._options, self._folder.path).dismiss
+            )
         self._while_recording.enter_context(intercepted(self))
 
     def instrument(self) -> Any:
@@ -61,8 +66,8 @@ class Session:
     def after_pass(self, module: Any, info: Any) -> None:
         self._record(lambda recorder: recorder.after_pass(module, info))
 
-    def note_edit(self, name: str, before: Any, after: Any) -> None:
-        self._record(lambda recorder: recorder.note_edit(name, before, after))
+    def expect_edit(self, name: str, module: Any | None) -> None:
+        self._record(lambda recorder: recorder.expect_edit(name, module))
 
     def note_error(self, error: BaseException) -> None:
         """An exception that is passing by. If a pass raised it, it is that pass's reason."""
@@ -104,7 +109,7 @@ class Session:
         error = sys.exc_info()[1]
         return None if error is self._already_handling else error
 
-    def finish(self) -> None:
+    def finish(self, amend: Callable[[Report], Report] = lambda report: report) -> None:
         """Sets `report`, even if it then raises `UsageError` or `KeyboardInterrupt`."""
         error, report = self.propagating, unchecked(_INTERRUPTED)
         try:
@@ -121,7 +126,7 @@ class Session:
                 if not report.steps:
                     self._pool.cancel()  # a worker may be in the middle of a job
                 self._pool.close()
-            self.report = publish(report, self._folder)
+            self.report = publish(amend(report), self._folder)
 
     def _check(self) -> Report:
         if self._pool is None:

@@ -7,12 +7,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from relaywatch import options
 from relaywatch.errors import DriftError, UsageError
 from relaywatch.ir.versions import require_tvm
-from relaywatch.record.folder import require_usable
 from relaywatch.report import terminal, wording
 from relaywatch.results import Report
 
@@ -61,21 +60,20 @@ class RelayWatch:
         timeout: float | None = None,
         jobs: int | None = None,
     ) -> None:
-        options.require_cpu(device)
-        self._options = options.Options(
-            inputs=options.parse_inputs(inputs),
-            reference=options.parse_reference(reference),
-            entry=options.parse_entry(entry),
-            budget=options.parse_budget(rtol, atol),
-            mode=options.parse_choice("mode", mode, get_args(options.Mode)),
-            on_drift=options.parse_choice("on_drift", on_drift, get_args(options.OnDrift)),
-            out=options.parse_out(out),
-            seed=options.parse_count("seed", seed, 0),
-            timeout=None if timeout is None else options.parse_number("timeout", timeout, 0.001),
-            jobs=options.default_jobs() if jobs is None else options.parse_count("jobs", jobs, 1),
+        self._options = options.parse(
+            inputs=inputs,
+            reference=reference,
+            entry=entry,
+            device=device,
+            rtol=rtol,
+            atol=atol,
+            mode=mode,
+            on_drift=on_drift,
+            out=out,
+            seed=seed,
+            timeout=timeout,
+            jobs=jobs,
         )
-        if self._options.out is not None:
-            require_usable(self._options.out)
         self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
         self._reports: list[Report] = []
 

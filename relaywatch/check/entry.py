@@ -159,6 +159,7 @@ class EntryCheck:
         given = Given()
         with suppress(UsageError):  # they were meant for another function, as the caller has seen
             given = fit_inputs(self._context.options.inputs, signature)
+        given.sizes = {**self._context.options.sizes, **given.sizes}
         for index, value in bindings.values.items():
             if given.values.get(index, value) != value:
                 name = signature.parameters[index].name

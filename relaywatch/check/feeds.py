@@ -77,9 +77,10 @@ def follow(
         raise CannotFollow(f"it removes the function {name}")
     before, after = feed.signature, new[name]
     for transform in (f"{name}_transform_params", "transform_params"):
-        was_public = transform in old and old[transform].is_public
-        if transform in new and new[transform].is_public and not was_public:
+        if transform in new and transform not in old:
             return _lift(feed, after, new[transform])
+        if transform in new and _weight_names(after) - _weight_names(before):
+            raise CannotFollow("it transforms weights that had been transformed before")
     kept = _kept_parameters(before, after)
     if kept is None:
         return _bundle(feed, after)
@@ -92,6 +93,10 @@ def follow(
                 raise CannotFollow("it binds parameters that an earlier pass had transformed")
             bindings.values[source] = value
     return Feed(after, tuple(feed.sources[index] for index in kept))
+
+
+def _weight_names(signature: Signature) -> set[str]:
+    return {p.name for p in signature.parameters if p.is_weight and p.type.kind != "tuple"}
 
 
 def _kept_parameters(before: Signature, after: Signature) -> list[int] | None:

@@ -22,7 +22,7 @@ from relaywatch.explain.first_wrong import Divergence, first_wrong
 from relaywatch.explain.pinpricks import find_pinprick
 from relaywatch.judge.distance import Distance, classes, distance, floor, scaled_errors
 from relaywatch.judge.figures import figures
-from relaywatch.judge.rule import Ruling
+from relaywatch.judge.rule import Ruling, describe_class_change
 from relaywatch.results import Status, WrongTensor
 
 RESTORED = "it restores the original's results"
@@ -153,7 +153,9 @@ def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Dist
     if got.shape == want.shape:
         errors = scaled_errors(got, want)
         limit = tolerance.worst if (errors > tolerance.worst).any() else tolerance.typical
-        ruling = Ruling(Status.DRIFT, (errors > limit) | (classes(got) != classes(want)))
+        flipped = classes(got) != classes(want)
+        note = describe_class_change(got[flipped]) or None
+        ruling = Ruling(Status.DRIFT, flipped if note else errors > limit, note=note)
     else:
         ruling = Ruling(Status.DRIFT, note=f"its shape was {list(want.shape)}")
     numbers = figures(site.name, got, want, ruling)

@@ -23,7 +23,8 @@ _WRONG_FROM_THE_START = (
 
 
 def check_reference(programs: Programs) -> Outcome:
-    original, budget = programs.original, programs.context.options.budget
+    original, options = programs.original, programs.context.options
+    budget = options.reference_budget or options.budget
     results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
     expected = _expected(programs)
     returned = len(original.result.calls[0].outputs)

@@ -15,16 +15,20 @@ def memory_symptom(version: Version, ruled: Ruled) -> str | None:
     wrong = ruled.ruling.wrong
     if wrong is None or not wrong.any():
         return None
-    name, again = ruled.slot.name, version.tensors(FRESH).get(ruled.slot)
+    again = version.tensors(FRESH).get(ruled.slot)
     if again is not None and again != ruled.after:
-        return f"{name} differs from run to run, which suggests a race or a stray read"
+        return "the result differs from run to run, which suggests a race or a stray read"
     undefined = varying(version, ruled.slot)
     if undefined is None or not (undefined & wrong).any():
         return None
     unwritten = np.isin(raw_bytes(ruled.after.array[undefined & wrong]), FILLS).all()
     count = np.count_nonzero(undefined & wrong)
-    cause = "are never written" if unwritten else "depend on uninitialised or stray memory"
-    return f"{count} elements of {name} {cause}"
+    cause = (
+        "hold memory that is never written"
+        if unwritten
+        else "depend on uninitialised or stray memory"
+    )
+    return f"{count} of the wrong elements {cause}"
 
 
 def figures_of(comparison: Comparison) -> tuple[OutputFigures, ...]:

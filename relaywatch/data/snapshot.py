@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from relaywatch.data.tensors import Blob, Tensor
@@ -27,11 +27,15 @@ class Kernel:
 
 @dataclass(frozen=True)
 class GraphSource:
-    """All graph-level functions as TVM's JSON, with a marker in place of each weight."""
+    """All graph-level functions as TVM's JSON, with a marker in place of each weight.
+
+    Two with the same `identity` are the same program, even if their texts differ.
+    """
 
     dialect: str
     source: Blob
     weights: tuple[Tensor, ...] = ()
+    identity: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from relaywatch.execute.arena import Arena
 from relaywatch.execute.jobs import Activity, Failed, Failure, KernelCall, Trouble, Variation
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir import interpreter
-from relaywatch.ir.tir.kernel import Build, LoadedKernel, load
+from relaywatch.ir.tir.kernel import Build, LoadedKernel, is_kernels_own_fault, load
 from relaywatch.ir.tir.poison import set_scratch_fill
 from relaywatch.ir.tir.targets import CannotRunHere
 from relaywatch.ir.values import to_tvm_value
@@ -86,9 +86,8 @@ class KernelRunner:
         except Unsupported as error:
             raise Failed(Failure(Trouble.UNSUPPORTED, str(error), name)) from error
         except Exception as error:  # TVM raises many kinds
-            if flaw := loaded.flaw():
-                raise Failed(Failure(Trouble.ILL_FORMED, flaw, name)) from error
-            raise Failed(Failure(Trouble.NOT_BUILT, brief(error), name)) from error
+            trouble = Trouble.ILL_FORMED if is_kernels_own_fault(error) else Trouble.NOT_BUILT
+            raise Failed(Failure(trouble, brief(error), name)) from error
         finally:
             self.announce(Activity(is_running=True, kernel=name))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,12 @@ class Dispatcher:
         if rounded is None or (rounded.blob, rounded.dtype) != (now.blob, now.dtype):
             return now
         return Tensor(unrounded.blob, now.shape, unrounded.dtype)  # it may have been reshaped
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        self._runner.announce(Activity(is_running=False))
+        yield
+        self._runner.announce(Activity(is_running=True))
 
     def constant(self, tensor: Tensor) -> Array:
         if tensor not in self._constants:

@@ -11,13 +11,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from relaywatch.data.graph import Event, Site
 from relaywatch.data.tensors import Array, Tensor
-from relaywatch.explain.alignment import align
-from relaywatch.explain.matching import Flow, Match, Matcher, Trace
-from relaywatch.judge.distance import Distance
+from relaywatch.explain.alignment import Alignment, align
+from relaywatch.explain.matching import Flow, Matcher, Trace
+from relaywatch.judge.distance import Distance, classes
 
 _LAYOUT_OPS = ("transpose", "layout_transform", "reshape")
+_NEW_NON_FINITE = "this tensor is new, and is the first to hold a NaN or an infinity"
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,13 @@ def first_wrong(
     search = _Search(Matcher(old, tolerance), Matcher(new, tolerance))
     pairs = search.descend([*outputs, *search.like_operators(outputs)])
     computed = [(want, got) for want, got in pairs if got.event is not None]
-    if not computed:
-        return None
-    want, got = min(computed, key=lambda pair: pair[1].position)
-    return search.explain(want, got)
+    earliest = min(computed, key=lambda pair: pair[1].position, default=None)
+    spoiled = search.first_non_finite(outputs)
+    if spoiled and spoiled.event and (earliest is None or spoiled.position < earliest[1].position):
+        got = spoiled.tensor.array
+        finite = np.where(classes(got) == 0, got, np.zeros_like(got))
+        return Divergence(spoiled.event.site, got, finite, _NEW_NON_FINITE)
+    return earliest and search.explain(*earliest)
 
 
 class _Search:
@@ -85,8 +91,8 @@ class _Search:
     def _earlier(self, want: Flow, got: Flow) -> list[tuple[Flow, Flow]]:
         if want.op == got.op and len(want.sources) == len(got.sources):
             pairs = list(zip(want.sources, got.sources, strict=True))
-            matched = sum(self._in_old.match(new.tensor) is not None for _, new in pairs)
-            return pairs if self._same_weights(want, got) or matched == len(pairs) - 1 else []
+            astray = sum(self._lined_up(old, new) is None for old, new in pairs)
+            return pairs if astray <= 1 or self._same_weights(want, got) else []
         if got.op in _LAYOUT_OPS and got.sources:
             return [(want, got.sources[0])]
         return [(want.sources[0], got)] if want.op in _LAYOUT_OPS and want.sources else []
@@ -114,29 +120,47 @@ class _Search:
         if any(match and match.flow is want for match in matches):
             return "this operator is new, and its input was already the right result"
         if want.op != got.op or len(want.sources) != len(got.sources):
-            was = want.event and want.event.site.expression
-            return was and f"it takes the place of {was}"
+            return want.event and f"it takes the place of {want.event.site.expression}"
         for index, (old, new) in enumerate(zip(want.sources, got.sources, strict=True)):
-            operand = "its input" if len(matches) == 1 else f"its input {index}"
-            if cause := self._input_change(operand, old, new, matches[index]):
-                return cause
+            if change := self._input_change(old, new):
+                return f"its input{f' {index}' if len(matches) > 1 else ''} {change}"
         return "its inputs are right, so the operator itself computes something else"
 
-    def _input_change(self, operand: str, old: Flow, new: Flow, match: Match | None) -> str | None:
-        if match is None:
-            kind = "a constant or an argument" if new.event is None else "computed another way"
-            return f"{operand} has other values: it is {kind}"
-        if match.flow.tensor != old.tensor and new.event is not None:
-            own = self._in_new.match(old.tensor)
-            if own is None or own.flow.tensor != new.tensor:
-                return f"{operand} now holds the result of {new.event.site.expression}"
-        if match.alignment is None:
+    def _lined_up(self, old: Flow, new: Flow) -> Alignment | None:
+        """How the two hold the same values, if they do."""
+        if old.tensor.size != new.tensor.size:
             return None
-        was, now = _layout_of(old), _layout_of(new)
-        if was and now and was != now:
-            return f"{operand} went {was} → {now}, and was not converted back"
-        shapes = [list(flow.tensor.shape) for flow in (old, new)]
-        return f"{operand} has its axes in another order ({shapes[0]} → {shapes[1]})"
+        alignment = align(old.tensor.array, new.tensor.array)
+        aligned = alignment.apply(old.tensor.array, new.tensor.shape)
+        return alignment if self._in_old.agree(new.tensor.array, aligned) else None
+
+    def _input_change(self, old: Flow, new: Flow) -> str | None:
+        alignment = self._lined_up(old, new)
+        if alignment is None:
+            now, was = _origin(new), _origin(old)
+            return "has other values" if now == was else f"is now {now}, and was {was}"
+        if alignment.keeps_order:
+            return None
+        layouts = _layout_of(old), _layout_of(new)
+        if all(layouts) and layouts[0] != layouts[1]:
+            return f"went {layouts[0]} → {layouts[1]}, and was not converted back"
+        return f"has the right values with its axes in the order {list(alignment.source_axes)}"
+
+    def first_non_finite(self, outputs: list[tuple[Flow, Flow]]) -> Flow | None:
+        """Where a NaN or an infinity that the outputs have gained first appears."""
+        spoiled = [got for want, got in outputs if _non_finite(got) > _non_finite(want)]
+        ancestry = _unmatched_ancestry(spoiled, self._in_old)
+        return next((flow for flow in ancestry if flow.event and _non_finite(flow)), None)
+
+
+def _non_finite(flow: Flow) -> int:
+    return int(np.count_nonzero(classes(flow.tensor.array)))
+
+
+def _origin(flow: Flow) -> str:
+    if flow.event is None:
+        return "a constant or an argument"
+    return f"the result of {flow.event.site.expression}"
 
 
 def _unmatched_ancestry(roots: list[Flow], other_run: Matcher) -> list[Flow]:

@@ -19,7 +19,9 @@ def in_new_contexts(instrument: Callable[[], Any | None]) -> AbstractContextMana
         call = inspect.signature(original).bind(*arguments, **keywords)
         own = call.arguments.get("instruments") or []
         if isinstance(own, list | tuple | tvm.ir.Array) and (added := instrument()) is not None:
-            call.arguments["instruments"] = [*own, added]
+            # A script may pass the current context's instruments on to a new one.
+            others = [item for item in own if not added.same_as(item)]
+            call.arguments["instruments"] = [*others, added]
         original(*call.args, **call.kwargs)
 
     return patched(tvm.transform.PassContext, "__init__", initialise)

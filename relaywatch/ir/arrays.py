@@ -43,19 +43,23 @@ def is_tvm_tensor(value: Any) -> bool:
     return isinstance(value, tvm.nd.NDArray)
 
 
+def tvm_dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name if has_tirx() else _OLD_NAMES.get(dtype.name, dtype.name)
+
+
 def to_tvm(array: Array) -> Any:
     """`array` must be contiguous and writable."""
     # DLPack in NumPy knows no bfloat16 or float8, so the bits travel as unsigned integers.
     bits = array.view(f"u{array.itemsize}")
-    name = array.dtype.name
+    name = tvm_dtype_name(array.dtype)
     if has_tirx():
         if not array.size:
             return tvm.runtime.empty(array.shape, name)
         return tvm.runtime.from_dlpack(bits)._create_view(array.shape, name)
     if not array.size:
-        return tvm.nd.empty(array.shape, _OLD_NAMES.get(name, name))
+        return tvm.nd.empty(array.shape, name)
     tensor = tvm.nd.from_dlpack(bits.__dlpack__())
-    tensor.handle.contents.dtype = tvm.DataType(_OLD_NAMES.get(name, name))
+    tensor.handle.contents.dtype = tvm.DataType(name)
     return tensor
 
 

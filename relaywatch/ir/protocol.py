@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from relaywatch.data.graph import Graph, Site
@@ -24,6 +25,9 @@ class Runtime(Protocol):
 
     def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
         """Run the snapshot's kernel `name`, or `kernel` if given, on arrays and scalars."""
+
+    def building(self) -> AbstractContextManager[None]:
+        """Around compiling, whose time and crashes are not the snapshot's own."""
 
     def constant(self, tensor: Tensor) -> Array:
         """A writable copy, the same one for all the calls of a run."""
@@ -72,8 +76,5 @@ class Dialect(Protocol):
     def owns(self, function: Any) -> bool: ...
 
     def save(self, module: Any, keep_weight: Callable[[Any], Tensor]) -> GraphSource: ...
-
-    def is_same(self, first: Any, second: Any) -> bool:
-        """Whether two function objects differ in nothing that could affect a result."""
 
     def load(self, source: GraphSource) -> LoadedGraph: ...

@@ -7,6 +7,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 from functools import cache
 from typing import Any
 
@@ -32,7 +33,27 @@ def require_tvm() -> Any:
             f"TVM {getattr(tvm, '__version__', '(unknown version)')} has no pass instruments, so "
             "its passes cannot be watched. RelayWatch needs TVM 0.8 or later."
         )
+    if problem := broken_pairing():
+        raise UnsupportedTVMError(problem)
     return tvm
+
+
+def broken_pairing() -> str | None:
+    """TVM's wheels accept later releases of their FFI library, with which saving a module crashes."""
+    wheel, ffi = package_version("apache-tvm"), package_version("apache-tvm-ffi")
+    if wheel is None or ffi is None or "dev" in wheel or not has_tirx():
+        return None
+    if _release(wheel) >= (0, 28) or _release(ffi) < (0, 1, 15):
+        return None
+    working = "0.1.12" if _release(wheel) < (0, 26) else "0.1.14.post1"
+    return (
+        f"apache-tvm {wheel} segfaults with apache-tvm-ffi {ffi} when a module is saved. "
+        f"Run: pip install 'apache-tvm-ffi=={working}'"
+    )
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 @cache

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relaywatch.data.tensors import Tensor
-from relaywatch.ir.arrays import aligned_copy, to_numpy, to_tvm
+from relaywatch.data.tensors import Array, Tensor
+from relaywatch.ir.arrays import aligned_copy, aligned_empty, to_numpy, to_tvm
 from relaywatch.ir.protocol import Unsupported
 
 # Lowering reads the values of small constants: axes, paddings, scales.
@@ -49,8 +49,22 @@ class WeightTable:
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         self._by_label = {_label(weight): weight for weight in weights}
+        self._stand_ins: dict[int, tuple[Array, Tensor]] = {}
 
     def value_of(self, data: Any) -> Tensor:
+        return self._weight_behind(data) or Tensor.of(to_numpy(data))
+
+    def stand_in(self, data: Any) -> Any | None:
+        """For a marker, a tensor of its weight's type. It is never filled, so it costs nothing."""
+        weight = self._weight_behind(data)
+        if weight is None:
+            return None
+        array = aligned_empty(weight.shape, weight.dtype)
+        self._stand_ins[array.ctypes.data] = (array, weight)
+        return to_tvm(array)
+
+    def _weight_behind(self, data: Any) -> Tensor | None:
         array = to_numpy(data)
-        weight = self._by_label.get(array.tobytes()) if array.dtype == np.uint8 else None
-        return weight or Tensor.of(array)
+        if array.ctypes.data in self._stand_ins:
+            return self._stand_ins[array.ctypes.data][1]
+        return self._by_label.get(array.tobytes()) if array.dtype == np.uint8 else None

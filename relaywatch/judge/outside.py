@@ -9,7 +9,7 @@ import numpy as np
 from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.tensors import Array
 from relaywatch.judge.distance import classes, distance, floor, relative_l2
-from relaywatch.judge.rule import Evidence, Precision, Ruling, rule
+from relaywatch.judge.rule import Evidence, Precision, Ruling, describe_class_change, rule
 from relaywatch.results import Status
 
 
@@ -28,7 +28,7 @@ def rule_on_reference(
     defined = ~masked if undefined is None else ~masked & ~undefined
     flipped = defined & (classes(original) != classes(reference))
     if flipped.any():
-        note = f"{np.count_nonzero(flipped)} differ from the reference in being NaN or infinite"
+        note = describe_class_change(original[flipped])
         return Ruling(Status.DRIFT, flipped, defined, note=note)
 
     # The reference has rounding errors of its own, taken to be of the original's size.

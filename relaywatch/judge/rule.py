@@ -96,7 +96,7 @@ def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) 
             flipped &= classes(after) != classes(exact)
         if flipped.any():
             wrong = flipped | (defined & _clearly_off(after, before, floor(precision.computed)))
-            return Ruling(Status.DRIFT, wrong, defined, note=_class_change(after[flipped]))
+            return Ruling(Status.DRIFT, wrong, defined, note=describe_class_change(after[flipped]))
     if precision.computed is None:  # no arithmetic on floats, so nothing was rounded
         return Ruling(Status.DRIFT, changed & defined, defined)
     return _rule_on_finite(before, after, defined, precision, evidence)
@@ -183,11 +183,11 @@ def _only_at_boundaries(before: Array, after: Array, wrong: Array, nudged: Seque
         return bool(((reach > 0) & (np.abs(as_numbers(after)[wrong] - start) <= 2 * reach)).all())
 
 
-def _class_change(values: Array) -> str:
+def describe_class_change(values: Array) -> str:
     kinds = classes(values)
     counts = [
-        (np.count_nonzero(kinds == 1), "became NaN"),
-        (np.count_nonzero(kinds > 1), "became infinite"),
-        (np.count_nonzero(kinds == 0), "lost a NaN or an infinity"),
+        (np.count_nonzero(kinds == 1), "NaN"),
+        (np.count_nonzero(kinds > 1), "infinite"),
+        (np.count_nonzero(kinds == 0), "finite instead of NaN or infinite"),
     ]
     return ", ".join(f"{count} {what}" for count, what in counts if count)

@@ -49,12 +49,14 @@ class Recorder:
         self._lineages: list[Lineage] = []
         self._stack: list[_OpenPass] = []
         self._blamed: _OpenPass | None = None
+        self._edit: tuple[str, ModuleView] | None = None
 
     def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
         self._drop_abandoned()
         opened = _OpenPass(str(info.name).strip(), info, caller)
         if not self._stack:
             view = ModuleView.of(module)
+            self._apply_edit(view)
             self._follow(opened, self._lineage_for(view), view)
         else:
             self._place_inside(opened, self._stack[-1], module)
@@ -80,13 +82,9 @@ class Recorder:
                     parent.view, parent.has_steps_inside = after, True
         self._announce()
 
-    def note_edit(self, name: str, before: Any, after: Any) -> None:
-        """A change that a driver makes without a pass."""
-        self._drop_abandoned()
-        if not self._stack:
-            view = ModuleView.of(before)
-            if lineage := self._lineage_for(view):
-                lineage.apply(Applied(name, (), 0.0, view, ModuleView.of(after)))
+    def expect_edit(self, name: str, module: Any | None) -> None:
+        """A driver may edit `module`, with no pass, before its first pass. None withdraws that."""
+        self._edit = None if module is None else (name, ModuleView.of(module))
 
     def note_error(self, error: str) -> None:
         if self._stack:
@@ -100,6 +98,12 @@ class Recorder:
         self._stack.clear()
         self._announce()
         return was_open
+
+    def _apply_edit(self, edited: ModuleView) -> None:
+        edit, self._edit = self._edit, None
+        lineage = edit and self._lineage_for(edit[1])
+        if edit and lineage and not lineage.continues_with(edited):
+            lineage.apply(Applied(edit[0], (), 0.0, edit[1], edited))
 
     def _lineage_for(self, view: ModuleView) -> Lineage | None:
         for lineage in reversed(self._lineages):

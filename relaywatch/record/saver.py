@@ -9,7 +9,7 @@ from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.ir.arrays import to_numpy
 from relaywatch.ir.dialects import dialect_of
-from relaywatch.ir.modules import ModuleView, is_part_of, on_deep_stack
+from relaywatch.ir.modules import ModuleView, is_part_of, on_deep_stack, same_objects
 from relaywatch.ir.tir.source import is_same_kernel, save_kernel
 
 
@@ -46,22 +46,13 @@ class Saver:
         return kernel
 
     def _graph_source(self, view: ModuleView) -> GraphSource:
-        if self._graph is not None and self._has_graph_of(view):
-            source = self._graph[1]
-        else:
-            source = self._save_graph(view)
+        if self._graph is not None and same_objects(self._graph[0].graph, view.graph):
+            return self._graph[1]
+        source = self._save_graph(view)
+        if self._graph is not None and source.identity is not None:
+            source = self._graph[1] if self._graph[1].identity == source.identity else source
         self._graph = (view, source)
         return source
-
-    def _has_graph_of(self, view: ModuleView) -> bool:
-        assert self._graph is not None
-        known = self._graph[0].graph
-        if known.keys() != view.graph.keys():
-            return False
-        changed = [(known[name], f) for name, f in view.graph.items() if not known[name].same_as(f)]
-        return not changed or on_deep_stack(
-            lambda: all(dialect_of(new).is_same(old, new) for old, new in changed)
-        )
 
     def _save_graph(self, view: ModuleView) -> GraphSource:
         dialects = [dialect_of(function) for function in view.graph.values()]

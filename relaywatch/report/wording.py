@@ -102,10 +102,12 @@ def describe_figures(figures: OutputFigures) -> str:
 
 
 def number(value: float, digits: int = 2) -> str:
-    if value and not 1e-3 <= abs(value) < 10**digits:
+    if 10**digits <= abs(value) < 1e5:
+        return f"{value:.0f}"
+    if value and not 1e-3 <= abs(value) < 1e5:
         mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
         return f"{mantissa}e{int(exponent)}"
-    return f"{value:.{digits}g}"
+    return f"{float(f'{value:.{digits}g}'):g}"
 
 
 def percent(share: float) -> str:

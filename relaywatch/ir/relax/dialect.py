@@ -41,9 +41,6 @@ class RelaxDialect:
         text = tvm.ir.save_json(tvm.runtime.convert(saved))
         return GraphSource(self.name, Blob.of(text.encode()), stripper.weights)
 
-    def is_same(self, first: Any, second: Any) -> bool:
-        return bool(first.same_as(second))  # equal functions are also saved as equal text
-
     def load(self, source: GraphSource) -> LoadedRelax:
         return LoadedRelax(source)
 

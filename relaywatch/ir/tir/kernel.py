@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-import tvm
-
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob
-from relaywatch.errors import brief
 from relaywatch.ir.tir.census import Census
 from relaywatch.ir.tir.finish import SYMBOL, finish, require_host_only
-from relaywatch.ir.tir.nodes import is_packed, tir
+from relaywatch.ir.tir.nodes import is_packed
 from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
 from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.widen import widen
 
 _CACHED_KERNELS = 4096
+_UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +86,13 @@ class LoadedKernel:
     def is_ready_for_codegen(self) -> bool:
         return is_packed(self.function) and "device_type" not in self.census.strings
 
-    def flaw(self) -> str | None:
-        """Why TVM's verifier rejects the kernel, if it does."""
-        verify = getattr(tir.analysis, "verify_well_formed", None)
-        try:
-            if verify is not None:
-                verify(self.function)
-        except (tvm.error.TVMError, RuntimeError, ValueError) as error:
-            return brief(error)
-        return None
+
+def is_kernels_own_fault(build_error: Exception) -> bool:
+    """Whether a failed build shows the kernel to be ill-formed, and not just beyond our lowering.
+
+    TVM's verifier cannot say: it rejects kernels from the middle of the stock pipelines too.
+    """
+    return _UNDEFINED_VARIABLE.search(str(build_error)) is not None
 
 
 @lru_cache(_CACHED_KERNELS)

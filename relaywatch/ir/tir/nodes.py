@@ -54,7 +54,9 @@ def post_order(root: Any) -> list[Any]:
 def rewrite(body: Any, kinds: Sequence[str], change: Callable[[Any], Any]) -> Any:
     """Apply `change` to each node of the given kinds, children first."""
     if hasattr(tir, "stmt_functor"):
-        keys = [f"{prefix}.{kind}" for kind in kinds for prefix in (_PREFIX, "ir")]
+        keys = [
+            "ir.Call" if kind == "Call" and has_tirx() else f"{_PREFIX}.{kind}" for kind in kinds
+        ]
         return tir.stmt_functor.ir_transform(body, None, change, keys)
     import tvm_ffi
 

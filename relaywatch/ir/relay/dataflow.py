@@ -1,0 +1,107 @@
+"""A typed Relay function as a `Graph`, with the functions that it calls inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from relaywatch.data.graph import Graph, Node
+from relaywatch.data.snapshot import Kernel
+from relaywatch.ir.attributes import plain_attributes
+from relaywatch.ir.relay.nodes import checked_type, model_name, op_name, to_type
+from relaywatch.ir.tir.nodes import kind_of
+from relaywatch.ir.weights import WeightTable
+
+_Scope = dict[Any, int]
+
+
+def dataflow_of(
+    entry: str, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
+) -> Graph:
+    builder = _Builder(functions, kernels, weights, entry)
+    scope = {
+        p: builder.add(Node("parameter", str(p.name_hint), "parameter", to_type(checked_type(p))))
+        for p in functions[entry].params
+    }
+    result = builder.visit(functions[entry].body, scope)
+    return Graph(tuple(builder.nodes), (result,))
+
+
+class _Builder:
+    def __init__(
+        self,
+        functions: Mapping[str, Any],
+        kernels: Mapping[str, Kernel],
+        weights: WeightTable,
+        entry: str,
+    ) -> None:
+        self.nodes: list[Node] = []
+        self._functions, self._kernels, self._weights = functions, kernels, weights
+        self._open = [entry]
+        self._local_functions: dict[Any, Any] = {}
+        self._calls = 0
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(replace(node, group=self._open[1] if len(self._open) > 1 else None))
+        return len(self.nodes) - 1
+
+    def visit(self, expr: Any, scope: _Scope) -> int:
+        while kind_of(expr) == "Let":
+            if kind_of(expr.value) == "Function":
+                self._local_functions[expr.var] = expr.value
+            else:
+                scope[expr.var] = self.visit(expr.value, scope)
+            expr = expr.body
+        if expr not in scope:
+            scope[expr] = self._node(expr, scope)
+        return scope[expr]
+
+    def _node(self, expr: Any, scope: _Scope) -> int:
+        kind, ty = kind_of(expr), to_type(checked_type(expr))
+        if kind == "Call":
+            return self._call(expr, scope)
+        if kind == "Tuple":
+            return self.add(Node("tuple", "", "tuple", ty, self._visit_all(expr.fields, scope)))
+        if kind == "TupleGetItem":
+            source = self.visit(expr.tuple_value, scope)
+            if self.nodes[source].kind == "tuple":
+                return self.nodes[source].inputs[expr.index]
+            return self.add(Node("item", "", "item", ty, (source,), {"index": int(expr.index)}))
+        if kind == "If":
+            parts = self._visit_all([expr.cond, expr.true_branch, expr.false_branch], scope)
+            return self.add(Node("operator", self._name(expr), "if", ty, parts))
+        value = self._weights.value_of(expr.data) if kind == "Constant" else None
+        return self.add(Node("constant", "", "constant", ty, value=value))
+
+    def _visit_all(self, exprs: Any, scope: _Scope) -> tuple[int, ...]:
+        return tuple([self.visit(expr, scope) for expr in exprs])
+
+    def _name(self, expr: Any) -> str:
+        self._calls += 1
+        return model_name(expr) or f"%{self._calls - 1}"
+
+    def _call(self, call: Any, scope: _Scope) -> int:
+        op, callee, arguments = op_name(call), call.op, call.args
+        if op == "on_device":
+            return self.visit(arguments[0], scope)
+        if op == "call_lowered" and kind_of(arguments[1]) == "Tuple":
+            op, callee, arguments = None, arguments[0], arguments[1].fields
+        inputs, ty = self._visit_all(arguments, scope), to_type(checked_type(call))
+        if op is not None:
+            attrs = plain_attributes(call.attrs)
+            return self.add(Node("operator", self._name(call), op, ty, inputs, attrs))
+        label = str(getattr(callee, "name_hint", f"function {self._calls}"))
+        if kind_of(callee) == "GlobalVar" and label in self._kernels:
+            return self.add(Node("kernel", self._name(call), label, ty, inputs))
+        function = callee if kind_of(callee) == "Function" else self._local_functions.get(callee)
+        function = self._functions.get(label) if kind_of(callee) == "GlobalVar" else function
+        if function is None or label in self._open:
+            return self.add(Node("operator", self._name(call), label, ty, inputs))
+        outer = scope if callee in self._local_functions else {}
+        self._open.append(label)
+        result = self.visit(
+            function.body, {**outer, **dict(zip(function.params, inputs, strict=True))}
+        )
+        self._open.pop()
+        return result

@@ -1,0 +1,120 @@
+"""Saving and loading the Relay functions of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import tvm
+from tvm import relay
+
+from relaywatch.data.graph import Graph
+from relaywatch.data.signature import Parameter, Signature
+from relaywatch.data.snapshot import GraphSource, Kernel
+from relaywatch.data.tensors import Blob, Tensor
+from relaywatch.errors import brief
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.protocol import Program
+from relaywatch.ir.relay.dataflow import dataflow_of
+from relaywatch.ir.relay.nodes import checked_type, post_order, replace_constants, to_type
+from relaywatch.ir.relay.program import RelayProgram
+from relaywatch.ir.relay.tuned_layouts import hidden_layout
+from relaywatch.ir.tir.nodes import attribute
+from relaywatch.ir.tir.source import structural_hash
+from relaywatch.ir.weights import WeightStripper, WeightTable
+
+
+class RelayDialect:
+    name = "relay"
+    scheduling_pass = "LowerTE"
+
+    def owns(self, function: Any) -> bool:
+        return isinstance(function, relay.Function)
+
+    def save(self, module: ModuleView, keep_weight: Callable[[Any], Tensor]) -> GraphSource:
+        stripper, functions = WeightStripper(keep_weight), {}
+        layouts: list[Any] = []
+        for name in sorted(module.graph):
+            nodes = post_order(module.graph[name])
+            functions[name] = replace_constants(module.graph[name], nodes, stripper.marker_for)
+            calls = (node for node in nodes if isinstance(node, relay.Call))
+            layouts += [[call.attrs, layout] for call in calls if (layout := hidden_layout(call))]
+        variables = [module.variables[name] for name in functions]
+        saved = [variables, list(functions.values()), module.type_definitions, layouts]
+        root = tvm.runtime.convert(saved)
+        # Inferring types changes the text and not the program. The hash ignores types, and unlike
+        # structural equality it tells 1e-10 from 1e-12.
+        identity = hash(
+            (tuple(functions), structural_hash(root[1]), stripper.weights, len(layouts))
+        )
+        text = tvm.ir.save_json(root)
+        return GraphSource(self.name, Blob.of(text.encode()), stripper.weights, identity)
+
+    def load(self, source: GraphSource) -> LoadedRelay:
+        return LoadedRelay(source)
+
+
+class LoadedRelay:
+    def __init__(self, source: GraphSource) -> None:
+        variables, functions, self._types, layouts = tvm.ir.load_json(source.source.text)
+        self._saved = dict(zip(variables, functions, strict=True))
+        self._tuned_layouts = {attrs: str(layout) for attrs, layout in layouts}
+        self._weights = WeightTable(source.weights)
+
+    @property
+    def module(self) -> Any:
+        return tvm.IRModule(self._saved, self._types)
+
+    @cached_property
+    def _typed(self) -> dict[str, Any]:
+        """Raises if the types do not check. A typed function has passed in the user's process."""
+        functions = self._saved
+        if any(checked_type(function) is None for function in functions.values()):
+            full_size = {
+                variable: replace_constants(function, post_order(function), self._weights.stand_in)
+                for variable, function in functions.items()
+            }
+            functions = relay.transform.InferType()(tvm.IRModule(full_size, self._types)).functions
+        return {str(variable.name_hint): function for variable, function in functions.items()}
+
+    def signatures(self) -> list[Signature]:
+        functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
+        if any(_type_of(p) is None for function in functions.values() for p in function.params):
+            functions = self._typed
+        return [
+            Signature(
+                name,
+                tuple(Parameter(str(p.name_hint), to_type(_type_of(p))) for p in function.params),
+                is_public=attribute(function, "Primitive") is None
+                and not len(function.type_params),
+            )
+            for name, function in functions.items()
+        ]
+
+    def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:
+        for variable, function in self._saved.items():
+            if free := relay.analysis.free_vars(function):
+                return f"{variable.name_hint} uses {free[0].name_hint}, which nothing defines"
+        if kernels or self._tuned_layouts:
+            return None  # type inference would need what was not saved
+        try:
+            return None if self._typed else "it has no functions"
+        except tvm.TVMError as error:
+            return brief(error)
+
+    def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
+        return dataflow_of(function, self._typed, kernels, self._weights)
+
+    def program(self, *, traced: bool) -> Program:
+        functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
+        return RelayProgram(functions, self._weights, self._tuned_layouts, traced=traced)
+
+
+def _type_of(parameter: Any) -> Any | None:
+    annotation = parameter.type_annotation
+    return (
+        annotation
+        if isinstance(annotation, relay.TensorType)
+        else (checked_type(parameter) or annotation)
+    )

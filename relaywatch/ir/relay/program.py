@@ -1,0 +1,174 @@
+"""Evaluates a Relay snapshot one operator at a time.
+
+`relay.build` would be no reference: it runs some of the suspect passes even at level 0.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+
+from relaywatch.data.graph import Site
+from relaywatch.ir.arrays import aligned_copy
+from relaywatch.ir.protocol import Runtime, Unsupported
+from relaywatch.ir.relay import operators
+from relaywatch.ir.relay.lowered import BOOKKEEPING, allocate, call_kernel
+from relaywatch.ir.relay.nodes import model_name, op_name
+from relaywatch.ir.relay.tuned_layouts import plain_weight
+from relaywatch.ir.tir.nodes import kind_of
+from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
+from relaywatch.ir.weights import WeightTable
+
+_Scope = ChainMap[Any, Any]
+
+
+@dataclass(frozen=True)
+class _Closure:
+    function: Any
+    scope: _Scope
+
+
+@dataclass(frozen=True)
+class _KernelName:
+    name: str
+
+
+@dataclass(frozen=True)
+class RelayProgram:
+    functions: Mapping[str, Any]
+    weights: WeightTable
+    tuned_layouts: Mapping[Any, str]
+    traced: bool
+
+    def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
+        entry, evaluation = self.functions[function], _Evaluation(self, runtime)
+        for parameter, argument in zip(entry.params, arguments, strict=True):
+            evaluation.name(argument, str(parameter.name_hint))
+        return evaluation.apply(_Closure(entry, ChainMap()), arguments)
+
+
+class _Evaluation:
+    """It recurses once per operator, on the worker's very deep stack."""
+
+    def __init__(self, program: RelayProgram, runtime: Runtime) -> None:
+        self._program, self._runtime = program, runtime
+        self._is_tracing = program.traced
+        self._names: dict[int, tuple[Any, str]] = {}
+        self._sites = 0
+
+    def apply(self, closure: _Closure, arguments: Sequence[Any]) -> Any:
+        bound = dict(zip(closure.function.params, arguments, strict=True))
+        return self._value(closure.function.body, closure.scope.new_child(bound))
+
+    def _value(self, expr: Any, scope: _Scope) -> Any:
+        while kind_of(expr) == "Let":
+            scope[expr.var] = self._value(expr.value, scope)
+            expr = expr.body
+        if kind_of(expr) == "Var":
+            return scope[expr]
+        own = scope.maps[0]  # an expression that is shared is evaluated once per call
+        if expr not in own:
+            own[expr] = self._compute(expr, scope)
+        return own[expr]
+
+    def _compute(self, expr: Any, scope: _Scope) -> Any:
+        kind = kind_of(expr)
+        if kind == "Call":
+            return self._call(expr, tuple([self._value(a, scope) for a in expr.args]), scope)
+        if kind == "Constant":
+            return self._runtime.constant(self._program.weights.value_of(expr.data))
+        if kind == "Tuple":
+            return tuple([self._value(field, scope) for field in expr.fields])
+        if kind == "TupleGetItem":
+            return self._value(expr.tuple_value, scope)[expr.index]
+        if kind == "If":
+            taken = expr.true_branch if self._value(expr.cond, scope) else expr.false_branch
+            return self._value(taken, scope)
+        if kind == "Function":
+            return _Closure(expr, scope)
+        if kind == "GlobalVar":
+            function = self._program.functions.get(str(expr.name_hint))
+            is_kernel = function is None
+            return _KernelName(str(expr.name_hint)) if is_kernel else _Closure(function, ChainMap())
+        raise Unsupported(f"Relay's {kind} expressions are not supported")
+
+    def _call(self, call: Any, arguments: tuple[Any, ...], scope: _Scope) -> Any:
+        op = op_name(call)
+        if op in BOOKKEEPING:
+            return BOOKKEEPING[op](call, self._runtime, *arguments)
+        if op == "vm.invoke_tvm_op":
+            return self._invoke(call, *arguments)
+        if op is not None and op != "call_lowered":
+            return self._traced(call, op, arguments, lambda: self._operator(call, arguments))
+        callee, operands = arguments if op else (self._value(call.op, scope), arguments)
+        if isinstance(callee, _Closure):
+            return self.apply(callee, operands)
+        name = callee.name
+        return self._traced(
+            call, name, operands, lambda: call_kernel(name, call, operands, self._runtime), name
+        )
+
+    def _invoke(self, call: Any, callee: Any, inputs: Any, outputs: Any) -> tuple[()]:
+        if isinstance(callee, _Closure):  # shape arithmetic that is not lowered yet
+            results = arrays_in(self.apply(callee, inputs))
+            for output, result in zip(arrays_in(outputs), results, strict=True):
+                output[...] = result
+            return ()
+
+        def run() -> Any:
+            self._runtime.call(callee.name, [*arrays_in(inputs), *arrays_in(outputs)])
+            return outputs
+
+        self._traced(call, callee.name, inputs, run, callee.name)
+        return ()
+
+    def _operator(self, call: Any, arguments: tuple[Any, ...]) -> Any:
+        runtime, attrs = self._runtime, call.attrs
+        if attrs is not None and (layout := self._program.tuned_layouts.get(attrs)):
+            arguments = (arguments[0], plain_weight(call, layout, arguments[1]))
+        key = operators.operator_key(call, tvm.ir.save_json(attrs) if attrs else "", arguments)
+        operator = operators.known_operator(key)
+        if operator is None:
+            with runtime.building():
+                operator = operators.make_operator(key, call, arguments)
+        if isinstance(operator, operators.Compiled):
+            outputs = allocate(operator.result, runtime)
+            tensors = [*arrays_in(arguments), *arrays_in(outputs)]
+            runtime.call(str(call.op.name), tensors, operator.kernel)
+            return outputs
+        if isinstance(operator, operators.Dynamic):
+            return from_tvm_value(operator.run(*to_tvm_value(_aligned(arguments))))
+        was_tracing, self._is_tracing = self._is_tracing, False
+        result = self.apply(_Closure(operator.function, ChainMap()), arguments)
+        self._is_tracing = was_tracing
+        return result
+
+    def name(self, value: Any, name: str) -> None:
+        arrays = list(arrays_in(value)) if self._is_tracing else []
+        for index, array in enumerate(arrays):
+            self._names[id(array)] = (array, name if len(arrays) == 1 else f"{name}.{index}")
+
+    def _traced(
+        self, call: Any, op: str, arguments: Any, run: Any, kernel: str | None = None
+    ) -> Any:
+        if not self._is_tracing:
+            return run()
+        operands = list(arrays_in(arguments))
+        inputs = [self._runtime.read(array) for array in operands]
+        shown = tuple(self._names.get(id(array), (None, "constant"))[1] for array in operands)
+        result = run()
+        name = model_name(call) or f"%{self._sites}"
+        self._sites += 1
+        self.name(result, name)
+        layouts = (getattr(call.attrs, key, None) for key in ("dst_layout", "data_layout"))
+        layout = next((str(item) for item in layouts if item), None) if kernel is None else None
+        self._runtime.observe(Site(name, op, shown, kernel, layout), inputs, [*arrays_in(result)])
+        return result
+
+
+def _aligned(value: Any) -> Any:
+    return tuple(map(_aligned, value)) if isinstance(value, tuple) else aligned_copy(value)
