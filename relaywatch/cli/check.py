@@ -1,0 +1,144 @@
+"""`relaywatch check`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from relaywatch.cli import watch_options as watch
+from relaywatch.errors import UsageError
+from relaywatch.report import terminal
+
+
+def _many(metavar: str, text: str) -> object:
+    return typer.Option(metavar=metavar, help=f"{text} Can be repeated.")
+
+
+def command(
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help=".keras, .h5, a SavedModel folder, .tflite, .onnx, or a TVM module as .json or "
+            "as TVMScript in a .py file (which is code, and is run).",
+        ),
+    ],
+    batch: Annotated[
+        int | None, typer.Option(help="The size of a free batch dimension. Default: 2.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, _many("[NAME=]SHAPE", "An input's shape, such as 2x224x224x3.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, _many("[NAME=]FILE", "Inputs as .npy or .npz. The rest are generated.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Such as 'llvm -mcpu=skylake', or JSON. Default: this CPU.")
+    ] = None,
+    opt_level: Annotated[int, typer.Option(help="The PassContext's level, 0 to 4.")] = 3,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NCHW|NHWC", help="First convert convolutions to this.")
+    ] = None,
+    passes: Annotated[
+        list[str] | None,
+        _many("LIST", "Then apply these, such as 'FoldConstant,FuseOps(2),mine.py:MyPass'."),
+    ] = None,
+    pipeline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="zero|default|target",
+            help="Then compile. On Relax, zero (the default) folds and fuses before tvm.compile, "
+            "default is tvm.compile alone, and target is the target's own pipeline.",
+        ),
+    ] = None,
+    disable_pass: Annotated[list[str] | None, _many("NAME", "Leave this pass out.")] = None,
+    reference: watch.Reference = None,
+    no_reference: Annotated[
+        bool, typer.Option("--no-reference", help="Do not compare with the model's framework.")
+    ] = False,
+    custom_objects: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Run this Python file for a model's custom layers."),
+    ] = None,
+    allow_code: Annotated[
+        bool, typer.Option("--allow-code", help="Run code in the model, such as Lambda layers.")
+    ] = False,
+    entry: watch.Entry = None,
+    device: watch.Device = None,
+    rtol: watch.Rtol = None,
+    atol: watch.Atol = None,
+    mode: watch.Mode = "every",
+    out: watch.Out = None,
+    seed: watch.Seed = 0,
+    timeout: watch.Timeout = None,
+    jobs: watch.Jobs = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Show what the framework and the importer print.")
+    ] = False,
+) -> None:
+    """Import a model, compile it, and compare it with its own framework."""
+    from relaywatch import options
+    from relaywatch.cli.supervisor import Death, supervise
+    from relaywatch.ir.versions import require_tvm
+    from relaywatch.models.arrays import read_arrays
+    from relaywatch.models.formats import format_of
+    from relaywatch.models.model import Permissions
+    from relaywatch.models.shapes import parse_shapes
+
+    # What can be refused without importing TVM or a framework is refused at once.
+    format_of(model)
+    if not 0 <= opt_level <= 4:
+        raise UsageError(f"Bad --opt-level {opt_level}. Give 0 to 4.")
+    if reference and no_reference:
+        raise UsageError("--reference and --no-reference contradict each other. Give one.")
+    batch = None if batch is None else options.parse_count("--batch", batch, 1)
+    shapes, arrays = parse_shapes(shape or ()), read_arrays(inputs or (), "--inputs")
+    expected = tuple(array for _, array in read_arrays(reference or (), "--reference"))
+    settings = options.parse(
+        reference=expected or None,
+        entry=entry,
+        device=device,
+        rtol=rtol,
+        atol=atol,
+        mode=mode,
+        out=out,
+        seed=seed,
+        timeout=timeout,
+        jobs=jobs,
+    )
+
+    def after_death(death: Death) -> int:
+        if as_json:
+            watch.print_json(death.report)
+        return death.report.exit_code or death.status
+
+    start = supervise(after_death)
+    require_tvm()
+    from relaywatch.models.job import Job, Request
+    from relaywatch.models.plan import make_plan
+
+    plan = make_plan(
+        target=target,
+        opt_level=opt_level,
+        layout=layout,
+        passes=passes or (),
+        pipeline=pipeline,
+        disabled=disable_pass or (),
+    )
+    watch.say(f"Checking {model}")
+    permissions = Permissions(allow_code, custom_objects)
+    job = Job(
+        Request(model, permissions, shapes, batch, arrays, not no_reference, verbose), settings
+    )
+    for label, value in job.describe():
+        watch.say(f"  {label:14}{value}")
+    watch.say("")
+    report = job.run(plan, start)
+    terminal.print_summary(report, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        watch.print_json(report)
+    raise typer.Exit(report.exit_code)

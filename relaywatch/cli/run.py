@@ -1,0 +1,68 @@
+"""`relaywatch run`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from relaywatch.cli import watch_options as watch
+from relaywatch.errors import UsageError
+
+# Whatever follows the script's name is the script's, even --help or --out.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def command(
+    script: Annotated[
+        str, typer.Argument(metavar="SCRIPT", help="A Python file, or with -m a module's name.")
+    ],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to the script.")
+    ] = None,
+    is_module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]FILE", help="Inputs as .npy or .npz. Can be repeated."),
+    ] = None,
+    reference: watch.Reference = None,
+    entry: watch.Entry = None,
+    device: watch.Device = None,
+    rtol: watch.Rtol = None,
+    atol: watch.Atol = None,
+    mode: watch.Mode = "every",
+    out: watch.Out = None,
+    seed: watch.Seed = 0,
+    timeout: watch.Timeout = None,
+    jobs: watch.Jobs = None,
+) -> None:
+    """Run an unmodified script, and check every compile in it.
+
+    RelayWatch's options come before the script's name.
+    """
+    from relaywatch import options
+    from relaywatch.cli.script import Script, exit_code, run_watched
+    from relaywatch.cli.supervisor import supervise
+    from relaywatch.models.arrays import read_arrays
+
+    program = Script(script, arguments or [], is_module)
+    program.require_found()
+    arrays = read_arrays(inputs or (), "--inputs")
+    named: Any = {name: array for name, array in arrays if name is not None}
+    if named and len(named) != len(arrays):
+        raise UsageError("Bad --inputs: give each array a name of its own, or give none a name.")
+    settings = options.parse(
+        inputs=named or [array for _, array in arrays] or None,
+        reference=tuple(a for _, a in read_arrays(reference or (), "--reference")) or None,
+        entry=entry,
+        device=device,
+        rtol=rtol,
+        atol=atol,
+        mode=mode,
+        out=out,
+        seed=seed,
+        timeout=timeout,
+        jobs=jobs,
+    )
+    start = supervise(lambda death: exit_code(death.report, death.status))
+    raise typer.Exit(run_watched(program, settings, start))

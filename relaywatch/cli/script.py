@@ -1,0 +1,145 @@
+"""Running a script as `python` would, with every pass in it recorded."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from relaywatch.cli.watch_options import say
+from relaywatch.errors import UsageError
+from relaywatch.ir.versions import require_tvm
+from relaywatch.options import Options
+from relaywatch.report import terminal
+from relaywatch.results import Report
+
+if TYPE_CHECKING:
+    from relaywatch.session import Session
+
+INTERRUPTED = 130
+_CUT_SHORT = "The script was interrupted. Only the passes that had run were checked."
+_MODELS = (".keras", ".h5", ".tflite", ".onnx", ".json")
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    arguments: list[str]
+    is_module: bool
+
+    def require_found(self) -> None:
+        path = Path(self.name)
+        if self.is_module:
+            package = self.name.partition(".")[0]  # looking deeper would import it
+            here = PathFinder.find_spec(package, [str(Path.cwd())])
+            if not package or not (here or importlib.util.find_spec(package)):
+                raise UsageError(f"There is no module {self.name!r}. For a file, leave -m out.")
+        elif not path.exists():
+            raise UsageError(f"{path} does not exist. Give a Python file, or -m and a module.")
+        elif path.suffix in _MODELS or (path.is_dir() and not (path / "__main__.py").exists()):
+            raise UsageError(f"{path} is not a Python script. For a model, use `relaywatch check`.")
+
+    def run(self) -> BaseException | None:
+        """Returns what it raised, once its threads have ended too."""
+        earlier = set(threading.enumerate())
+        sys.argv = [self.name, *self.arguments]
+        sys.path.insert(0, str(Path.cwd() if self.is_module else Path(self.name).resolve().parent))
+        ending: BaseException | None = None
+        try:
+            if self.is_module:
+                runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.name, run_name="__main__")
+        except BaseException as error:
+            ending = error
+            _show(error)
+        try:
+            if not isinstance(ending, KeyboardInterrupt):
+                _wait_for_threads(earlier)
+        except KeyboardInterrupt as interrupt:
+            return interrupt
+        return ending
+
+
+def run_watched(script: Script, options: Options, start: Callable[[Options], Session]) -> int:
+    require_tvm()
+    from relaywatch.intercept.everywhere import Everywhere
+
+    session, process, streams = start(options), os.getpid(), (sys.stdout, sys.stderr)
+    everywhere = Everywhere(lambda: session if os.getpid() == process else None)
+    with everywhere.listening():
+        ending = script.run()
+    if os.getpid() != process:  # a fork of the script has no report to make
+        return _status_of(ending)
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    sys.stdout, sys.stderr = streams
+    report = _finish(session, ending, is_inside_a_pass=everywhere.unfinished_passes > 0)
+    with suppress(OSError, ValueError):
+        terminal.print_summary(report)
+    return exit_code(report, _status_of(ending))
+
+
+def _finish(session: Session, ending: BaseException | None, *, is_inside_a_pass: bool) -> Report:
+    if isinstance(ending, KeyboardInterrupt) and not is_inside_a_pass:
+        say("Interrupted. Checking what was compiled; press Ctrl-C again to stop.")
+        session.finish(lambda report: replace(report, warnings=(*report.warnings, _CUT_SHORT)))
+    elif ending is None or isinstance(ending, SystemExit):
+        session.finish()
+    else:
+        try:
+            raise ending
+        except BaseException:  # the session reads the exception that is being handled
+            session.finish()
+    assert session.report is not None
+    return session.report
+
+
+def exit_code(report: Report, status: int) -> int:
+    """A clean compile must not hide that the script failed."""
+    if status:
+        with suppress(OSError, ValueError):
+            say(f"\nThe script ended with exit code {status}.")
+    return report.exit_code or status
+
+
+def _status_of(ending: BaseException | None) -> int:
+    code = ending.code if isinstance(ending, SystemExit) else ending
+    if code is None or isinstance(code, int):
+        return code or 0
+    return INTERRUPTED if isinstance(ending, KeyboardInterrupt) else 1
+
+
+def _show(error: BaseException) -> None:
+    """As Python would, from the script's own first frame."""
+    if isinstance(error, SystemExit):
+        if not isinstance(error.code, int | None):
+            print(error.code, file=sys.stderr)
+        return
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        trace = trace.tb_next
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+
+
+def _wait_for_threads(earlier: set[threading.Thread]) -> None:
+    """As Python does at exit, which would be too late for the check."""
+
+    def running() -> list[threading.Thread]:
+        return [t for t in threading.enumerate() if t not in earlier and not t.daemon]
+
+    if running():
+        # Executors that were never shut down end only through these. The check needs one itself.
+        for stop in reversed(getattr(threading, "_threading_atexits", ())):
+            stop()
+        vars(importlib.import_module("concurrent.futures.thread"))["_shutdown"] = False
+    while threads := running():
+        threads[0].join()

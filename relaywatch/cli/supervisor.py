@@ -1,0 +1,105 @@
+"""Compiling in a child process, so that a segfault still ends in a report and its exit code."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+import typer
+
+from relaywatch.errors import UsageError
+from relaywatch.options import Options
+from relaywatch.results import Report
+
+if TYPE_CHECKING:
+    from relaywatch.session import Session
+
+Start = Callable[[Options], "Session"]
+
+
+class Death(NamedTuple):
+    """The child ended while it was recording. `status` is an exit code, as a shell gives it."""
+
+    report: Report
+    status: int
+
+
+def supervise(on_death: Callable[[Death], int]) -> Start:
+    """Returns in the child, with the way to start its session. The parent only waits and exits."""
+    if "tvm" in sys.modules or not hasattr(os, "fork"):  # TVM's threads would not survive a fork
+        return _start_alone
+    handover = tempfile.TemporaryFile()  # noqa: SIM115 (open for the life of both processes)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if (child := os.fork()) == 0:
+        return lambda options: _start_supervised(options, handover)
+    code = _wait_for(child)
+    status = 128 - code if code < 0 else code
+    handover.seek(0)
+    if message := handover.read():
+        from relaywatch.sentinel import take_over
+
+        if report := take_over(*pickle.loads(message)):  # written by our own child
+            raise typer.Exit(on_death(Death(report, status)))
+    if code < 0 and -code not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE):
+        raise UsageError(
+            f"The process died of {signal.Signals(-code).name} while no compile was being watched. "
+            "A damaged model file or too little memory can do this."
+        )
+    raise typer.Exit(status)
+
+
+def _start_alone(options: Options) -> Session:
+    from relaywatch.session import Session
+
+    return Session(options)
+
+
+def _start_supervised(options: Options, handover: IO[bytes]) -> Session:
+    from relaywatch.session import Session
+
+    return Session(options, sentinel=lambda options, folder: _Handover(options, folder, handover))
+
+
+class _Handover:
+    """While the file is not empty, the report is the parent's to write."""
+
+    def __init__(self, options: Options, folder: Path, file: IO[bytes]) -> None:
+        from relaywatch.sentinel import message_for
+
+        self._file = file
+        file.write(pickle.dumps((message_for(options), str(folder))))
+        file.flush()
+
+    def dismiss(self) -> None:
+        with suppress(OSError):  # a script may have closed every descriptor
+            self._file.truncate(0)
+
+
+def _wait_for(child: int) -> int:
+    def forward(number: int, _: object) -> None:
+        if number != signal.SIGINT or not _is_in_foreground():  # Ctrl-C has reached it already
+            with suppress(ProcessLookupError):
+                os.kill(child, number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    usual = {number: signal.signal(number, forward) for number in numbers}
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def _is_in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

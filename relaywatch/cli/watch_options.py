@@ -1,0 +1,54 @@
+"""The watch's own arguments, as options of the commands that make a run."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from relaywatch.report import terminal
+from relaywatch.results import Report, report_to_json
+
+Entry = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The function to run. Default: main.")
+]
+Device = Annotated[str | None, typer.Option(metavar="NAME", help="Where snapshots run: cpu.")]
+Rtol = Annotated[
+    float | None, typer.Option(help="A relative error budget, in place of the automatic rule.")
+]
+Atol = Annotated[float | None, typer.Option(help="An absolute error budget, likewise.")]
+Mode = Annotated[
+    str,
+    typer.Option(
+        metavar="every|bisect",
+        help="Run every changed snapshot, or only the last and search if it is wrong.",
+    ),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The run folder. Default: a new one in relaywatch-runs/."),
+]
+Seed = Annotated[int, typer.Option(help="For the generated inputs.")]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="How long one snapshot may run.")
+]
+Jobs = Annotated[
+    int | None, typer.Option(help="Worker processes. Default: one per core, up to four.")
+]
+Reference = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="The expected outputs for --inputs, as .npy or .npz."),
+]
+
+
+def print_json(report: Report, file: TextIO | None = None) -> None:
+    print(json.dumps(report_to_json(report), indent=1), file=file or sys.stdout, flush=True)
+
+
+def say(text: str) -> None:
+    from rich.text import Text
+
+    terminal.write(Text(terminal.inert(text), "dim"))

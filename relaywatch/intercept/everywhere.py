@@ -1,0 +1,103 @@
+"""Hearing every pass of this process, in code that knows nothing of RelayWatch."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import tvm
+
+from relaywatch.intercept.contexts import in_new_contexts
+from relaywatch.intercept.patches import patched
+
+
+class Listener(Protocol):
+    def before_pass(self, module: Any, info: Any) -> None: ...
+
+    def after_pass(self, module: Any, info: Any) -> None: ...
+
+    def note_error(self, error: BaseException) -> None: ...
+
+
+class Everywhere:
+    """`listener` is asked anew for each pass, so one context or thread can serve many runs."""
+
+    def __init__(self, listener: Callable[[], Listener | None]) -> None:
+        self.listener = listener
+        self.latest: Listener | None = None
+        self.unfinished_passes = 0
+        self._instrument: Any = _Forwarder(self)
+        self._override = tvm.transform.PassContext.override_instruments
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """In new contexts, and outside any in this thread and in those that start from now on."""
+        with (
+            self._in_this_thread(),
+            in_new_contexts(lambda: self._instrument),
+            patched(threading.Thread, "start", self._start_thread),
+            patched(tvm.transform.PassContext, "override_instruments", self._keep_instrument),
+            patched(tvm.transform.Pass, "__call__", self._call_pass),
+        ):
+            yield
+
+    def note_error(self, error: BaseException | None) -> None:
+        if error is not None and self.latest is not None:
+            self.latest.note_error(error)
+
+    @contextmanager
+    def _in_this_thread(self) -> Iterator[None]:
+        context = tvm.transform.PassContext.current()
+        self._keep_instrument(self._override, context, context.instruments)
+        try:
+            yield
+        finally:  # TVM frees a thread's context after Python has let go of the thread
+            self._override(context, self._others(context.instruments))
+
+    def _others(self, instruments: Any) -> list[Any]:
+        return [other for other in instruments or () if not self._instrument.same_as(other)]
+
+    def _keep_instrument(self, override: Any, context: Any, instruments: Any) -> None:
+        override(context, [*self._others(instruments), self._instrument])
+
+    def _start_thread(self, start: Any, thread: Any) -> None:
+        run = thread.run
+
+        def run_watched() -> None:
+            del thread.run
+            with self._in_this_thread():
+                run()
+
+        thread.run = run_watched
+        start(thread)
+
+    def _call_pass(self, call: Any, *arguments: Any, **keywords: Any) -> Any:
+        """No hook tells why a pass ended."""
+        try:
+            return call(*arguments, **keywords)
+        except Exception as error:
+            self.note_error(error)
+            raise
+
+
+@tvm.ir.instrument.pass_instrument
+class _Forwarder:
+    def __init__(self, owner: Everywhere) -> None:
+        self._owner = owner
+
+    def run_before_pass(self, module: Any, info: Any) -> None:
+        self._owner.unfinished_passes += 1
+        self._owner.latest = listener = self._owner.listener()
+        if listener is not None:
+            listener.before_pass(module, info)
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        if listener := self._owner.listener():
+            listener.after_pass(module, info)
+        self._owner.unfinished_passes -= 1
+
+    def exit_pass_ctx(self) -> None:
+        self._owner.note_error(sys.exc_info()[1])

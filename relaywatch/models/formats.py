@@ -1,0 +1,102 @@
+"""Telling what a file is from its content, and opening it."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+
+from relaywatch.errors import UsageError
+from relaywatch.models.model import Model, Permissions
+
+FORMATS = ".keras, .h5, a SavedModel folder, .tflite, .onnx, or a TVM module as .json or .py"
+_KERAS = (".keras", ".h5", ".hdf5")
+_SCRIPT = (".py", ".tvmscript", ".relax", ".tir")
+_PYTORCH = (".pt", ".pth", ".pt2", ".bin", ".ckpt", ".safetensors", ".pkl", ".pickle")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+def open_model(path: Path, permissions: Permissions, entry: str | None = None) -> Model:
+    """Each loader is imported here, as it is needed, since each imports TVM."""
+    kind = format_of(path)
+    if kind == "keras":
+        from relaywatch.models.keras_model import KerasModel
+
+        return KerasModel(path, permissions)
+    if kind == "saved_model":
+        from relaywatch.models.saved_model import SavedModel
+
+        return SavedModel(path if path.is_dir() else path.parent, permissions)
+    if kind == "tflite":
+        from relaywatch.models.tflite_model import TFLiteModel
+
+        return TFLiteModel(path.read_bytes(), str(path))
+    if kind == "onnx":
+        from relaywatch.models.onnx_model import OnnxModel
+
+        return OnnxModel(path)
+    from relaywatch.models.tvm_module import TvmModule
+
+    return TvmModule(path, kind, entry)
+
+
+def format_of(path: Path) -> str:
+    try:
+        if path.is_dir():
+            return _folder_format(path)
+        with path.open("rb") as file:
+            head = file.read(512)
+    except FileNotFoundError:
+        raise UsageError(f"{path} does not exist. Give a model: {FORMATS}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    suffix, text = path.suffix.lower(), head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not text:
+        raise UsageError(f"{path} is empty. Save or download the model again.")
+    if text.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if text[:15].lower().startswith((b"<!doctype html", b"<html")):
+        raise UsageError(f"{path} is a web page, not a model. Download the file itself.")
+    if head.startswith(_HDF5) or _is_keras_archive(path):
+        return "keras"
+    if head[4:8] == b"TFL3":
+        return "tflite"
+    if path.name == "saved_model.pb":
+        return "saved_model"
+    if text.startswith(b"#[version"):
+        return "relay_text"
+    if suffix in _SCRIPT:  # only a name can consent to running a file
+        return "script"
+    if suffix in (".onnx", ".json"):
+        return suffix[1:]
+    raise UsageError(_not_a_model(path, suffix))
+
+
+def _folder_format(path: Path) -> str:
+    if (path / "saved_model.pb").exists():
+        return "saved_model"
+    inside = [file.parent for file in path.glob("*/saved_model.pb")]
+    inside += [file for file in path.iterdir() if file.suffix in (*_KERAS, ".tflite", ".onnx")]
+    remedy = f"Did you mean {min(inside)}?" if inside else f"Give a model: {FORMATS}."
+    raise UsageError(f"{path} is a folder without saved_model.pb, so not a SavedModel. {remedy}")
+
+
+def _is_keras_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"config.json", "metadata.json"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return False
+
+
+def _not_a_model(path: Path, suffix: str) -> str:
+    if suffix in (*_KERAS, ".tflite"):
+        kind = "TFLite" if suffix == ".tflite" else "Keras"
+        return f"{path} is not a {kind} model, or is truncated. Save or download it again."
+    if suffix in _PYTORCH:
+        return (
+            f"{path} looks like a pickle or a file of weights, which RelayWatch does not load. "
+            "Export the model to ONNX, or watch your own script with `relaywatch run`."
+        )
+    if suffix == ".pb":
+        return f"{path} may be a frozen graph, which is not supported. Export a SavedModel."
+    return f"Cannot tell what kind of model {path} is. Give {FORMATS}."

@@ -1,0 +1,103 @@
+"""Calling other people's loaders, which are optional, loud, and raise anything."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from relaywatch.errors import RelayWatchError, UsageError, brief
+
+_EXTRAS = {"onnx": "onnx", "onnxruntime": "onnx"}
+_DISPATCHERS = (
+    "_convert_operator",
+    "convert_op_to_relax",
+    "convert_op_to_relay",
+    "keras_op_to_relay",
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def require(module: str) -> Any:
+    install = f"pip install 'relaywatch[{_EXTRAS.get(module, 'tensorflow')}]'"
+    if not is_installed(module):
+        raise UsageError(f"This model needs {module}, which is not installed. Run: {install}")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with failing_as(f"{module} is installed but does not import", f"Try: {install}"):
+        return importlib.import_module(module)
+
+
+@contextmanager
+def failing_as(problem: str, remedy: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RelayWatchError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{problem} ({_cause(error)}). {remedy}".strip()) from error
+
+
+@contextmanager
+def quiet(is_wanted: bool = True) -> Iterator[None]:
+    """TensorFlow logs from C++, so the file descriptors themselves are redirected."""
+    with ExitStack() as stack:
+        if is_wanted:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            # Logging handlers that are made meanwhile keep this file, so it is never closed.
+            stack.enter_context(redirect_stdout(_NOWHERE))
+            stack.enter_context(redirect_stderr(_NOWHERE))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+            for descriptor in (1, 2):
+                saved = os.dup(descriptor)
+                stack.callback(os.close, saved)
+                stack.callback(os.dup2, saved, descriptor)
+                os.dup2(_NOWHERE.fileno(), descriptor)
+        yield
+
+
+_NOWHERE = Path(os.devnull).open("w", errors="replace")  # noqa: SIM115
+
+
+@contextmanager
+def importing(kind: str, label: str, hint: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RelayWatchError:
+        raise
+    except Exception as error:
+        operator = _operator_being_imported(error)
+        # The importer's builder complains as it is freed, which should be while all is quiet.
+        traceback.clear_frames(error.__traceback__)
+        gc.collect()
+        where = f" at the operator {operator}" if operator else ""
+        remedy = (operator and hint) or "Change the model there, or export it in another format."
+        problem = f"TVM's {kind} importer fails on {label}{where}, before any pass has run"
+        raise UsageError(f"{problem} ({_cause(error)}). {remedy}") from None
+
+
+def _operator_being_imported(error: Exception) -> str | None:
+    """The importers' messages seldom say, but each has a variable for it."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name in _DISPATCHERS:
+            name = frame.f_locals.get("op_name") or frame.f_locals.get("op_code_str")
+            return name if isinstance(name, str) else None
+    return None
+
+
+def _cause(error: Exception) -> str:
+    return _COLOUR.sub("", brief(error, 250)).rstrip(".")

@@ -1,0 +1,91 @@
+"""The framework as a watch's `reference`, and whom to blame when the module differs from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from relaywatch.data.tensors import Array
+from relaywatch.errors import UsageError
+from relaywatch.judge.distance import classes, relative_l2
+from relaywatch.models.frameworks import failing_as, quiet
+from relaywatch.models.model import Imported, Input, Shapes
+from relaywatch.report.wording import number
+from relaywatch.results import Report, Status, Step
+
+_CLEARLY_LESS = 0.1
+
+
+class FrameworkReference:
+    def __init__(self, imported: Imported, inputs: Sequence[Input], shapes: Shapes) -> None:
+        self._imported = imported
+        # A Relay importer drops an input that nothing reads, but the framework wants it.
+        unused = [wanted for wanted in inputs if wanted.name not in imported.parameters.values()]
+        self._unused = {w.name: np.zeros(shapes[w.name], w.dtype) for w in unused}
+        self._last: tuple[Mapping[str, Array], Sequence[Array]] | None = None
+        self.problem: UsageError | None = None
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        imported = self._imported
+        assert imported.reference is not None
+        inputs = {**self._unused, **dict(zip(imported.parameters.values(), arrays, strict=True))}
+        try:
+            with (
+                quiet(),
+                failing_as(
+                    f"{imported.framework} cannot run the model on these inputs",
+                    "Give --inputs or --shape that suit it.",
+                ),
+            ):
+                self._last = inputs, imported.reference(inputs)
+        except UsageError as error:
+            self.problem = error
+            raise
+        return self._last[1]
+
+    def name_the_suspect(self, report: Report) -> Report:
+        first = report.steps[0] if report.steps else None
+        if first is None or first.pass_name != "input" or first.status is not Status.DRIFT:
+            return report
+        reason = self._reason(first)
+        return replace(
+            report,
+            steps=(replace(first, reason=reason), *report.steps[1:]),
+            findings=tuple(
+                replace(f, reason=reason) if f.step == 0 else f for f in report.findings
+            ),
+        )
+
+    def _reason(self, step: Step) -> str:
+        framework, error = self._imported.framework, self._converter_error()
+        differs = f"the imported module differs from {framework} before any pass has run"
+        importer = f"suspect {self._imported.importer}, or TVM's definition of an operator"
+        if error is None:
+            return f"{differs}, so {importer}"
+        if error <= _CLEARLY_LESS * (step.error or 1e-3):
+            agrees = (
+                f"The converted TFLite file agrees with {framework} (relative L2 {number(error)})"
+            )
+            return f"{differs}. {agrees}, so {importer}"
+        return (
+            f"{differs}, and so does the converted TFLite file in TensorFlow's own interpreter "
+            f"(relative L2 {number(error)}). Suspect the TFLite converter, not TVM"
+        )
+
+    def _converter_error(self) -> float | None:
+        if self._imported.converted is None or self._last is None:
+            return None
+        inputs, expected = self._last
+        with suppress(UsageError), quiet(), failing_as("The converted file does not run"):
+            pairs = zip(self._imported.converted(inputs), expected, strict=True)
+            return max(_error(got, want) for got, want in pairs)
+        return None
+
+
+def _error(got: Array, want: Array) -> float:
+    if got.shape != want.shape or (classes(got) != classes(want)).any():
+        return 1.0
+    return relative_l2(got, want) or 0.0

@@ -1,0 +1,174 @@
+"""From what the user typed or supplied to one concrete shape for each input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+
+from relaywatch.errors import UsageError
+from relaywatch.models.model import CHANNELS_FIRST, CHANNELS_LAST, Input
+
+Dims = tuple[int, ...]
+Typed = tuple[int | None, ...]  # None where the user left a dimension free
+DEFAULT_BATCH = 2  # with 1, a wrong stride on the batch axis changes nothing
+_DEFAULT_LENGTH, _DEFAULT_SIDE = 16, 224
+_FREE = ("none", "?", "-1", "n", "batch")
+_EXAMPLE = "Write it as 2x224x224x3, or with the input's name as image=2x224x224x3."
+
+
+def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, Typed]]:
+    """Also takes tvmc's form, `a:[1,2] b:[3]`."""
+    pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
+    return [_parse_shape(piece) for piece in pieces]
+
+
+def _parse_shape(text: str) -> tuple[str | None, Typed]:
+    name, body = None, text
+    if named := re.fullmatch(r"(.+)[=:]([^=:]*)", text):
+        name, body = named[1].strip().strip("'\""), named[2]
+    words = re.split(r"\s*[x×*,]\s*|\s+", body.strip().strip("[]()").strip(" ,").lower())
+    dims = [int(word) if re.fullmatch(r"[0-9]{1,9}", word) else None for word in words]
+    for word, dim in zip(words, dims, strict=True):
+        if not dim and word not in _FREE:
+            raise UsageError(f"Bad --shape {text!r}: {word!r} is not a size above 0. {_EXAMPLE}")
+    return name, tuple(dims)
+
+
+def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
+    """TensorFlow's names come with and without their decorations."""
+    for spell in (str, lambda text: text.removeprefix("serving_default_").removesuffix(":0")):
+        for candidate in inputs:
+            if spell(candidate.name) == spell(name):
+                return candidate
+    near = get_close_matches(name, [candidate.name for candidate in inputs], 1)
+    guess = f" Did you mean {near[0]!r}?" if near else ""
+    raise UsageError(f"Bad {option}: there is no input {name!r}.{guess} {describe(inputs)}")
+
+
+def describe(inputs: Sequence[Input]) -> str:
+    return f"The model takes {', '.join(map(str, inputs)) or 'no inputs'}."
+
+
+def arrangement(shape: Typed, wanted: Input) -> tuple[bool, Dims] | None:
+    """How `shape` can fit: whether to put a batch axis before it, and then the order of axes."""
+    adds_batch = wanted.dims is not None and len(shape) == len(wanted.dims) - 1
+    full = (None, *shape) if adds_batch else shape
+    same = tuple(range(len(full)))
+    for order in (same, CHANNELS_LAST, CHANNELS_FIRST) if len(full) == 4 else (same,):
+        if _fits(tuple(full[axis] for axis in order), wanted):
+            return adds_batch, order
+    return None
+
+
+def _fits(shape: Typed, wanted: Input) -> bool:
+    if wanted.dims is None:
+        return True
+    return len(shape) == len(wanted.dims) and all(
+        size is None or not isinstance(dim, int) or dim == size
+        for size, dim in zip(shape, wanted.dims, strict=True)
+    )
+
+
+def resolve(
+    inputs: Sequence[Input],
+    typed: Sequence[tuple[str | None, Typed]],
+    supplied: Mapping[str, Dims],
+    batch: int | None,
+) -> dict[str, Dims]:
+    """`supplied` has the shapes of the user's own arrays."""
+    sizes = _Sizes()
+    for name, dims in supplied.items():
+        sizes.fix(input_named(name, inputs, "--inputs"), dims, "--inputs")
+    for wanted, shape in _assigned(inputs, typed):
+        sizes.fix(wanted, _arranged(shape, wanted), "--shape")
+    if batch is not None:
+        for wanted in _batched(inputs, batch):
+            sizes.fix(wanted, (batch,), "--batch")
+    return {wanted.name: sizes.complete(wanted) for wanted in inputs}
+
+
+def _assigned(
+    inputs: Sequence[Input], typed: Sequence[tuple[str | None, Typed]]
+) -> list[tuple[Input, Typed]]:
+    """Shapes without names go to the inputs in order. A single one goes to all that it fits."""
+    pairs = [(input_named(name, inputs, "--shape"), dims) for name, dims in typed if name]
+    rest = [wanted for wanted in inputs if all(wanted is not taken for taken, _ in pairs)]
+    bare = [dims for name, dims in typed if not name]
+    if len(bare) > len(rest):
+        raise UsageError(f"There are more --shape options than inputs. {describe(inputs)}")
+    if len(bare) == 1:
+        fitting = [wanted for wanted in rest if _fits(bare[0], wanted)]
+        fitting = fitting or [wanted for wanted in rest if arrangement(bare[0], wanted)]
+        return pairs + [(wanted, bare[0]) for wanted in fitting or rest[:1]]
+    return pairs + list(zip(rest, bare, strict=False))
+
+
+def _arranged(shape: Typed, wanted: Input) -> Typed:
+    if (way := arrangement(shape, wanted)) is None:
+        spelled = "x".join(str(size or "?") for size in shape)
+        raise UsageError(
+            f"Bad --shape: {spelled} does not fit {wanted}. Only the free dimensions can be "
+            "chosen; export the model again to change the others."
+        )
+    full = (None, *shape) if way[0] else shape
+    return tuple(full[axis] for axis in way[1])
+
+
+def _batched(inputs: Sequence[Input], batch: int) -> list[Input]:
+    free = [wanted for wanted in inputs if wanted.dims and not isinstance(wanted.dims[0], int)]
+    if not free and not any(w.dims is None or w.dims[:1] == (batch,) for w in inputs):
+        raise UsageError(
+            f"Bad --batch {batch}: the batch size is fixed in the file. {describe(inputs)} "
+            "Export it with a free batch dimension, or leave --batch out."
+        )
+    return free
+
+
+class _Sizes:
+    """The free dimensions chosen so far, and the option that chose each."""
+
+    def __init__(self) -> None:
+        self._chosen: dict[object, tuple[int, str]] = {}
+        self._ranks: dict[str, int] = {}
+        self._batch = DEFAULT_BATCH
+
+    def fix(self, wanted: Input, shape: Typed, option: str) -> None:
+        self._ranks.setdefault(wanted.name, len(shape))
+        for axis, size in enumerate(shape):
+            if size is None or isinstance(key := _key(wanted, axis), int):
+                continue
+            known, source = self._chosen.setdefault(key, (size, option))
+            if known != size:
+                raise UsageError(
+                    f"{option} makes axis {axis} of {wanted} {size}, but {source} makes it "
+                    f"{known}. Make them agree, or leave one out."
+                )
+            self._batch = size if axis == 0 else self._batch
+
+    def complete(self, wanted: Input) -> Dims:
+        if wanted.dims is None and wanted.name not in self._ranks:
+            raise UsageError(
+                f"The model does not say what shape {wanted.name} has. Give --shape or --inputs."
+            )
+        rank = self._ranks[wanted.name] if wanted.dims is None else len(wanted.dims)
+        return tuple(self._size(wanted, axis, rank) for axis in range(rank))
+
+    def _size(self, wanted: Input, axis: int, rank: int) -> int:
+        if isinstance(key := _key(wanted, axis), int):
+            return key
+        default = self._batch if axis == 0 else _DEFAULT_SIDE if rank == 4 else _DEFAULT_LENGTH
+        is_image = rank == 4 and wanted.dims is not None
+        if key not in self._chosen and axis and rank >= 4 and not (is_image and _has_3(wanted)):
+            raise UsageError(f"{wanted} has free dimensions. Give them with --shape. {_EXAMPLE}")
+        return self._chosen.setdefault(key, (default, "the default"))[0]
+
+
+def _has_3(wanted: Input) -> bool:
+    """Whether the channels are those of a colour image, for which a usual size can be guessed."""
+    return wanted.dims is not None and 3 in (wanted.dims[1], wanted.dims[3])
+
+
+def _key(wanted: Input, axis: int) -> object:
+    dim = None if wanted.dims is None else wanted.dims[axis]
+    return (wanted.name, axis) if dim is None else dim
