@@ -13,6 +13,7 @@ import numpy as np
 from relaywatch.check.checker import check
 from relaywatch.check.context import Context
 from relaywatch.data.tensors import Array
+from relaywatch.errors import brief
 from relaywatch.execute.pool import Pool
 from relaywatch.ir.versions import environment
 from relaywatch.options import Options
@@ -38,7 +39,7 @@ def publish(report: Report, folder: RunFolder) -> Report:
     """`report.json` comes last, so a folder that has it is complete."""
     report = replace(report, environment=environment())
     if folder.error is None:
-        folder.write(PAGE, render_page(report).encode(errors="backslashreplace"))
+        report = _write_pictures(report, folder)
     if folder.error is not None:
         report = _with_disk_warning(report, folder)
     had_error = folder.error is not None
@@ -46,6 +47,18 @@ def publish(report: Report, folder: RunFolder) -> Report:
     if not folder.write(REPORT, text.encode()) and not had_error:
         report = _with_disk_warning(report, folder)
     return replace(report, folder=folder.path if folder.error is None else None)
+
+
+def _write_pictures(report: Report, folder: RunFolder) -> Report:
+    """A fault here must not cost the verdict, which is about to be written."""
+    try:
+        for diff in report.diffs.values():
+            folder.write_diff(diff)
+        folder.write(PAGE, render_page(report).encode(errors="backslashreplace"))
+    except Exception as error:
+        warning = f"{PAGE} could not be made ({brief(error)}). The verdict stands."
+        return replace(report, warnings=(*report.warnings, warning))
+    return report
 
 
 def _with_disk_warning(report: Report, folder: RunFolder) -> Report:

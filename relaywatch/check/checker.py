@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from relaywatch.check.context import Context
+from relaywatch.check.diffs import Differ
 from relaywatch.check.given import fit_inputs, require_known_names
 from relaywatch.check.module import CheckedStep, ModuleCheck
 from relaywatch.errors import UsageError
 from relaywatch.record.recording import Interruption, Recording
-from relaywatch.results import Finding, Report, Status, Step, Verdict
+from relaywatch.results import Finding, Report, Status, Step, StepDiff, Verdict
 
 NO_PASS_RAN = "no pass ran inside the block, so there was nothing to check"
 
@@ -23,9 +24,13 @@ def check(recording: Recording, context: Context) -> Report:
     context.progress.expect(sum(m.changed_steps * len(m.entries) for m in modules))
     steps: list[Step] = []
     findings: list[Finding] = []
+    diffs: dict[int, StepDiff] = {}
     for number, module in enumerate(modules):
+        differ = Differ(context, [signature.name for signature in module.entries])
         for checked in module.run():
-            steps.append(_step(len(steps), number, checked))
+            if diff := differ.diff(len(steps), checked):
+                diffs[diff.step] = diff
+            steps.append(_step(len(steps), number, checked, diff))
             if checked.outcome.status.is_wrong:
                 findings.append(_finding(steps, checked))
     if recording.stray_error is not None and not any(f.status is Status.CRASH for f in findings):
@@ -39,7 +44,9 @@ def check(recording: Recording, context: Context) -> Report:
     if findings:
         verdict = Verdict(findings[0].status.value)
     reason = doubts[0] if verdict is Verdict.INCONCLUSIVE else None
-    return Report(verdict, tuple(steps), tuple(findings), tuple(context.warnings), reason)
+    return Report(
+        verdict, tuple(steps), tuple(findings), tuple(context.warnings), reason, diffs=diffs
+    )
 
 
 def _fit_arguments(modules: Sequence[ModuleCheck], context: Context) -> None:
@@ -79,7 +86,7 @@ def _fit_arguments(modules: Sequence[ModuleCheck], context: Context) -> None:
         context.warn(f"`inputs` do not fit {signature}, so its inputs were generated.")
 
 
-def _step(index: int, module: int, checked: CheckedStep) -> Step:
+def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) -> Step:
     recorded, outcome = checked.recorded, checked.outcome
     return Step(
         index=index,
@@ -93,6 +100,7 @@ def _step(index: int, module: int, checked: CheckedStep) -> Step:
         outputs=outcome.outputs,
         error=outcome.error,
         total_error=outcome.total_error,
+        changes=diff.changes if diff else None,
     )
 
 

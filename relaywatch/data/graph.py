@@ -38,6 +38,8 @@ class Node:
     value: Value = None
     group: str | None = None
     needs: tuple[Need, ...] = ()  # of a kernel's inputs, from its loops
+    call: int | None = None  # tells apart the calls of `group`
+    writes: tuple[int, ...] = ()  # the inputs, by position, that a kernel is known to write to
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -18,11 +18,12 @@ import numpy as np
 
 from relaywatch.data.tensors import Blob
 from relaywatch.errors import UsageError
-from relaywatch.results import Report, report_from_json
+from relaywatch.results import Report, StepDiff, diff_from_json, diff_to_json, report_from_json
 
 RUNS = "relaywatch-runs"
 REPORT, PAGE, JOURNAL = "report.json", "report.html", "journal.jsonl"
-INPUTS, SNAPSHOTS, WEIGHTS = "inputs", "snapshots", "weights"
+INPUTS, SNAPSHOTS, WEIGHTS, DIFFS = "inputs", "snapshots", "weights", "diffs"
+_FOLDERS = (INPUTS, SNAPSHOTS, WEIGHTS, DIFFS)
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
@@ -76,6 +77,11 @@ class RunFolder:
         if self.error is None and not (self.path / name).exists():
             self.write(name, blob.data.data)
 
+    def write_diff(self, diff: StepDiff) -> None:
+        text = json.dumps(diff_to_json(diff), separators=(",", ":"), allow_nan=False)
+        if self.error is None:
+            self.write(_diff_name(diff.step), text.encode())
+
     def read_source(self, digest: str) -> Blob:
         return Blob.of(zlib.decompress(self._stored(SNAPSHOTS, digest, ".json.z").read_bytes()))
 
@@ -86,6 +92,34 @@ class RunFolder:
         if not _DIGEST.fullmatch(digest):
             raise ValueError(f"{digest!r} is not a digest")
         return self.path / kind / (digest + suffix)
+
+
+def _diff_name(step: int) -> str:
+    return f"{DIFFS}/step-{step}.json"
+
+
+class _SavedDiffs(Mapping[int, StepDiff]):
+    """Each is read when it is wanted, so a verdict can be shown without them."""
+
+    def __init__(self, folder: Path, report: Report) -> None:
+        steps = [step.index for step in report.steps if step.changes is not None]
+        self._files = {index: folder.absolute() / _diff_name(index) for index in steps}
+
+    def __getitem__(self, step: int) -> StepDiff:
+        file = self._files[step]
+        try:
+            return diff_from_json(json.loads(file.read_bytes()))
+        except (OSError, ValueError, RecursionError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(
+                f"Cannot read {file}: {why}. Copy the whole run folder, or watch the compile again."
+            ) from error
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
 
 
 def _unused_folder(parent: Path) -> Path:
@@ -104,7 +138,7 @@ def require_usable(out: Path) -> None:
     with suppress(OSError):
         if out.exists() and not out.is_dir():
             raise UsageError(f"out={str(out)!r} is a file. Name a folder for the run.")
-        clashes = [n for n in (REPORT, PAGE, INPUTS, SNAPSHOTS, WEIGHTS) if (out / n).exists()]
+        clashes = [n for n in (REPORT, PAGE, *_FOLDERS) if (out / n).exists()]
         if clashes and not _holds_a_run(out):
             raise UsageError(
                 f"out={str(out)!r} already has a {clashes[0]!r} that is not part of a RelayWatch "
@@ -122,7 +156,7 @@ def _clear_run(path: Path) -> None:
     if _holds_a_run(path):
         for name in (REPORT, PAGE):
             (path / name).unlink(missing_ok=True)
-        for name in (INPUTS, SNAPSHOTS, WEIGHTS):
+        for name in _FOLDERS:
             shutil.rmtree(path / name, ignore_errors=True)
 
 
@@ -141,7 +175,7 @@ def open_run(path: str | os.PathLike[str]) -> Report:
             f"{file} is not a report that this RelayWatch can read: {error}. "
             "Give a run folder, or watch the compile again."
         ) from error
-    return replace(report, folder=file.parent)
+    return replace(report, folder=file.parent, diffs=_SavedDiffs(file.parent, report))
 
 
 def _missing_report(given: Path) -> str:

@@ -1,4 +1,4 @@
-"""`report.json`. Reading ignores keys that it does not know, so that a format can gain some."""
+"""`report.json` and the saved diffs. Reading ignores unknown keys, so a format can gain some."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ import types
 import typing
 from collections.abc import Mapping
 from enum import Enum
+from functools import cache
 from typing import Any
 
+from relaywatch.results.diffs import StepDiff
 from relaywatch.results.types import Report
 
 FORMAT = 1
 _KEYS = {"pass_name": "pass"}
+_NOT_SAVED = ("folder", "diffs")  # a run folder may be moved, and diffs have files of their own
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
     body = _encode(report)
-    del body["folder"]  # a run folder may be moved
     head = {"format": FORMAT, "verdict": body["verdict"], "culprit": _encode(report.culprit)}
     return {**head, **body}
 
@@ -29,14 +31,34 @@ def report_from_json(data: object) -> Report:
         raise ValueError('it has no "format" number')
     if data["format"] > FORMAT:
         raise ValueError(f"it has format {data['format']}, which needs a newer RelayWatch")
-    report: Report = _decode(Report, {**data, "folder": None}, "report")
+    report: Report = _decode(Report, data, "report")
     return report
 
 
+def diff_to_json(diff: StepDiff) -> dict[str, Any]:
+    return {"format": FORMAT, **_encode(diff)}
+
+
+def diff_from_json(data: object) -> StepDiff:
+    """Raises ValueError, as `report_from_json` does."""
+    diff: StepDiff = _decode(StepDiff, data, "diff")
+    return diff
+
+
+@cache
+def _saved_fields(kind: Any) -> list[tuple[dataclasses.Field[Any], str, Any]]:
+    """Each with its key and its type."""
+    hints = typing.get_type_hints(kind)
+    fields = [field for field in dataclasses.fields(kind) if field.name not in _NOT_SAVED]
+    return [(field, _KEYS.get(field.name, field.name), hints[field.name]) for field in fields]
+
+
 def _encode(value: Any) -> Any:
+    kind: Any = type(value)
+    if value is None or kind in (str, int, bool):
+        return value
     if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-        return {_KEYS.get(name, name): _encode(getattr(value, name)) for name in names}
+        return {key: _encode(getattr(value, field.name)) for field, key, _ in _saved_fields(kind)}
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, tuple):
@@ -68,11 +90,10 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
 
 
 def _decode_fields(kind: Any, data: dict[str, Any], where: str) -> Any:
-    hints, values = typing.get_type_hints(kind), {}
-    for field in dataclasses.fields(kind):
-        key = _KEYS.get(field.name, field.name)
+    values = {}
+    for field, key, hint in _saved_fields(kind):
         if key in data:
-            values[field.name] = _decode(hints[field.name], data[key], f"{where}.{key}")
+            values[field.name] = _decode(hint, data[key], f"{where}.{key}")
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{where} lacks {key!r}")
     return kind(**values)

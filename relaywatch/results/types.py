@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 
-
-class _Word(str, Enum):
-    """Equal to its text and printed as it, so that `report.verdict == "drift"` reads well."""
-
-    def __str__(self) -> str:
-        return str(self.value)
-
-    def __repr__(self) -> str:
-        return repr(self.value)
+from relaywatch.results.changes import Changes
+from relaywatch.results.diffs import StepDiff
+from relaywatch.results.display import Display
+from relaywatch.results.word import Word
 
 
-class Status(_Word):
+class Status(Word):
     """In rising order of concern."""
 
     UNCHANGED = "unchanged"
@@ -38,7 +32,7 @@ class Status(_Word):
         return self in (Status.DRIFT, Status.CRASH)
 
 
-class Verdict(_Word):
+class Verdict(Word):
     CLEAN = "clean"
     DRIFT = "drift"
     CRASH = "crash"
@@ -86,6 +80,7 @@ class Step:
     outputs: tuple[OutputFigures, ...] = ()  # against the step before, where they differ
     error: float | None = None  # the largest relative L2 of an output, against the step before
     total_error: float | None = None  # the same, against the original
+    changes: Changes | None = None  # None unless the step changed the module
 
 
 @dataclass(frozen=True)
@@ -123,6 +118,7 @@ class Report:
     reason: str | None = None  # why the verdict is inconclusive
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
+    diffs: Mapping[int, StepDiff] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def culprit(self) -> Finding | None:
@@ -131,3 +127,29 @@ class Report:
     @property
     def exit_code(self) -> int:
         return self.verdict.exit_code
+
+    def diff(self, step: int | str | None = None) -> StepDiff:
+        """What a step did, given its index or its pass's name. By default, the culprit's.
+
+        Of a pass that ran several times, the first wrong run is taken, else the first that changed
+        anything. Raises LookupError, saying which steps have a diff, if this one has none.
+        """
+        if step is None and self.culprit is None:
+            raise LookupError(f"No step is to blame, so choose one. {self._choices()}")
+        wanted = self.culprit.step if step is None and self.culprit else step
+        named = [each for each in self.steps if wanted in (each.index, each.pass_name)]
+        if not named:
+            what = "step" if isinstance(wanted, int) else "pass"
+            raise LookupError(f"This run has no {what} {wanted!r}. {self._choices()}")
+        chosen = min(named, key=lambda each: (not each.status.is_wrong, each.changes is None))
+        if chosen.changes is None or chosen.index not in self.diffs:
+            why = "changed nothing" if chosen.status is Status.UNCHANGED else "has no diff"
+            raise LookupError(f"{chosen.pass_name} (step {chosen.index}) {why}. {self._choices()}")
+        return self.diffs[chosen.index]
+
+    def _choices(self) -> str:
+        names = [f"{each.pass_name} ({each.index})" for each in self.steps if each.changes]
+        return f"These have diffs: {', '.join(names)}." if names else "No step has a diff."
+
+    def _repr_html_(self) -> str:
+        return Display.writer().report_html(self)

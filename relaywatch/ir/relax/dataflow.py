@@ -1,14 +1,18 @@
-"""A Relax function as a `Graph`, with the functions that it calls inlined."""
+"""A Relax function as a `Graph`, with the functions that it calls inlined.
+
+Reading kernels is the slow part. Leave them out, and their calls only lack `needs` and `writes`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from tvm import relax
 
-from relaywatch.data.graph import Graph, Node
+from relaywatch.data.graph import Graph, Need, Node
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Shape, Value
 from relaywatch.ir.attributes import plain_attributes
@@ -33,7 +37,7 @@ def dataflow_of(
         builder.add(Node("parameter", str(variable.name), "parameter", to_type(variable.ty)))
         for variable in functions[entry].params
     ]
-    result = builder.inline(entry, parameters)
+    result = builder.inline(entry, functions[entry], parameters)
     return Graph(tuple(builder.nodes), (result,))
 
 
@@ -45,13 +49,17 @@ class _Builder:
         self._functions, self._kernels, self._weights = functions, kernels, weights
         self._open: list[str] = []
         self._variables: dict[Any, int] = {}
+        self._local_functions: dict[Any, Any] = {}
+        self._calls = 0
 
     def add(self, node: Node) -> int:
-        self.nodes.append(replace(node, group=self._open[1] if len(self._open) > 1 else None))
+        if len(self._open) > 1:
+            node = replace(node, group=self._open[1], call=self._calls)
+        self.nodes.append(node)
         return len(self.nodes) - 1
 
-    def inline(self, name: str, arguments: list[int]) -> int:
-        function = self._functions[name]
+    def inline(self, name: str, function: Any, arguments: list[int]) -> int:
+        self._calls += len(self._open) == 1
         self._variables.update(zip(function.params, arguments, strict=False))
         self._open.append(name)
         result = self._visit(function.body, name)
@@ -64,7 +72,7 @@ class _Builder:
             return self._variables[expr]
         if kind == "SeqExpr":
             for binding in bindings_of(expr):
-                self._variables[binding.var] = self._visit(binding.value, str(binding.var.name))
+                self._bind(binding.var, binding.value)
             return self._visit(expr.body, name)
         ty = to_type(expr.ty)
         if kind == "Call" and ty.kind != "scalar":
@@ -81,6 +89,15 @@ class _Builder:
             return self.add(Node("operator", name, "if", ty, parts))
         return self.add(Node("constant", name, "constant", ty, value=self._value(expr)))
 
+    def _bind(self, variable: Any, value: Any) -> None:
+        name = str(variable.name)
+        if isinstance(value, relax.Function):
+            self._local_functions[variable] = value
+        index = self._variables[variable] = self._visit(value, name)
+        # Once memory is explicit, the model's name for a result is an alias of its allocation.
+        if isinstance(value, relax.Var) and self.nodes[index].name.startswith("alloc"):
+            self.nodes[index] = replace(self.nodes[index], name=name)
+
     def _visit_all(self, exprs: Any) -> tuple[int, ...]:
         return tuple(self._visit(expr, "") for expr in exprs)
 
@@ -88,12 +105,12 @@ class _Builder:
         callee, arguments = callee_and_arguments(call)
         op, inputs, ty = callee_name(callee), self._visit_all(arguments), to_type(call.ty)
         is_global = kind_of(callee) == "GlobalVar"
-        if is_global and op in self._kernels:
-            needs = ParameterUses(load(self._kernels[op]).function).needs()
-            return self.add(Node("kernel", name, op, ty, inputs, needs=tuple(needs)))
-        is_inlinable = isinstance(self._functions.get(op), relax.Function) and op not in self._open
-        if is_global and is_inlinable:
-            return self.inline(op, list(inputs))
+        if is_global and (op in self._kernels or op not in self._functions):
+            needs, writes = _uses(self._kernels[op]) if op in self._kernels else ((), ())
+            return self.add(Node("kernel", name, op, ty, inputs, needs=needs, writes=writes))
+        function = self._functions[op] if is_global else self._local_functions.get(callee)
+        if isinstance(function, relax.Function) and op not in self._open:
+            return self.inline(op, function, list(inputs))
         return self.add(Node("operator", name, op, ty, inputs, plain_attributes(call.attrs)))
 
     def _value(self, expr: Any) -> Value:
@@ -105,3 +122,11 @@ class _Builder:
         if kind in ("IntImm", "FloatImm"):
             return int(expr) if kind == "IntImm" else float(expr.value)
         return None
+
+
+@lru_cache(4096)
+def _uses(kernel: Kernel) -> tuple[tuple[Need, ...], tuple[int, ...]]:
+    """What the kernel needs of each argument, and which it writes to."""
+    uses = ParameterUses(load(kernel).function)
+    parameters = uses.signature("").parameters
+    return tuple(uses.needs()), tuple(i for i, p in enumerate(parameters) if p.access != "in")

@@ -10,10 +10,11 @@ from relaywatch.data.graph import Graph, Node
 from relaywatch.data.snapshot import Kernel
 from relaywatch.ir.attributes import plain_attributes
 from relaywatch.ir.relay.nodes import checked_type, model_name, op_name, to_type
-from relaywatch.ir.tir.nodes import kind_of
+from relaywatch.ir.tir.nodes import attribute, kind_of
 from relaywatch.ir.weights import WeightTable
 
 _Scope = dict[Any, int]
+_ANONYMOUS = "function"
 
 
 def dataflow_of(
@@ -41,9 +42,12 @@ class _Builder:
         self._open = [entry]
         self._local_functions: dict[Any, Any] = {}
         self._calls = 0
+        self._groups = 0
 
     def add(self, node: Node) -> int:
-        self.nodes.append(replace(node, group=self._open[1] if len(self._open) > 1 else None))
+        if len(self._open) > 1:
+            node = replace(node, group=self._open[1], call=self._groups)
+        self.nodes.append(node)
         return len(self.nodes) - 1
 
     def visit(self, expr: Any, scope: _Scope) -> int:
@@ -87,21 +91,37 @@ class _Builder:
             return self.visit(arguments[0], scope)
         if op == "call_lowered" and kind_of(arguments[1]) == "Tuple":
             op, callee, arguments = None, arguments[0], arguments[1].fields
+        if op == "vm.invoke_tvm_op" and all(kind_of(a) == "Tuple" for a in list(arguments)[1:]):
+            op, callee, arguments = None, arguments[0], [*arguments[1].fields, *arguments[2].fields]
+            if kind_of(callee) != "GlobalVar":  # shape arithmetic that is not lowered yet
+                op = "vm.invoke_tvm_op"
         inputs, ty = self._visit_all(arguments, scope), to_type(checked_type(call))
         if op is not None:
             attrs = plain_attributes(call.attrs)
             return self.add(Node("operator", self._name(call), op, ty, inputs, attrs))
-        label = str(getattr(callee, "name_hint", f"function {self._calls}"))
-        if kind_of(callee) == "GlobalVar" and label in self._kernels:
+        label = str(getattr(callee, "name_hint", _ANONYMOUS))
+        is_kernel = label in self._kernels or label not in self._functions
+        if kind_of(callee) == "GlobalVar" and is_kernel:
             return self.add(Node("kernel", self._name(call), label, ty, inputs))
         function = callee if kind_of(callee) == "Function" else self._local_functions.get(callee)
         function = self._functions.get(label) if kind_of(callee) == "GlobalVar" else function
-        if function is None or label in self._open:
+        if function is None or (label in self._open and label != _ANONYMOUS):
             return self.add(Node("operator", self._name(call), label, ty, inputs))
         outer = scope if callee in self._local_functions else {}
+        start = len(self.nodes)
+        self._groups += len(self._open) == 1
         self._open.append(label)
         result = self.visit(
             function.body, {**outer, **dict(zip(function.params, inputs, strict=True))}
         )
         self._open.pop()
+        if label == _ANONYMOUS and len(self._open) == 1:
+            self._name_group(start, attribute(function, "Composite"))
         return result
+
+    def _name_group(self, start: int, composite: Any) -> None:
+        """Fused functions have no names until they are lowered."""
+        members = self.nodes[start:]
+        ops = [node.op.removeprefix("nn.") for node in members if node.kind == "operator"]
+        name = str(composite or "_".join(["fused", *ops]))
+        self.nodes[start:] = [replace(node, group=name) for node in members]

@@ -1,0 +1,130 @@
+"""One sentence on what a step did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from relaywatch.explain.diff.flow import Flow
+from relaywatch.results import Changes, GraphDiff, State, TextDiff
+
+ONLY_NAMES = "only names changed"
+_MOST_CLAUSES = 4
+_MOST_NAMED = 2
+_TOLD_ELSEWHERE = ("layout", "fused", "merged")
+_VERBS = {
+    "lowered": "lowered to kernels",
+    "unfused": "unfused",
+    "inputs": "rewired",
+    "code": "given other code",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> str:
+    clauses = [
+        *_layout_clauses(changes, new),
+        *_transform_clauses(changes),
+        *_fusion_clauses(changes, diff),
+        *_operator_clauses(diff, old, new),
+    ]
+    clauses += _given_clauses(diff, says_weights=not clauses)
+    if len(clauses) > _MOST_CLAUSES:
+        clauses[_MOST_CLAUSES:] = ["and more"]
+    return ", ".join(clauses)
+
+
+def text_sentence(kernels: Sequence[str], verb: str, texts: Sequence[TextDiff]) -> str:
+    """Lines are counted only if `texts` covers all the kernels."""
+    subject = f"kernel {kernels[0]}" if len(kernels) == 1 else counted(len(kernels), "kernel")
+    lines = f": {line_counts(texts)}" if len(texts) == len(kernels) and verb == "rewritten" else ""
+    return f"{subject} {verb}{lines}"
+
+
+def line_counts(texts: Sequence[TextDiff]) -> str:
+    added, removed = sum(text.added for text in texts), sum(text.removed for text in texts)
+    if added and removed:
+        return f"{counted(added, 'line')} added, {removed:,} removed"
+    return f"{counted(added or removed, 'line')} {'added' if added else 'removed'}"
+
+
+def _named(families: Counter[str]) -> str:
+    if len(families) > _MOST_NAMED:
+        return counted(families.total(), "operator")
+    return " and ".join(f"{count:,} {family}" for family, count in families.most_common())
+
+
+def _layout_clauses(changes: Changes, new: Flow) -> Iterator[str]:
+    """Operators that declare a layout are named. The rest only follow them."""
+    declaring = {v.family for v in new.vertices.values() if any("layout" in a for a in v.attrs)}
+    leading = [change for change in changes.layouts if change.op in declaring]
+    moves: dict[str, Counter[str]] = {}
+    for change in leading or changes.layouts:
+        move = f"{change.before} → {change.after}"
+        moves.setdefault(move, Counter())[change.op] += len(change.tensors)
+    ranked = sorted(moves.items(), key=lambda item: -item[1].total())
+    for move, families in ranked[:_MOST_NAMED]:
+        yield f"{_named(families)} {move}"
+    if rest := sum(families.total() for _, families in ranked[_MOST_NAMED:]):
+        yield f"{rest:,} more to other layouts"
+
+
+def _transform_clauses(changes: Changes) -> Iterator[str]:
+    for action, verb in (("inserted", "added"), ("removed", "removed"), ("folded", "folded into")):
+        ops = [transform.op for transform in changes.transforms if transform.action == action]
+        if ops:
+            noun = "transpose" if set(ops) == {"transpose"} else "layout transform"
+            place = "" if action != "folded" else " a weight" if len(ops) == 1 else " weights"
+            yield f"{counted(len(ops), noun)} {verb}{place}"
+
+
+def _fusion_clauses(changes: Changes, diff: GraphDiff) -> Iterator[str]:
+    if kernels := sum(fusion.calls for fusion in changes.fusions):
+        operators = sum(fusion.calls * len(fusion.operators) for fusion in changes.fusions)
+        is_merged = any(note.startswith("merged:") for node in diff.after for note in node.notes)
+        verb = "merged" if is_merged else "fused"
+        clause = f"{counted(operators, 'operator')} {verb} into {counted(kernels, 'kernel')}"
+        if not is_merged and changes.kernels_after != kernels:
+            clause += f" ({changes.kernels_before:,} → {changes.kernels_after:,} kernels in all)"
+        yield clause
+
+
+def _operator_clauses(diff: GraphDiff, old: Flow, new: Flow) -> Iterator[str]:
+    by_verb: dict[str, Counter[str]] = {}
+    for nodes, flow, state in ((diff.before, old, State.REMOVED), (diff.after, new, State.ADDED)):
+        for index, node in enumerate(nodes):
+            if node.state is state and node.computes and not flow[index].is_transform:
+                by_verb.setdefault(str(state), Counter())[flow[index].family] += 1
+    reusing = 0
+    for index, node in enumerate(diff.after):
+        aspect, _, detail = node.notes[0].partition(": ") if node.notes else ("layout", "", "")
+        if aspect == "memory" and new[index].reuses is not None:
+            reusing += 1
+        elif node.computes and aspect not in _TOLD_ELSEWHERE:
+            other = "replaced" if aspect == "was" else f"changed in {aspect}"
+            verb = detail if aspect == "dtype" else _VERBS.get(aspect, other)
+            by_verb.setdefault(verb, Counter())[new[index].family] += 1
+    for verb, families in by_verb.items():
+        is_one = families.total() == 1
+        yield f"{_named(families)} {verb.replace('kernels', 'a kernel') if is_one else verb}"
+    if reusing:
+        yield f"{counted(reusing, 'tensor')} placed in reused memory"
+
+
+def _given_clauses(diff: GraphDiff, *, says_weights: bool) -> Iterator[str]:
+    """Constants come and go with their operators, so they are told only if nothing else is."""
+    bound = sum("was: a parameter" in node.notes for node in diff.after)
+    if bound:
+        yield f"{counted(bound, 'parameter')} bound"
+    nodes = [*(node for node in diff.before if node.state is State.REMOVED), *diff.after]
+    counts = Counter(
+        (node.kind, node.state)
+        for node in nodes
+        if not node.computes and node.state is not State.KEPT
+        if "was: a parameter" not in node.notes and (says_weights or node.kind != "constant")
+    )
+    for (kind, state), count in counts.items():
+        yield f"{counted(count, kind)} {state}"

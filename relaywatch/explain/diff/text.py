@@ -1,0 +1,158 @@
+"""A diff of two printed functions in which a consistent renaming is no difference.
+
+Lines are aligned with their variables blanked out. Two aligned lines are then the same only if each
+variable in the old one stands for the variable at its place in the new one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rapidfuzz.distance import LCSseq
+
+from relaywatch.results import TextDiff
+
+_CONTEXT = 3
+_LONGEST_LINE = 1000
+_TOKEN = re.compile(
+    r"""( meta(?:data)?\[[^\]]*\]\[\d+\]  # a constant, whose number is as arbitrary as a name
+        | "(?:[^"\\]|\\.)*"
+        | %\w+(?:\.[^\W\d]\w*)*
+        | (?<![\w.@])(?![TRI]\.)[^\W\d]\w*  # a word that is not a member or a namespace
+    )""",
+    re.VERBOSE,
+)
+_DEFINITION = re.compile(
+    r"\s*(?:for ([\w, ]+) in |with .* as ([\w, ()]+):$|(?:let )?(%?\w[\w, ]*)(?::[^=]| = | /\*))"
+)
+_HEADER = re.compile(r"\s*(?:%\w+ = )?(?:def|fn) ")
+_PARAMETER = re.compile(r"[(,] ?(%?[\w.]+)(?::| /\*)")
+_WORD = re.compile(r"%?\w+")
+
+
+@dataclass(frozen=True)
+class _Line:
+    parts: tuple[str, ...]  # text and variables in turn
+    defines: frozenset[str]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.parts[1::2]
+
+    @property
+    def skeleton(self) -> tuple[str, ...]:
+        return self.parts[::2]
+
+
+def diff_texts(name: str, before: str, after: str, most_lines: int) -> TextDiff | None:
+    """None if they differ in nothing but names."""
+    rows = list(_rows(_parse(before), _parse(after)))
+    marks = [mark for mark, _, _ in rows]
+    if set(marks) <= {" "}:
+        return None
+    lines = list(_hunks(rows))
+    omitted = max(0, len(lines) - most_lines)
+    return TextDiff(name, tuple(lines[:most_lines]), marks.count("+"), marks.count("-"), omitted)
+
+
+@lru_cache(32)  # one step's result is the next one's start
+def _parse(text: str) -> list[_Line]:
+    lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
+    defined = [_defined_in(line) for line in lines]
+    known = frozenset().union(*defined)
+    parsed = []
+    for line, defines in zip(lines, defined, strict=True):
+        pieces = _TOKEN.split(line)
+        parts = [pieces[0]]
+        for token, rest in zip(pieces[1::2], pieces[2::2], strict=True):
+            is_variable = token in known or token[0] == "%" or token[-1] == "]"
+            if is_variable and not rest.startswith("="):
+                parts += (token, rest)
+            else:
+                parts[-1] += token + rest
+        parsed.append(_Line(tuple(parts), defines))
+    return parsed
+
+
+def _defined_in(line: str) -> frozenset[str]:
+    if _HEADER.match(line):
+        return frozenset([*_PARAMETER.findall(line), *re.findall(r"^\s*(%\w+) = ", line)])
+    found = _DEFINITION.match(line)
+    return frozenset(_WORD.findall(found[found.lastindex or 0])) if found else frozenset()
+
+
+class _Renaming:
+    """One to one, and as of the current line: printers reuse a name in separate scopes."""
+
+    def __init__(self) -> None:
+        self._forward: dict[str, str] = {}
+        self._backward: dict[str, str] = {}
+
+    def _bind(self, was: str, now: str) -> None:
+        self.forget({was}, {now})
+        self._forward[was], self._backward[now] = now, was
+
+    def forget(self, olds: set[str], news: set[str]) -> None:
+        for was in olds & self._forward.keys():
+            del self._backward[self._forward.pop(was)]
+        for now in news & self._backward.keys():
+            del self._forward[self._backward.pop(now)]
+
+    def skip(self, olds: Sequence[_Line], news: Sequence[_Line]) -> None:
+        """A loop variable that changed lines define on both sides is taken to be the same one."""
+        was, now = ({name for line in side for name in line.defines} for side in (olds, news))
+        self.forget(was, now)
+        for line in olds:
+            for name in line.defines & now if line.parts[0].strip() == "for" else ():
+                self._bind(name, name)
+
+    def accepts(self, old: _Line, new: _Line) -> bool:
+        is_loop = old.parts[0].strip() == "for"
+        if is_loop and old.defines == new.defines and len(old.defines) > 1:
+            self.skip([old], [new])  # loops that were reordered, not renamed
+        else:
+            self.forget(set(old.defines), set(new.defines))
+        is_same = True
+        for was, now in zip(old.variables, new.variables, strict=True):
+            if was not in self._forward and now not in self._backward:
+                self._forward[was], self._backward[now] = now, was
+            is_same &= self._forward.get(was) == now
+        return is_same
+
+    def shown(self, old: _Line) -> str:
+        parts = list(old.parts)
+        parts[1::2] = [self._forward.get(name, name) for name in old.variables]
+        return "".join(parts)
+
+
+def _rows(old: list[_Line], new: list[_Line]) -> Iterator[tuple[str, int, str]]:
+    """Each line's mark, its number after the step, and its text."""
+    numbers: dict[tuple[str, ...], int] = {}
+    keys = [[numbers.setdefault(x.skeleton, len(numbers)) for x in side] for side in (old, new)]
+    renaming, was, now = _Renaming(), 0, 0
+    for block in LCSseq.editops(*keys).as_matching_blocks():
+        renaming.skip(old[was : block.a], new[now : block.b])
+        yield from (("-", now, renaming.shown(line)) for line in old[was : block.a])
+        yield from (("+", at, "".join(new[at].parts)) for at in range(now, block.b))
+        was, now = block.a + block.size, block.b + block.size
+        for at, before in enumerate(old[block.a : was], block.b):
+            text = "".join(new[at].parts)
+            if renaming.accepts(before, new[at]):
+                yield " ", at, text
+            else:
+                shown = renaming.shown(before)
+                yield "-", at, "".join(before.parts) if shown == text else shown
+                yield "+", at, text
+
+
+def _hunks(rows: Sequence[tuple[str, int, str]]) -> Iterator[str]:
+    changed = (index for index, row in enumerate(rows) if row[0] != " ")
+    near = {index + step for index in changed for step in range(-_CONTEXT, _CONTEXT + 1)}
+    for index, (mark, number, text) in enumerate(rows):
+        if index in near:
+            if index and index - 1 not in near:
+                yield f"@@ line {number + 1}"
+            yield mark + (text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…")

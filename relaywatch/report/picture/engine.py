@@ -1,0 +1,38 @@
+"""Runs Graphviz, in a process of its own: it can hang or crash, and it prints to standard error."""
+
+from __future__ import annotations
+
+import base64
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+
+# It imports nothing of ours, and so starts in a tenth of a second.
+_DRAW = """
+import base64, json, sys
+sys.path[:], form, sources = json.load(sys.stdin)
+import pygraphviz
+for source in sources:
+    try:
+        picture = pygraphviz.AGraph(string=source).draw(format=form, prog="dot")
+    except ValueError:
+        picture = b""
+    print(base64.b64encode(picture).decode(), flush=True)
+"""
+
+
+def render(sources: Sequence[str], form: str, seconds: float | None) -> list[bytes | None]:
+    """A picture for each DOT source, or None for one that failed or was not reached in time."""
+    if not sources:
+        return []
+    request = json.dumps([[str(path) for path in sys.path if path], form, sources]).encode()
+    command = [sys.executable, "-I", "-c", _DRAW]
+    try:
+        output = subprocess.run(command, input=request, capture_output=True, timeout=seconds).stdout
+    except subprocess.TimeoutExpired as error:
+        output = error.stdout or b""
+    except OSError:
+        output = b""
+    pictures = [base64.b64decode(line) or None for line in output.split(b"\n")[:-1]]
+    return pictures + [None] * (len(sources) - len(pictures))

@@ -1,0 +1,69 @@
+"""Error against step, as coordinates for the page's SVG."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from relaywatch.results import Report, Status, Step
+
+WIDTH, HEIGHT, LEFT = 1200, 176, 78
+_UNKNOWN_Y, _TOP, _BOTTOM, _ZERO_Y = 14, 36, 124, 144
+_MOST_TICKS = 4
+_MOST_NUMBERS = 45
+
+
+@dataclass(frozen=True)
+class Point:
+    step: Step
+    x: float
+    y: float
+    is_numbered: bool
+
+
+@dataclass(frozen=True)
+class Plot:
+    points: list[Point]
+    total: str  # a path through the errors against the original
+    ticks: list[tuple[float, str]]
+    column: float
+
+
+def error_plot(report: Report) -> Plot | None:
+    """On a log scale, with a row below it for no error and one above for no figure."""
+    steps = [step for step in report.steps if step.status is not Status.UNCHANGED]
+    if not steps:
+        return None
+    errors = (error for step in steps for error in (step.error, step.total_error))
+    powers = [math.log10(error) for error in errors if error and 0 < error < math.inf]
+    low, high = math.floor(min([*powers, -7.5])), math.ceil(max([*powers, 0]))
+    stride = math.ceil((high - low) / _MOST_TICKS)
+    low = high - stride * math.ceil((high - low) / stride)
+
+    def height(power: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (power - low) / (high - low), 1)
+
+    def y_of(error: float | None) -> float:
+        if error is None or not 0 <= error < math.inf:
+            return _UNKNOWN_Y
+        return height(math.log10(error)) if error else _ZERO_Y
+
+    column = (WIDTH - LEFT - 10) / len(steps)
+    points, total, pen = [], [], "M"
+    for place, step in enumerate(steps):
+        x = round(LEFT + column * (place + 0.5), 1)
+        error = 0.0 if step.status is Status.EXACT else step.error
+        if step.status.is_wrong and not error:
+            error = None  # a NaN or a new shape, which must not be drawn as no error
+        is_numbered = place % math.ceil(len(steps) / _MOST_NUMBERS) == 0
+        points.append(Point(step, x, y_of(error), is_numbered))
+        if place and step.module != steps[place - 1].module:
+            pen = "M"
+        if step.total_error is not None:
+            total.append(f"{pen}{x} {y_of(step.total_error)}")
+            pen = "L"
+    ticks = [(height(p), f"1e{p}" if p else "1") for p in range(high, low - 1, -stride)]
+    ticks.append((_ZERO_Y, "0"))
+    if any(point.y == _UNKNOWN_Y for point in points):
+        ticks.append((_UNKNOWN_Y, "no figure"))
+    return Plot(points, " ".join(total), ticks, round(column, 1))

@@ -1,0 +1,34 @@
+"""The steps of a report, nested in the passes that ran them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from relaywatch.results import Report, Step
+
+
+@dataclass
+class Branch:
+    name: str
+    children: list[Branch | Step] = field(default_factory=list)
+
+
+def pass_tree(report: Report) -> list[Branch | Step]:
+    has_modules = any(step.module for step in report.steps)
+    root = Branch("")
+    for step in report.steps:
+        branch = root
+        for name in (f"module {step.module}", *step.parents) if has_modules else step.parents:
+            last = branch.children[-1] if branch.children else None
+            if not isinstance(last, Branch) or last.name != name:
+                last = Branch(name)
+                branch.children.append(last)
+            branch = last
+        branch.children.append(step)
+    return root.children
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms" if seconds else ""

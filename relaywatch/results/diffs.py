@@ -1,0 +1,115 @@
+"""What a step did to the module, in enough detail to draw it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from relaywatch.results.changes import Changes
+from relaywatch.results.display import Display
+from relaywatch.results.word import Word
+
+
+class State(Word):
+    KEPT = "kept"
+    CHANGED = "changed"
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True)
+class DiffNode:
+    """`inputs` index its own side, and `partner` the other."""
+
+    kind: str  # "parameter", "constant", "operator", "kernel" or "output"
+    name: str
+    op: str
+    state: State
+    types: tuple[str, ...] = ()  # of its results
+    inputs: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()  # which result of each input it reads; empty if always the first
+    layout: str | None = None
+    partner: int | None = None
+    group: str | None = None  # the fused function that holds it
+    call: int | None = None  # tells apart the calls of `group`
+    notes: tuple[str, ...] = ()  # how it differs from its partner, each as "aspect: detail"
+    error: float | None = None  # relative L2 against its partner, where that was measured
+    gains_nan: bool = False  # or loses one, or an infinity
+    is_first_wrong: bool = False
+
+    @property
+    def computes(self) -> bool:
+        return self.kind in ("operator", "kernel")
+
+
+@dataclass(frozen=True)
+class GraphDiff:
+    """Each side is in the order of execution. Operators merged into one kernel share a partner."""
+
+    before: tuple[DiffNode, ...]
+    after: tuple[DiffNode, ...]
+
+    def __post_init__(self) -> None:
+        for side, other in ((self.before, self.after), (self.after, self.before)):
+            for index, node in enumerate(side):
+                is_wired = all(0 <= source < index for source in node.inputs)
+                if not is_wired or len(node.ports) not in (0, len(node.inputs)):
+                    raise ValueError(f"node {index} has inputs that are not earlier nodes")
+                if node.partner is not None and not 0 <= node.partner < len(other):
+                    raise ValueError(f"node {index} has a partner that is not there")
+
+    def to_networkx(self) -> tuple[Any, Any]:
+        """Both sides as `networkx.DiGraph`s, with a `DiffNode`'s fields as node attributes."""
+        import networkx as nx
+
+        graphs = nx.DiGraph(), nx.DiGraph()
+        for graph, side in zip(graphs, (self.before, self.after), strict=True):
+            graph.add_nodes_from((index, vars(node)) for index, node in enumerate(side))
+            graph.add_edges_from((s, index) for index, node in enumerate(side) for s in node.inputs)
+        return graphs
+
+
+@dataclass(frozen=True)
+class TextDiff:
+    """Each line starts with " ", "-", "+" or "@@". Old lines are shown with the new names."""
+
+    name: str
+    lines: tuple[str, ...]
+    added: int
+    removed: int
+    omitted: int = 0  # lines cut from the end
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """Percentages of wrong elements, rounded up, in bins of neighbouring indices."""
+
+    name: str
+    shape: tuple[int, ...]
+    axes: tuple[tuple[int, ...], ...]  # along each axis
+    plane_axes: tuple[int, ...] = ()
+    plane: tuple[tuple[int, ...], ...] = ()  # over those two axes, by row
+
+
+@dataclass(frozen=True)
+class StepDiff:
+    step: int
+    pass_name: str
+    changes: Changes
+    graph: GraphDiff | None = field(default=None, repr=False)
+    texts: tuple[TextDiff, ...] = field(default=(), repr=False)
+    maps: tuple[ErrorMap, ...] = field(default=(), repr=False)
+    kernels_omitted: int = 0  # changed kernels whose text was not kept
+
+    @property
+    def title(self) -> str:
+        return f"{self.pass_name} (step {self.step}): {self.changes.summary}"
+
+    def save(self, path: str | os.PathLike[str], *, full: bool = False) -> None:
+        """As .svg, .png, .dot or .diff. With `full`, no part of a large graph is folded away."""
+        Display.writer().save_diff(self, Path(path), full=full)
+
+    def _repr_html_(self) -> str:
+        return Display.writer().diff_html(self)
