@@ -9,7 +9,7 @@ from relaywatch.results import Report, Status, Step
 
 WIDTH, HEIGHT, LEFT = 1200, 176, 78
 _UNKNOWN_Y, _TOP, _BOTTOM, _ZERO_Y = 14, 36, 124, 144
-_MOST_TICKS = 4
+_MOST_TICKS = 5
 _MOST_NUMBERS = 45
 
 
@@ -38,7 +38,6 @@ def error_plot(report: Report) -> Plot | None:
     powers = [math.log10(error) for error in errors if error and 0 < error < math.inf]
     low, high = math.floor(min([*powers, -7.5])), math.ceil(max([*powers, 0]))
     stride = math.ceil((high - low) / _MOST_TICKS)
-    low = high - stride * math.ceil((high - low) / stride)
 
     def height(power: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (power - low) / (high - low), 1)
@@ -49,7 +48,7 @@ def error_plot(report: Report) -> Plot | None:
         return height(math.log10(error)) if error else _ZERO_Y
 
     column = (WIDTH - LEFT - 10) / len(steps)
-    points, total, pen = [], [], "M"
+    points, total, pen, is_wrong = [], [], "M", False
     for place, step in enumerate(steps):
         x = round(LEFT + column * (place + 0.5), 1)
         error = 0.0 if step.status is Status.EXACT else step.error
@@ -58,11 +57,12 @@ def error_plot(report: Report) -> Plot | None:
         is_numbered = place % math.ceil(len(steps) / _MOST_NUMBERS) == 0
         points.append(Point(step, x, y_of(error), is_numbered))
         if place and step.module != steps[place - 1].module:
-            pen = "M"
-        if step.total_error is not None:
+            pen, is_wrong = "M", False
+        is_wrong |= step.status.is_wrong
+        if step.total_error or (step.total_error == 0 and not is_wrong):
             total.append(f"{pen}{x} {y_of(step.total_error)}")
             pen = "L"
-    ticks = [(height(p), f"1e{p}" if p else "1") for p in range(high, low - 1, -stride)]
+    ticks = [(height(p), f"1e{p}" if p else "1") for p in range(low, high + 1) if not p % stride]
     ticks.append((_ZERO_Y, "0"))
     if any(point.y == _UNKNOWN_Y for point in points):
         ticks.append((_UNKNOWN_Y, "no figure"))

@@ -25,10 +25,20 @@ def pass_tree(report: Report) -> list[Branch | Step]:
                 branch.children.append(last)
             branch = last
         branch.children.append(step)
-    return root.children
+    return [_joined(child) for child in root.children]
+
+
+def _joined(item: Branch | Step) -> Branch | Step:
+    """A pass that runs just one other shares its row."""
+    if not isinstance(item, Branch):
+        return item
+    children = [_joined(child) for child in item.children]
+    if len(children) == 1 and isinstance(only := children[0], Branch):
+        return Branch(f"{item.name} > {only.name}", only.children)
+    return Branch(item.name, children)
 
 
 def duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.1f} s"
-    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms" if seconds else ""
+    return f"{max(seconds * 1000, 0.1):.{0 if seconds >= 0.01 else 1}f} ms" if seconds else ""

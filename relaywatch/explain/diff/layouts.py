@@ -17,9 +17,9 @@ def infer_layouts(flow: Flow) -> None:
     for vertex in flow.vertices.values():
         _set(vertex, _declared_result(vertex))
     for vertex in flow.vertices.values():
-        for (source, port), layout in zip(vertex.inputs, _declared_inputs(vertex), strict=False):
-            if port == 0:
-                _set(flow[source], layout)
+        for read, layout in zip(vertex.inputs, _declared_inputs(vertex), strict=False):
+            if read.port == 0:
+                _set(flow[read.vertex], layout)
     if not any(vertex.layout for vertex in flow.vertices.values()):
         return
     for vertex in flow.vertices.values():

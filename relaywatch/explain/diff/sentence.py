@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from relaywatch.explain.diff.flow import Flow
 from relaywatch.results import Changes, GraphDiff, State, TextDiff
 
-ONLY_NAMES = "only names changed"
+ONLY_NAMES = "only names or annotations changed"
 _MOST_CLAUSES = 4
 _MOST_NAMED = 2
 _TOLD_ELSEWHERE = ("layout", "fused", "merged")

@@ -26,10 +26,10 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _DEFINITION = re.compile(
-    r"\s*(?:for ([\w, ]+) in |with .* as ([\w, ()]+):$|(?:let )?(%?\w[\w, ]*)(?::[^=]| = | /\*))"
+    r"\s*(?:for ([\w, ]+) in |with .* as ([\w, ()]+):$|(?:let )?(%?\w[\w, ]*)(?::[^=]| = ))"
 )
 _HEADER = re.compile(r"\s*(?:%\w+ = )?(?:def|fn) ")
-_PARAMETER = re.compile(r"[(,] ?(%?[\w.]+)(?::| /\*)")
+_PARAMETER = re.compile(r"[(,] ?(%?[\w.]+)(?=:| \{)")
 _WORD = re.compile(r"%?\w+")
 
 

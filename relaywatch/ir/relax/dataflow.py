@@ -21,10 +21,10 @@ from relaywatch.ir.relax.nodes import (
     callee_and_arguments,
     callee_name,
     constant_data,
-    kind_of,
     to_type,
 )
 from relaywatch.ir.tir.kernel import load
+from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.uses import ParameterUses
 from relaywatch.ir.weights import WeightTable
 
@@ -82,7 +82,7 @@ class _Builder:
         if kind == "TupleGetItem":
             (source,) = self._visit_all([expr.tuple_value])
             if self.nodes[source].kind == "tuple":
-                return self.nodes[source].inputs[expr.index]
+                return self.nodes[source].inputs[int(expr.index)]
             return self.add(Node("item", name, "item", ty, (source,), {"index": int(expr.index)}))
         if kind == "If":
             parts = self._visit_all([expr.cond, expr.true_branch, expr.false_branch])

@@ -70,7 +70,7 @@ class _Builder:
         if kind == "TupleGetItem":
             source = self.visit(expr.tuple_value, scope)
             if self.nodes[source].kind == "tuple":
-                return self.nodes[source].inputs[expr.index]
+                return self.nodes[source].inputs[int(expr.index)]
             return self.add(Node("item", "", "item", ty, (source,), {"index": int(expr.index)}))
         if kind == "If":
             parts = self._visit_all([expr.cond, expr.true_branch, expr.false_branch], scope)

@@ -71,7 +71,7 @@ def graph_dot(diff: GraphDiff, views: tuple[SideView, SideView], title: str | No
     for side, view in enumerate(views):
         with dot.subgraph(name=f"cluster_{('before', 'after')[side]}") as cluster:
             heading = table([span(("Before", "After")[side], size=14, bold=True)])
-            cluster.attr(label=heading, style="rounded", color=PALETTE["line"], margin="14")
+            cluster.attr(label=heading, style="rounded", color=PALETTE["line"], margin="22")
             _add_nodes(cluster, side, view)
             cluster.node(f"top{side}", "", shape="point", style="invis", height="0")
         if ends := [name for pair in edges[side] for name in pair]:

@@ -98,7 +98,7 @@ def fold_label(nodes: Sequence[DiffNode]) -> str:
 
 def edge_label(source: DiffNode, port: int) -> str:
     kind = source.types[port].replace(", ", ",") if 0 <= port < len(source.types) else ""
-    rows = [span(f" {shortened(kind)}", "muted", 9)]
+    rows = [span(f" {shortened(kind)} ", "muted", 9)]
     if source.layout and port == 0:
         rows.append(span(f" {source.layout}", "ink", 9, bold=True))
     return table(rows, "left")

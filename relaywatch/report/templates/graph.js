@@ -1,6 +1,6 @@
 // Pan, zoom and search for one picture.
 
-const NATURAL_SCALE = 1.15;
+const NATURAL_SCALE = 1.25;
 const ZOOM_STEP = 1.3;
 
 class GraphView {

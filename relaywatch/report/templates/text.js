@@ -2,7 +2,7 @@
 // Turns a plain diff into rows, and marks the words that differ between an old line and its new one.
 
 const MOST_COMPARISONS = 250000;
-const LEAST_LIKENESS = 0.5;
+const LEAST_LIKENESS = 0.6;
 
 const wordsOf = (line) => line.slice(1).match(/[\p{L}\p{N}_]+|\s+|[^]/gu) ?? [];
 
@@ -22,7 +22,9 @@ function commonWords(first, second) {
     else if (lengths[i + 1][j] >= lengths[i][j + 1]) i++;
     else j++;
   }
-  return { common, likeness: lengths[0][0] / Math.max(first.length, second.length, 1) };
+  const count = (words) => words.filter((word) => /\w/.test(word)).length;
+  const shared = count(first.filter((_, index) => common[0][index]));
+  return { common, likeness: (2 * shared) / Math.max(count(first) + count(second), 1) };
 }
 
 function markWords(row, words, isCommon) {

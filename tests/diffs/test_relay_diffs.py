@@ -1,0 +1,85 @@
+"""The exact diff of real Relay passes."""
+
+import numpy as np
+import pytest
+import tvm
+from diff_kit import fusions, layouts, marked, transforms
+from support.watching import watched
+from tvm import relay
+from tvm.relay import transform
+
+TARGET = "llvm -mtriple=x86_64-linux-gnu"
+
+
+def network(image="image", last=relay.nn.relu):
+    random = np.random.default_rng(0)
+    x = relay.var(image, shape=(1, 8, 5, 6))
+    y = x
+    for activation in (relay.nn.relu, last):
+        weight = relay.const(random.normal(0, 0.2, (8, 8, 3, 3)).astype("float32"))
+        y = activation(relay.nn.conv2d(y, weight, padding=1, channels=8, kernel_size=3))
+    return transform.InferType()(tvm.IRModule.from_expr(relay.Function([x], y)))
+
+
+def report_on(module, *passes):
+    return watched(tvm.transform.Sequential(passes), module)
+
+
+def becomes(module):
+    return tvm.transform.module_pass(lambda _, __: module, opt_level=0, name="Rewrite")
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    return watched(relay.build, network(), TARGET, out=tmp_path_factory.mktemp("run"))
+
+
+def test_converting_to_nhwc_and_folding_the_weights():
+    to_nhwc = transform.ConvertLayout({"nn.conv2d": ["NHWC", "HWIO"]})
+    report = report_on(network(), to_nhwc, transform.FoldConstant())
+    diff, folded = report.diff("ConvertLayout"), report.diff("FoldConstant")
+    assert diff.changes.summary == "2 conv2d NCHW → NHWC, 4 layout transforms added"
+    assert layouts(diff) == {("conv2d", "NCHW", "NHWC"): 2, ("relu", "NCHW", "NHWC"): 2}
+    layer = ["+layout_transform", "~conv2d", "~relu"]
+    assert marked(diff) == ["+layout_transform", *layer * 2, "+layout_transform"]
+    assert folded.changes.summary == "2 layout transforms folded into weights"
+    assert transforms(folded) == {("folded", "OIHW", "HWIO"): 2}
+
+
+def test_a_build_blocks_the_convolutions(build):
+    diff = build.diff("AlterOpLayout")
+    blocked = diff.changes.layouts[0].after
+    assert blocked in ("NCHW4c", "NCHW8c")
+    assert diff.changes.summary == f"2 conv2d NCHW → {blocked}, 4 layout transforms added"
+    assert layouts(diff) == {("conv2d", "NCHW", blocked): 2, ("relu", "NCHW", blocked): 2}
+
+
+def test_a_build_fuses_and_then_makes_a_kernel_of_each_group(build):
+    fused, scheduled = build.diff("FuseOps"), build.diff("schedule")
+    assert fused.changes.summary == "6 operators fused into 4 kernels"
+    assert (fused.changes.kernels_before, fused.changes.kernels_after) == (6, 4)
+    assert fusions(fused) == {("layout_transform",): 2, ("conv2d", "relu"): 2}
+    assert scheduled.changes.summary == "6 operators merged into 4 kernels"
+
+
+def test_the_loop_level_steps_of_a_build_get_text_diffs(build):
+    diff = build.diff("tir.VectorizeLoop")
+    removed = [line for text in diff.texts for line in text.lines if line.startswith("-")]
+    assert diff.changes.level == "loop"
+    assert any("T.vectorized" in line for line in removed)
+    assert build.warnings == ()
+
+
+def test_a_pure_renaming_is_no_change():
+    report = report_on(network(), becomes(network("pixels")))
+    assert [step.status for step in report.steps] == ["unchanged"] * 2
+    diff = report_on(network(), becomes(network("pixels", relay.tanh))).diff()
+    assert marked(diff) == ["-relu", "+tanh"]
+    assert (diff.texts[0].added, diff.texts[0].removed) == (1, 1)
+
+
+def test_the_first_wrong_tensor_is_marked_and_those_before_it_are_measured():
+    diff = report_on(network(), becomes(network(last=relay.tanh))).diff()
+    nodes = [(n.op, n.error, n.is_first_wrong) for n in diff.graph.after if n.computes]
+    assert nodes[:3] == [("conv2d", 0, False), ("relu", 0, False), ("conv2d", 0, False)]
+    assert nodes[3][::2] == ("tanh", True)
