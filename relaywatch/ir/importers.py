@@ -71,9 +71,9 @@ def as_module(value: Any) -> Any | None:
 
 def script_names() -> dict[str, Any]:
     """What TVM's printer takes for granted: it writes its imports as comments."""
-    dialects = {"I": "ir", "T": "tirx", "R": "relax"} if has_tirx() else {"I": "ir", "T": "tir"}
-    names = {key: importlib.import_module(f"tvm.script.{name}") for key, name in dialects.items()}
-    return {"tvm": tvm, "TypeVar": TypeVar, **names}
+    script = importlib.import_module("tvm.script")
+    dialects = {"T": script.tirx, "R": script.relax} if has_tirx() else {"T": script.tir}
+    return {"tvm": tvm, "TypeVar": TypeVar, "I": script.ir, **dialects}
 
 
 def _relay() -> Any:
