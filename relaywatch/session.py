@@ -16,6 +16,7 @@ from relaywatch.conclude import check_recording, publish, unchecked
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.intercept import intercepted
+from relaywatch.intercept.interrupts import Interrupts
 from relaywatch.ir.functions import function_names
 from relaywatch.options import Options
 from relaywatch.record.folder import RunFolder
@@ -25,6 +26,7 @@ from relaywatch.results import Report
 from relaywatch.sentinel import Guard, Sentinel
 
 _INTERRUPTED = "it was interrupted"
+_OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
 
 
 class Session:
@@ -43,6 +45,8 @@ class Session:
         self._pool: Pool | None = None
         self._while_recording = ExitStack()
         self._while_recording.callback(self._journal.close)
+        self._interrupts = self._while_recording.enter_context(Interrupts())
+        self.was_interrupted = False
         self.report: Report | None = None
         self._record(lambda _: self._start())
 
@@ -83,6 +87,8 @@ class Session:
                 if thread not in self._recorders:
                     self._recorders[thread] = Recorder(self._journal)
                 action(self._recorders[thread])
+            except InterruptedError:
+                raise
             except Exception as error:
                 self._is_recording = False
                 self._journal.now_in(None)
@@ -94,11 +100,12 @@ class Session:
             for thread, recorder in self._recorders.items():
                 if not thread.is_alive():
                     recorder.end(None)
-            if not own.end(error and brief(error)):
-                self._journal.recording.stray_error = error and brief(error)
+            reason = None if error is None else brief(error)
+            if not own.end(reason):
+                self._journal.recording.stray_error = reason
 
         with self._while_recording, self._lock:
-            if not isinstance(error, KeyboardInterrupt):
+            if not self.was_interrupted:
                 self._record(end)
             self._is_recording = False
             self._recorders.clear()
@@ -112,21 +119,31 @@ class Session:
     def finish(self, amend: Callable[[Report], Report] = lambda report: report) -> None:
         """Sets `report`, even if it then raises `UsageError` or `KeyboardInterrupt`."""
         error, report = self.propagating, unchecked(_INTERRUPTED)
+        by_signal = error is not None and self._interrupts.happened
+        self.was_interrupted = by_signal or isinstance(error, KeyboardInterrupt)
         try:
             self._end_recording(error)
-            if not isinstance(error, KeyboardInterrupt):
+            if not self.was_interrupted:
                 report = self._check()
         except UsageError as problem:
             report = unchecked(str(problem))
             raise
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            self._cancel()
+            raise
         except Exception as problem:
-            report = unchecked(f"RelayWatch itself failed, which is a bug in it: {brief(problem)}")
+            report = unchecked(f"{_OWN_FAULT}: {brief(problem)}")
+            self._cancel()
         finally:
             if self._pool is not None:
-                if not report.steps:
-                    self._pool.cancel()  # a worker may be in the middle of a job
                 self._pool.close()
             self.report = publish(amend(report), self._folder)
+
+    def _cancel(self) -> None:
+        """A worker that is in the middle of a job cannot serve another check."""
+        if self._pool is not None:
+            self._pool.cancel()
 
     def _check(self) -> Report:
         if self._pool is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from relaywatch.results import Report
 
 tvm = require_tvm()
 
-from relaywatch.ir.modules import current_context, other_instruments  # noqa: E402
+from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
 from relaywatch.session import Session  # noqa: E402
 
 
@@ -108,7 +108,6 @@ class RelayWatch:
 
     def run_before_pass(self, module: Any, info: Any) -> None:
         if block := self._blocks.get(threading.get_ident()):
-            block.context = block.context or current_context()
             block.session.before_pass(module, info)
 
     def run_after_pass(self, module: Any, info: Any) -> None:
@@ -123,12 +122,10 @@ class RelayWatch:
         if block.depth == 0:
             del self._blocks[threading.get_ident()]
             try:
-                self._conclude(block.session)
-            except BaseException:
-                # TVM would never call the instruments that come after one that raises.
-                for later in other_instruments(block.context, self) if block.context else ():
-                    later.exit_pass_ctx()
-                raise
+                with block.patches:
+                    self._conclude(block.session)
+            except BaseException as error:
+                raise_after_exit(error)
 
     def _conclude(self, session: Session) -> None:
         may_raise = session.propagating is None
@@ -140,6 +137,8 @@ class RelayWatch:
         finally:
             if session.report is not None:
                 self._reports.append(session.report)
+        if session.was_interrupted:
+            raise KeyboardInterrupt
         report = self.report
         with suppress(OSError, ValueError):  # a closed or full stream
             terminal.print_summary(report)
@@ -151,4 +150,5 @@ class _Block:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.depth = 1
-        self.context: Any = None
+        self.patches = ExitStack()
+        self.patches.enter_context(deferring_exceptions())

@@ -202,8 +202,8 @@ class EntryCheck:
                 walk.visit([stage.position for stage in run])
                 outcomes.update(walk.outcomes)
             elif walk.history.versions[-1] is not programs.version(base.position):
-                is_broken = any(outcome.status.is_wrong for outcome in outcomes.values())
-                reason = ALREADY_BROKEN if is_broken else outcomes[base.position].reason
+                last = outcomes[base.position]
+                reason = ALREADY_BROKEN if last.status.is_wrong else last.reason
                 outcomes.update({stage.position: skipped(reason or "") for stage in run})
             else:
                 found = LoopSteps(programs, base, run).check(walk.history)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from relaywatch.data.dtypes import numpy_dtype
@@ -30,6 +30,7 @@ class CannotFollow(Exception):
 class Feed:
     signature: Signature
     sources: tuple[Source, ...]
+    nesting: int = 0  # how many tuples the function that transforms the weights wants round them
 
     @staticmethod
     def of_original(signature: Signature) -> Feed:
@@ -37,7 +38,17 @@ class Feed:
 
     def arguments(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
         pairs = zip(self.sources, self.signature.parameters, strict=True)
-        return tuple(_cast(_resolve(source, inputs), p.type) for source, p in pairs)
+        return tuple(_cast(self._resolve(source, inputs), p.type) for source, p in pairs)
+
+    def _resolve(self, source: Source, inputs: Sequence[Value]) -> Value:
+        if isinstance(source, int):
+            return inputs[source]
+        if isinstance(source, tuple):
+            return tuple(self._resolve(member, inputs) for member in source)
+        arguments = tuple(self._resolve(member, inputs) for member in source.sources)
+        for _ in range(self.nesting):
+            arguments = (arguments,)
+        return Computed(source.function, arguments, source.index)
 
 
 @dataclass
@@ -46,15 +57,6 @@ class Bindings:
 
     values: dict[int, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
-
-
-def _resolve(source: Source, inputs: Sequence[Value]) -> Value:
-    if isinstance(source, int):
-        return inputs[source]
-    if isinstance(source, tuple):
-        return tuple(_resolve(member, inputs) for member in source)
-    arguments = tuple(_resolve(member, inputs) for member in source.sources)
-    return Computed(source.function, arguments, source.index)
 
 
 def _cast(value: Value, kind: Type) -> Value:
@@ -77,8 +79,10 @@ def follow(
         raise CannotFollow(f"it removes the function {name}")
     before, after = feed.signature, new[name]
     for transform in (f"{name}_transform_params", "transform_params"):
+        if transform in new:
+            feed = replace(feed, nesting=_nesting(new[transform]))
         if transform in new and transform not in old:
-            return _lift(feed, after, new[transform])
+            return _lift(feed, after, transform)
         if transform in new and _weight_names(after) - _weight_names(before):
             raise CannotFollow("it transforms weights that had been transformed before")
     kept = _kept_parameters(before, after)
@@ -92,7 +96,7 @@ def follow(
             if not isinstance(source, int):
                 raise CannotFollow("it binds parameters that an earlier pass had transformed")
             bindings.values[source] = value
-    return Feed(after, tuple(feed.sources[index] for index in kept))
+    return Feed(after, tuple(feed.sources[index] for index in kept), feed.nesting)
 
 
 def _weight_names(signature: Signature) -> set[str]:
@@ -133,21 +137,24 @@ def _bundle(feed: Feed, after: Signature) -> Feed:
     bundle = after.parameters[last].type if after.parameters else None
     if bundle is None or bundle.kind != "tuple" or last + len(bundle.fields) != len(feed.sources):
         raise _changed(after)
-    return Feed(after, (*feed.sources[:last], feed.sources[last:]))
+    return Feed(after, (*feed.sources[:last], feed.sources[last:]), feed.nesting)
 
 
-def _lift(feed: Feed, after: Signature, transform: Signature) -> Feed:
+def _nesting(transform: Signature) -> int:
+    depth, kinds = 0, tuple(parameter.type for parameter in transform.parameters)
+    while len(kinds) == 1 and kinds[0].kind == "tuple":
+        depth, kinds = depth + 1, kinds[0].fields
+    return depth
+
+
+def _lift(feed: Feed, after: Signature, transform: str) -> Feed:
     """The weights' types may stay the same while their meaning changes."""
     count = sum(not parameter.is_weight for parameter in feed.signature.parameters)
     weights = feed.sources[count:]
-    takes_a_tuple = [p.type.kind for p in transform.parameters] == ["tuple"]
-    if len(transform.parameters[0].type.fields if takes_a_tuple else transform.parameters) != len(
-        weights
-    ):
-        raise _changed(after)
-    arguments = (weights,) if takes_a_tuple else weights
-    lifted = [_Lifted(transform.name, arguments, i) for i in range(len(after.parameters) - count)]
-    return Feed(after, (*feed.sources[:count], *lifted))
+    if any(isinstance(source, tuple) for source in weights):
+        raise CannotFollow("it transforms weights that had been bundled")
+    lifted = [_Lifted(transform, weights, i) for i in range(len(after.parameters) - count)]
+    return Feed(after, (*feed.sources[:count], *lifted), feed.nesting)
 
 
 def _bound_values(dropped: list[int], before: Graph, after: Graph) -> dict[int, Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from relaywatch.check.comparison import (
     Comparison,
@@ -15,11 +16,11 @@ from relaywatch.check.comparison import (
 from relaywatch.check.outcome import Exhibits, Outcome, outcome_of, skipped
 from relaywatch.check.programs import Programs
 from relaywatch.check.symptoms import figures_of, memory_symptom
-from relaywatch.check.version import WIDE, Version
+from relaywatch.check.version import PLAIN, WIDE, Version
 from relaywatch.data.graph import Event, plain_op_name
-from relaywatch.execute.jobs import Failure, Run, Trouble
+from relaywatch.execute.jobs import Failure, Run, Trouble, Variation
 from relaywatch.explain.first_wrong import Divergence, first_wrong
-from relaywatch.explain.pinpricks import find_pinprick
+from relaywatch.explain.hidden_faults import HiddenFaults, has_jumps
 from relaywatch.judge.distance import Distance, classes, distance, floor, scaled_errors
 from relaywatch.judge.figures import figures
 from relaywatch.judge.rule import Ruling, describe_class_change
@@ -27,7 +28,7 @@ from relaywatch.results import Status, WrongTensor
 
 RESTORED = "it restores the original's results"
 _LEAK = "the first call is right and the second is not: the first leaves state behind"
-_DILUTED = "a few elements of an inner tensor are far off, and later layers dilute the error"
+_DILUTED = "an inner tensor is wrong, and later layers dilute the error to the size of rounding"
 _FLOAT64_NOISE = 1e-12
 _INNER_MARGIN = 8  # inner tensors are noisier than outputs
 
@@ -67,11 +68,7 @@ class GraphSteps:
         )
         before = programs.position_of(history.versions[-1])
         if before is not None and comparison.ruled:
-            call = comparison.telling[0].slot.call
-
-            def traces() -> tuple[Sequence[Event], Sequence[Event]]:
-                return programs.events(before, call), programs.events(position, call)
-
+            traces = partial(self._traces, before, position, comparison.telling[0].slot.call)
             outcome = replace(outcome, exhibits=Exhibits(comparison.telling, traces))
         programs.context.progress.advance(1, programs.stages[position].pass_name)
         if comparison.status is Status.DRIFT:
@@ -101,9 +98,15 @@ class GraphSteps:
         )
         scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
         tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
-        traces = [self._programs.events(at, first.slot.call) for at in (before, position)]
+        old, new = self._traces(before, position, first.slot.call)
         pairs = [(ruled.before, ruled.after) for ruled in comparison.wrong]
-        return _with_divergence(outcome, first_wrong(*traces, pairs, tolerance), tolerance)
+        return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
+
+    def _traces(
+        self, before: int, after: int, call: int, variation: Variation = PLAIN
+    ) -> tuple[Sequence[Event], Sequence[Event]]:
+        events = self._programs.events
+        return events(before, call, variation), events(after, call, variation)
 
     def _leaks_state(self, position: int) -> bool:
         alone = self._programs.run_calls(position, self._programs.calls(position)[1:])
@@ -114,36 +117,34 @@ class GraphSteps:
         self, outcome: Outcome, comparison: Comparison, before: int, position: int
     ) -> Outcome:
         """The outputs moved by no more than rounding. Did something inside move by far more?"""
-        programs, call = self._programs, comparison.telling[0].slot.call
-        tolerance = floor(comparison.precision.computed) * _INNER_MARGIN
-        if not find_pinprick(*(programs.events(at, call) for at in (before, position)), tolerance):
+        call, rounding = comparison.telling[0].slot.call, floor(comparison.precision.computed)
+
+        def search(variation: Variation) -> Divergence | None:
+            old, new = self._traces(before, position, call, variation)
+            run = self.version(position).run(variation)
+            if not isinstance(run, Run):
+                return None
+            faults = HiddenFaults(old, new, rounding)
+            rounded = self._programs.events(before, call) if variation.wide else ()
+            return faults.pinprick() or faults.lasting_error(run.calls[call].outputs, rounded)
+
+        if comparison.precision.new_constants and has_jumps(self._programs.events(position, call)):
+            return outcome  # constants that are rounded anew tip near ties in float64 too
+        if search(PLAIN) is None or not self._differs_in_float64(before, position):
             return outcome
-        # A near tie that fell the other way looks the same, until it is computed in float64.
-        old, new = (programs.version(at).tensors(WIDE) for at in (before, position))
-        gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
-        if comparison.precision.new_constants and _has_jumps(programs, position, call):
-            return outcome
-        if all(gap.worst < _FLOAT64_NOISE for gap in gaps):
-            return outcome
-        wide = [programs.events(at, call, WIDE) for at in (before, position)]
-        divergence = find_pinprick(*wide, tolerance)
+        divergence = search(WIDE)
         if divergence is None:
             return outcome
         outcome = replace(outcome, status=Status.DRIFT, reason=_DILUTED)
-        return _with_divergence(outcome, divergence, tolerance)
+        return _with_divergence(outcome, divergence, rounding)
 
-
-_JUMPS = ("round", "floor", "ceil", "sign", "arg", "topk", "sort", "quantize", "less", "greater")
-
-
-def _has_jumps(programs: Programs, position: int, call: int) -> bool:
-    """Constants rounded anew can tip such an operator in float64 too."""
-    for event in programs.events(position, call):
-        is_discrete = any("float" not in tensor.dtype for tensor in event.outputs)
-        reads_floats = any("float" in tensor.dtype for tensor in event.inputs)
-        if reads_floats and (is_discrete or any(jump in event.site.op for jump in _JUMPS)):
-            return True
-    return False
+    def _differs_in_float64(self, before: int, after: int) -> bool:
+        versions = [self.version(position) for position in (before, after)]
+        if not all(isinstance(r := v.run(WIDE), Run) and not r.narrow_kernels for v in versions):
+            return False  # an approximation, such as fast math, cannot be told from a fault
+        old, new = (version.tensors(WIDE) for version in versions)
+        gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
+        return any(gap.worst > _FLOAT64_NOISE for gap in gaps)
 
 
 def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:

@@ -37,7 +37,7 @@ class Programs:
         self.usual_seconds: float | None = None
         self._feeds = feeds
         self._start = stages[0].position
-        self._watched: Sequence[int] = ()
+        self.updated: Sequence[int] = ()
         self._versions: dict[int, Version] = {}
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
         self._recording = {self._start}
@@ -58,7 +58,7 @@ class Programs:
     def watch_updated_inputs(self) -> None:
         """An input that the original changes is one of its results. Others may be overwritten."""
         parameters = self.trial.signature.parameters
-        self._watched = [
+        self.updated = [
             index
             for index, parameter in enumerate(parameters)
             if parameter.access != "in"
@@ -115,7 +115,7 @@ class Programs:
         return {
             place: parameters[source].name
             for place, source in enumerate(sources)
-            if isinstance(source, int) and source in self._watched
+            if isinstance(source, int) and source in self.updated
         }
 
     def _ask(self, job: RunProgram) -> Run | Failure:

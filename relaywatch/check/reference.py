@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,16 +51,20 @@ def check_reference(programs: Programs) -> Outcome:
 
 def _expected(programs: Programs) -> tuple[Array, ...]:
     reference, trial = programs.context.options.reference, programs.trial
+    # A kernel's output that is written through a pointer cannot be told from one that is updated.
+    buffers = trial.generated.intersection(programs.updated if trial.signature.is_kernel else ())
     if isinstance(reference, tuple):
-        if trial.generated:
-            names = ", ".join(trial.signature.parameters[i].name for i in sorted(trial.generated))
+        if unknown := sorted(trial.generated - buffers):
+            names = ", ".join(trial.signature.parameters[i].name for i in unknown)
             raise UsageError(
                 f"`reference` is a fixed result, but the inputs {names} would be generated. Give "
                 f"the `inputs` that it belongs to, or a callable, for {trial.signature}"
             )
         return reference
     assert reference is not None
-    inputs = [_plain(value) for value in trial.inputs[0] if not isinstance(value, Uninitialised)]
+    values = {i: v for i, v in enumerate(trial.inputs[0]) if not isinstance(v, Uninitialised)}
+    takes_all = _accepts(reference, len(values))
+    inputs = [_plain(value) for index, value in values.items() if takes_all or index not in buffers]
     try:
         with np.errstate(all="ignore"):
             result = reference(*inputs)
@@ -68,6 +74,14 @@ def _expected(programs: Programs) -> tuple[Array, ...]:
             f"of {trial.signature}"
         ) from error
     return flat_arrays(result, "the result of `reference`")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _plain(value: Value) -> Any:

@@ -107,7 +107,7 @@ def exit_code(report: Report, status: int) -> int:
     """A clean compile must not hide that the script failed."""
     if status:
         with suppress(OSError, ValueError):
-            say(f"\nThe script ended with exit code {status}.")
+            say(f"The script ended with exit code {status}.")
     return report.exit_code or status
 
 

@@ -57,16 +57,17 @@ def _half(op: str, bound: int) -> int:
 
 def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, Need]]:
     if node.kind == "kernel":
-        yield from enumerate(node.needs)
-        return
+        yield from enumerate(node.needs)  # and its name may say more than its loops do
     op = plain_op_name(node.op)
     shapes = [_static_dims(graph.nodes[source]) for source in node.inputs]
-    if op in _POSITIVE:
+    if op in _POSITIVE and (node.kind != "kernel" or op == "batch_norm"):
         yield _POSITIVE[op], Need(positive=True)
     if op in ("left_shift", "right_shift"):
         yield 1, Need(below=7)
     if op == "one_hot" and isinstance(depth := node.attrs.get("depth"), int):
         yield 0, Need(below=depth)
+    if node.kind == "kernel":
+        return
     if op in _INDEXED and shapes and shapes[0]:
         index, data = _INDEXED[op]
         axis = 1 if op == "nll_loss" else node.attrs.get("axis")

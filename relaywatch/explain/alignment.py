@@ -44,13 +44,20 @@ def align(source: Array, target: Array) -> Alignment:
     for candidate in _candidates(source.shape, target.shape):
         a = _sample(source, candidate.source_axes, positions)
         b = _sample(target, candidate.target_axes, positions)
-        with np.errstate(all="ignore"):
-            error = float(np.nansum(np.abs(a - b) / (np.abs(a) + np.abs(b))))
+        error = 1 - _correlation(a, b)
         if error < least / 2:  # the plainer arrangements come first, and win near ties
             best, least = candidate, error
-        if least < 1e-4 * _SAMPLES:
+        if least < 1e-4:
             break
     return best
+
+
+def _correlation(a: Array, b: Array) -> float:
+    """Of ranks, which neither a wrong scale nor an outlier disturbs."""
+    first, second = (np.searchsorted(np.sort(side), side).astype(np.float64) for side in (a, b))
+    first, second = first - first.mean(), second - second.mean()
+    spread = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(first @ second / spread) if spread else 0.0
 
 
 def _natural(shape: tuple[int, ...]) -> Axes:

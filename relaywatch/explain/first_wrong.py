@@ -66,6 +66,28 @@ class _Search:
             if len(lost.get(kind, ())) == len(flows) and kind[0] not in _LAYOUT_OPS:
                 pairs = zip(lost[kind], flows, strict=True)
                 yield from (pair for pair in pairs if self._same_weights(*pair))
+        unfused = [flow for flows in lost.values() for flow in flows]
+        for flow in (flow for flows in gained.values() for flow in flows):
+            if "fused" in (flow.op or "") and (want := self._unfused(flow, unfused)):
+                yield want, flow
+
+    def _unfused(self, kernel: Flow, lost: list[Flow]) -> Flow | None:
+        """The end of the chain of operators that a fused kernel with right inputs is named for."""
+        matches = [self._in_old.match(source.tensor) for source in kernel.sources]
+        if not all(matches):
+            return None
+        reached = {match.flow.tensor for match in matches if match}
+        name, last = (kernel.op or "").partition("fused")[2], None
+        for flow in sorted(lost, key=lambda flow: flow.position):
+            is_fed = all(s.tensor in reached or s.event is None for s in flow.sources)
+            if (
+                is_fed
+                and any(s.tensor in reached for s in flow.sources)
+                and (flow.op or "?") in name
+            ):
+                name, last = name.replace(flow.op or "", "", 1), flow
+                reached.add(flow.tensor)
+        return last if last and last.tensor.size == kernel.tensor.size else None
 
     def _same_weights(self, want: Flow, got: Flow) -> bool:
         """If not, a pass may have folded something into them, and the results rightly differ."""
@@ -120,7 +142,7 @@ class _Search:
         if any(match and match.flow is want for match in matches):
             return "this operator is new, and its input was already the right result"
         if want.op != got.op or len(want.sources) != len(got.sources):
-            return want.event and f"it takes the place of {want.event.site.expression}"
+            return f"it takes the place of {want.event.site.expression}" if want.event else None
         for index, (old, new) in enumerate(zip(want.sources, got.sources, strict=True)):
             if change := self._input_change(old, new):
                 return f"its input{f' {index}' if len(matches) > 1 else ''} {change}"

@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import tvm
-
 from relaywatch.ir.tir.nodes import tir
 
 _T = TypeVar("_T")
@@ -50,18 +48,6 @@ def same_objects(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 def is_part_of(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
     return all(name in whole and whole[name].same_as(item) for name, item in part.items())
-
-
-def other_instruments(context: Any, own: object) -> list[Any]:
-    """The Python instruments of a PassContext that come after `own`."""
-    instances = [getattr(instrument, "_inst", instrument) for instrument in context.instruments]
-    places = [index for index, instance in enumerate(instances) if instance is own]
-    later = instances[places[0] + 1 :] if places else []
-    return [instance for instance in later if hasattr(instance, "exit_pass_ctx")]
-
-
-def current_context() -> Any:
-    return tvm.transform.PassContext.current()
 
 
 def on_deep_stack(work: Callable[[], _T]) -> _T:

@@ -39,7 +39,7 @@ def require_tvm() -> Any:
 
 
 def broken_pairing() -> str | None:
-    """TVM's wheels accept later releases of their FFI library, with which saving a module crashes."""
+    """TVM's wheels accept later releases of tvm-ffi, with which saving a module crashes."""
     wheel, ffi = package_version("apache-tvm"), package_version("apache-tvm-ffi")
     if wheel is None or ffi is None or "dev" in wheel or not has_tirx():
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.tensors import Array
-from relaywatch.judge.distance import classes, distance, floor, relative_l2
+from relaywatch.judge.distance import classes, distance, floor
 from relaywatch.judge.rule import Evidence, Precision, Ruling, describe_class_change, rule
 from relaywatch.results import Status
 
@@ -39,7 +39,6 @@ def rule_on_reference(
     if status is Status.ROUNDING and is_float(original.dtype.name):
         gap = distance(original[defined], reference[defined])
         if not gap <= floor(narrowest(kinds)) * 64:
-            error = relative_l2(original[defined], reference[defined])
-            note = "the module loses accuracy on these inputs" if error else None
+            note = "the module loses accuracy on these inputs"
             return replace(ruling, status=Status.LOSSY, defined=defined, note=note)
     return replace(ruling, status=status, defined=defined)

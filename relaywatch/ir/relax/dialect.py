@@ -45,13 +45,17 @@ class RelaxDialect:
         return LoadedRelax(source)
 
 
-def _strip(function: Any, stripper: WeightStripper) -> Any:
-    def without_weight(node: Any) -> Any:
+def _replace_constants(function: Any, data_for: Callable[[Any], Any | None]) -> Any:
+    def replaced(node: Any) -> Any:
         data = constant_data(node)
-        marker = None if data is None else stripper.marker_for(data)
-        return node if marker is None else constant_like(node, marker)
+        new = None if data is None else data_for(data)
+        return node if new is None else constant_like(node, new)
 
-    function = rebuild(function, without_weight)
+    return rebuild(function, replaced)
+
+
+def _strip(function: Any, stripper: WeightStripper) -> Any:
+    function = _replace_constants(function, stripper.marker_for)
     if attached := _attached_weights(function):
         markers = [stripper.marker_for(data) for data in attached]
         kept = [data if m is None else m for data, m in zip(attached, markers, strict=True)]
@@ -62,8 +66,8 @@ def _strip(function: Any, stripper: WeightStripper) -> Any:
 def _attached_weights(function: Any) -> list[Any]:
     """Importers that keep weights as parameters leave the values in an attribute."""
     values = attribute(function, "params")
-    is_list = isinstance(values, tvm.ir.Array)
-    return list(values) if is_list and all(map(is_tvm_tensor, values)) else []
+    items = list(values) if values is not None and isinstance(values, tvm.ir.Array) else []
+    return items if all(map(is_tvm_tensor, items)) else []
 
 
 class LoadedRelax:
@@ -83,6 +87,14 @@ class LoadedRelax:
         functions = {**self._functions, **kernels}
         by_variable = {self._variables[name]: item for name, item in functions.items()}
         return tvm.IRModule(by_variable, global_infos=self._global_infos)
+
+    def _full_size(self) -> Any:
+        """Lowering takes a constant's shape from its data, so a marker will not do."""
+        functions = {
+            self._variables[name]: _replace_constants(function, self._weights.stand_in)
+            for name, function in self._functions.items()
+        }
+        return tvm.IRModule(functions, global_infos=self._global_infos)
 
     def signatures(self) -> list[Signature]:
         functions = self._functions.items()
@@ -123,5 +135,5 @@ class LoadedRelax:
 
     def program(self, *, traced: bool) -> Program:
         if traced not in self._programs:
-            self._programs[traced] = RelaxProgram(self.module, self._weights, traced=traced)
+            self._programs[traced] = RelaxProgram(self._full_size(), self._weights, traced=traced)
         return self._programs[traced]

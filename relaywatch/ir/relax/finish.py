@@ -9,8 +9,8 @@ from tvm import relax
 from tvm.relax import transform
 
 from relaywatch.ir.relax.legalize import custom_legalizers
-from relaywatch.ir.relax.nodes import bindings_of, callee_name, kind_of, op_name
-from relaywatch.ir.tir.nodes import attribute
+from relaywatch.ir.relax.nodes import bindings_of, callee_name, op_name
+from relaywatch.ir.tir.nodes import attribute, kind_of
 from relaywatch.ir.tir.targets import host_target
 
 _SHAPE_CHECKS = ("vm.builtin.check_", "vm.builtin.match_", "vm.builtin.alloc_shape_heap")

@@ -11,7 +11,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from relaywatch.data.signature import Type
+from relaywatch.data.signature import Dim, Type
 from relaywatch.ir.arrays import is_tvm_tensor
 from relaywatch.ir.tir.nodes import kind_of, to_dim
 
@@ -80,6 +80,7 @@ def to_type(ty: Any) -> Type:
     shape = ty if kind == "ShapeType" else ty.shape
     if shape is not None and kind_of(shape) != "ShapeExpr" and kind == "TensorType":
         shape = shape.ty  # a variable that holds the shape
+    dims: tuple[Dim, ...] | None
     if shape is not None and shape.values is not None:
         dims = tuple(map(to_dim, shape.values))
     else:

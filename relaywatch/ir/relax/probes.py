@@ -13,12 +13,12 @@ from relaywatch.ir.relax.nodes import (
     callee_and_arguments,
     callee_name,
     discard,
-    kind_of,
     op_name,
     packed_call,
     rebuild,
     to_type,
 )
+from relaywatch.ir.tir.nodes import kind_of
 
 BEFORE, AFTER = "relaywatch.before", "relaywatch.after"
 _HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.builtin.match_")

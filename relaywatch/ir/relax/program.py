@@ -19,8 +19,9 @@ from relaywatch.ir.functions import find_function, register_function
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.finish import finish, make_sequential
-from relaywatch.ir.relax.nodes import constant_data, discard, kind_of, op_name, packed_call, rebuild
+from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
 from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
+from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
 from relaywatch.ir.tir.targets import host_target
 from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
@@ -53,9 +54,10 @@ class RelaxProgram:
         detached = tvm.IRModule(functions, global_infos=view.global_infos)
         vm_build._vmcodegen(builder, detached, "bytecode")
         executable = vm_build._vmlink(builder, host_target(0))
+        # Given the executable and not its module, the VM would run a C compiler for nothing.
         # The pooled allocator would hand back memory that still holds the last right answer.
         devices = [tvm.cpu()] * max(1, len((view.global_infos or {}).get("vdevice", ())))
-        self._machine = relax.VirtualMachine(executable, devices, memory_cfg="naive")
+        self._machine = relax.VirtualMachine(executable.mod, devices, memory_cfg="naive")
 
     def _detach(self, node: Any) -> Any:
         """The VM would share a constant with the module, and so with every later run."""

@@ -40,6 +40,8 @@ def finish(function: Any, callees: dict[Any, Any], census: Census, target: Any) 
     functions = {**callees, tvm.ir.GlobalVar(SYMBOL): function}
     if census.loop_kinds - {_SERIAL} or "virtual_thread" in census.strings:
         functions = {variable: _serial_loops(item) for variable, item in functions.items()}
+    if census.calls("likely"):
+        functions = {variable: _without_hints(item) for variable, item in functions.items()}
     module = tvm.IRModule({v: _with_target(f, target) for v, f in functions.items()})
     if not packed:
         module = _apply(module, _flattening(function, census))
@@ -97,6 +99,15 @@ def _apply(module: Any, names: list[str]) -> Any:
         if factory is not None:  # not every version has every pass
             module = (factory(64) if name == "StorageFlatten" else factory())(module)
     return module
+
+
+def _without_hints(function: Any) -> Any:
+    """The simplifier usually removes `likely`, and older code generators do not know it."""
+
+    def plain(call: Any) -> Any:
+        return call.args[0] if str(getattr(call.op, "name", "")).endswith(".likely") else call
+
+    return function.with_body(rewrite(function.body, ["Call"], plain))
 
 
 def _serial_loops(function: Any) -> Any:

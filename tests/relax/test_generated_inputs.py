@@ -1,0 +1,96 @@
+"""Generated inputs must test something, and the user must hear when they do not."""
+
+import numpy as np
+import pytest
+import tvm
+from support.relax_networks import function
+from support.watching import watched
+from tvm import relax, tirx
+from tvm.relax import op, transform
+
+
+def inputs_and_report(module, **options):
+    report = watched(transform.ToNonDataflow(), module, **options)
+    return np.load(report.folder / "inputs/module0-entry0-call1.npz"), report
+
+
+@pytest.fixture(params=["operators", "kernels"])
+def lowered(request):
+    return transform.LegalizeOps() if request.param == "kernels" else lambda module: module
+
+
+def test_indices_are_in_range_and_varied(lowered):
+    shapes = {"table": (7, 50), "ids": ((4, 32), "int32")}
+    body = lambda emit, table, ids: op.take(table, op.flatten(op.astype(ids, "int64")), axis=0)  # noqa: E731
+    inputs, _ = inputs_and_report(lowered(function(shapes, body)))
+    assert set(inputs["ids"].flat) == set(range(7))
+
+
+def test_variances_and_divisors_are_positive(lowered):
+    def body(emit, x, gamma, beta, mean, variance, n, d):
+        return op.nn.batch_norm(x, gamma, beta, mean, variance, 1, training=False)[
+            0
+        ], op.floor_divide(n, d)
+
+    shapes = {"x": (2, 32), **dict.fromkeys(["gamma", "beta", "mean", "variance"], (32,))}
+    shapes |= dict.fromkeys("nd", ((64,), "int32"))
+    inputs, report = inputs_and_report(lowered(function(shapes, body)))
+    assert inputs["variance"].min() > 0.1
+    assert inputs["d"].min() > 0 > inputs["n"].min()
+    assert inputs["x"].min() < 0
+    assert report.warnings == ()
+
+
+def test_generated_weights_keep_activations_alive_through_thirty_layers(lowered):
+    def body(emit, x, *weights):
+        for weight in weights:
+            x = op.nn.relu(op.matmul(x, weight))
+        return x
+
+    module = function({"x": (4, 128), **{f"w{i}": (128, 128) for i in range(30)}}, body)
+    inputs, _ = inputs_and_report(lowered(module))
+    x = inputs["x"]
+    for layer in range(30):
+        x = np.maximum(x @ inputs[f"w{layer}"], 0)
+    assert 0.02 < x.std() < 50
+
+
+def test_a_declared_upper_bound_on_a_size_is_respected():
+    shapes = {"x": (tirx.Var("m", "int64"), tirx.Var("n", "int64"))}
+    module = function(shapes, lambda emit, x: op.abs(x), attrs={"tir_var_upper_bound": {"n": 4}})
+    assert inputs_and_report(module)[0]["x"].shape == (3, 4)
+
+
+def test_inputs_outside_an_operators_domain_are_replaced_by_gentler_ones():
+    inputs, report = inputs_and_report(function({"x": (64,)}, lambda emit, x: op.asin(x)))
+    assert np.abs(inputs["x"]).max() < 1
+    assert report.warnings == ()
+
+
+def test_outputs_that_are_all_nan_are_pointed_out_and_are_no_pass():
+    module = function({"x": (8,)}, lambda emit, x: op.sqrt(x))
+    _, report = inputs_and_report(module, inputs=[-np.arange(1.0, 9)])
+    assert "is all NaN" in report.warnings[0]
+    assert report.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("inputs", [None, [np.arange(8.0)]])
+def test_outputs_that_barely_respond_are_pointed_out(inputs):
+    module = function(
+        {"x": (8,)}, lambda emit, x: op.add(op.multiply(x, relax.const(1e-7)), relax.const(1.0))
+    )
+    assert "barely respond" in inputs_and_report(module, inputs=inputs)[1].warnings[0]
+
+
+def test_outputs_that_differ_between_two_runs_are_pointed_out_and_not_blamed():
+    random = np.random.default_rng(0)
+    tvm.register_global_func(
+        "test.noise", lambda out: out.copyfrom(random.random(8, "float32")) and None, override=True
+    )
+
+    def body(emit, x):
+        return op.abs(x), relax.call_dps_packed("test.noise", (), x.ty)
+
+    _, report = inputs_and_report(function({"x": (8,)}, body))
+    assert report.verdict == "clean"
+    assert "8 of 8 elements of output 1 of main differ between two runs" in report.warnings[0]
