@@ -25,6 +25,7 @@ def check(recording: Recording, context: Context) -> Report:
     steps: list[Step] = []
     findings: list[Finding] = []
     diffs: dict[int, StepDiff] = {}
+    excused: set[int] = set()
     for number, module in enumerate(modules):
         differ = Differ(context, [signature.name for signature in module.entries])
         for checked in module.run():
@@ -32,10 +33,13 @@ def check(recording: Recording, context: Context) -> Report:
                 diffs[diff.step] = diff
             steps.append(_step(len(steps), number, checked, diff))
             if checked.outcome.status.is_wrong:
-                findings.append(_finding(steps, checked))
+                findings.append(_finding(steps, checked, excused))
+            elif checked.outcome.is_excused:
+                excused.add(len(steps) - 1)
     if recording.stray_error is not None and not any(f.status is Status.CRASH for f in findings):
+        error = recording.stray_error.rstrip(".")
         context.warn(
-            f"The block did not finish, and no pass is to blame: {recording.stray_error}. "
+            f"The block did not finish, and no pass is to blame: {error}. "
             "Only the passes that had run were checked."
         )
     doubts = [module.doubt for module in modules if module.doubt] if modules else [NO_PASS_RAN]
@@ -104,8 +108,8 @@ def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) 
     )
 
 
-def _finding(steps: Sequence[Step], checked: CheckedStep) -> Finding:
-    """For the last of `steps`."""
+def _finding(steps: Sequence[Step], checked: CheckedStep, excused: set[int]) -> Finding:
+    """For the last of `steps`. Those in `excused` were skipped, but are no suspects."""
     step, outcome = steps[-1], checked.outcome
     unchecked = []
     for earlier in reversed(steps[:-1]):
@@ -114,7 +118,7 @@ def _finding(steps: Sequence[Step], checked: CheckedStep) -> Finding:
             Status.UNCHANGED,
         ):
             break
-        if earlier.status is Status.SKIPPED:
+        if earlier.status is Status.SKIPPED and earlier.index not in excused:
             unchecked.append(earlier.index)
     return Finding(
         pass_name=step.pass_name,

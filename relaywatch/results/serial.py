@@ -11,11 +11,12 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from relaywatch.results.diffs import StepDiff
+from relaywatch.results.diffs import DiffNode, StepDiff
 from relaywatch.results.types import Report
 
 FORMAT = 1
 _KEYS = {"pass_name": "pass"}
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(DiffNode)}
 _NOT_SAVED = ("folder", "diffs")  # a run folder may be moved, and diffs have files of their own
 
 
@@ -36,7 +37,16 @@ def report_from_json(data: object) -> Report:
 
 
 def diff_to_json(diff: StepDiff) -> dict[str, Any]:
-    return {"format": FORMAT, **_encode(diff)}
+    body = _encode(dataclasses.replace(diff, graph=None))
+    if diff.graph is not None:
+        sides = vars(diff.graph).items()
+        body["graph"] = {side: [_brief_node(node) for node in nodes] for side, nodes in sides}
+    return {"format": FORMAT, **body}
+
+
+def _brief_node(node: DiffNode) -> dict[str, Any]:
+    """Without its defaults, since there are thousands of nodes."""
+    return {key: value for key, value in vars(node).items() if value != _DEFAULTS[key]}
 
 
 def diff_from_json(data: object) -> StepDiff:

@@ -83,3 +83,4 @@ def test_the_first_wrong_tensor_is_marked_and_those_before_it_are_measured():
     nodes = [(n.op, n.error, n.is_first_wrong) for n in diff.graph.after if n.computes]
     assert nodes[:3] == [("conv2d", 0, False), ("relu", 0, False), ("conv2d", 0, False)]
     assert nodes[3][::2] == ("tanh", True)
+    assert diff.maps[0].shape == (1, 8, 5, 6)

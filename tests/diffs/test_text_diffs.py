@@ -71,6 +71,17 @@ def test_numbers_that_shift_after_an_inserted_line_are_no_difference():
     assert changed_lines(before, after) == ["+%0 = cos(meta[relay.Constant][0]);"]
 
 
+def test_operands_that_swap_are_seen_even_if_both_were_changed_too():
+    before = "a = R.exp(x, 1)\nb = R.cos(x, 1)\nc = R.subtract(a, b)"
+    after = "p = R.exp(x, 2)\nq = R.cos(x, 2)\nc = R.subtract(q, p)"
+    assert changed_lines(before, after)[-2:] == ["-c = R.subtract(p, q)", "+c = R.subtract(q, p)"]
+
+
+def test_a_constant_that_becomes_a_variable_is_a_difference():
+    before, after = 'y = R.exp(metadata["c"][0])', "k = R.ones()\ny = R.exp(k)"
+    assert "+y = R.exp(k)" in changed_lines(before, after)
+
+
 def test_a_long_diff_is_cut_and_says_so():
     diff = diff_texts("kernel", "", "\n".join(f"f({n})" for n in range(30)), 10)
     assert (len(diff.lines), diff.added, diff.omitted) == (10, 30, 20)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
+from relaywatch.data.signature import Type
 from relaywatch.explain.diff.flow import Flow, Source, Vertex
 from relaywatch.explain.diff.layouts import infer_layouts, inherit_layouts
 from relaywatch.explain.diff.pairing import pair_up
 from relaywatch.results import DiffNode, GraphDiff, State
 
 _LAYOUT_ATTRIBUTES = ("data_layout", "out_layout", "layout")
+_KINDS = {kind: f"a {kind}" for kind in ("parameter", "constant", "kernel")} | {
+    "operator": "an operator"
+}
 _LONGEST_VALUE = 60
 
 
@@ -18,8 +23,9 @@ def compare_flows(old: Flow, new: Flow, renamed_kernels: frozenset[str] = frozen
     """`renamed_kernels` are those whose code differs only in names. Fills in the layouts."""
     merged, roots = _merge_compiled_groups(old, new)
     partners = pair_up(merged, new)
-    infer_layouts(old)
-    infer_layouts(new)
+    for flow in (old, new):
+        if not any(vertex.layout for vertex in flow.vertices.values()):  # not in the last step
+            infer_layouts(flow)
     inherit_layouts(old, new, partners)
     differences = _Differences(old, new, partners, roots, renamed_kernels)
     notes = {now: tuple(differences.of(was, now)) for was, now in partners.items()}
@@ -43,7 +49,7 @@ def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[str, .
         name=vertex.name,
         op=_short(vertex),
         state=state,
-        types=tuple(map(str, vertex.types)),
+        types=_type_names(vertex.types),
         inputs=tuple(source.vertex for source in vertex.inputs),
         ports=ports if any(ports) else (),
         layout=vertex.layout,
@@ -52,6 +58,11 @@ def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[str, .
         call=vertex.call,
         notes=notes,
     )
+
+
+@lru_cache(4096)
+def _type_names(types: tuple[Type, ...]) -> tuple[str, ...]:
+    return tuple(map(str, types))
 
 
 def _short(vertex: Vertex) -> str:
@@ -145,7 +156,7 @@ class _Differences:
     def _in_operation(self, before: Vertex, after: Vertex, is_relaid: bool) -> Iterator[str]:
         if before.kind != after.kind:
             is_lowered = (before.kind, after.kind) == ("operator", "kernel")
-            yield f"lowered: from {_short(before)}" if is_lowered else f"was: a {before.kind}"
+            yield f"lowered: from {_short(before)}" if is_lowered else f"was: {_KINDS[before.kind]}"
             return
         if before.kind == "constant":
             if before.content != after.content and before.form == after.form and not is_relaid:

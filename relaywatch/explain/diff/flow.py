@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import networkx as nx
@@ -33,7 +34,7 @@ class Source(NamedTuple):
     port: int = 0
 
 
-@dataclass
+@dataclass(slots=True)
 class Vertex:
     function: str
     kind: str
@@ -74,9 +75,13 @@ class Flow:
 
     def __init__(self, vertices: Mapping[int, Vertex]) -> None:
         self.vertices = vertices
-        self.graph = nx.DiGraph()
-        self.graph.add_nodes_from(vertices)
-        self.graph.add_edges_from((s.vertex, i) for i, v in vertices.items() for s in v.inputs)
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.vertices)
+        graph.add_edges_from((s.vertex, i) for i, v in self.vertices.items() for s in v.inputs)
+        return graph
 
     def __getitem__(self, index: int) -> Vertex:
         return self.vertices[index]
@@ -116,8 +121,13 @@ def in_place_kernels(graph: Graph) -> set[str]:
     return found
 
 
+@lru_cache(4096)
+def _family(op: str) -> str:
+    return _VARIANT.sub("", plain_op_name(op)) or op
+
+
 def _results(node: Node) -> tuple[Type, ...]:
-    return tuple(node.type.leaves())
+    return tuple(node.type.leaves()) if node.type.kind == "tuple" else (node.type,)
 
 
 class _Reader:
@@ -200,7 +210,7 @@ class _Reader:
         return []
 
     def _add(self, vertex: Vertex) -> list[Source]:
-        vertex.family = _VARIANT.sub("", plain_op_name(vertex.op)) or vertex.op
+        vertex.family = _family(vertex.op)
         vertex.form = tuple((t.dtype, *map(self._numbered, t.dims or ())) for t in vertex.types)
         vertex.is_static = vertex.kind == "constant" or (
             vertex.computes and all(self._vertices[s.vertex].is_static for s in vertex.inputs)

@@ -14,9 +14,10 @@ _MIXES_AXES = re.compile(r"reshape|matmul|dense|einsum|attention|take|gather|^fu
 
 def infer_layouts(flow: Flow) -> None:
     """Fills in the layouts that are missing, forwards and then backwards."""
-    for vertex in flow.vertices.values():
+    declaring = [vertex for vertex in flow.vertices.values() if vertex.attrs]
+    for vertex in declaring:
         _set(vertex, _declared_result(vertex))
-    for vertex in flow.vertices.values():
+    for vertex in declaring:
         for read, layout in zip(vertex.inputs, _declared_inputs(vertex), strict=False):
             if read.port == 0:
                 _set(flow[read.vertex], layout)
@@ -40,6 +41,13 @@ def inherit_layouts(old: Flow, new: Flow, partners: Mapping[int, int]) -> None:
     infer_layouts(new)
 
 
+def plain_order(layout: str) -> tuple[str, tuple[int, ...]]:
+    """Its dimensions, and an order of its axes that gives the same flat order in any layout."""
+    axes = _AXIS.findall(layout)
+    order = sorted(range(len(axes)), key=lambda i: (axes[i][-1].upper(), axes[i][-1].islower()))
+    return "".join(axes[i] for i in order if axes[i].isupper()), tuple(order)
+
+
 def _set(vertex: Vertex, layout: str | None) -> None:
     if vertex.layout is None and layout and len(_AXIS.findall(layout)) == len(vertex.dims) > 0:
         vertex.layout = layout
@@ -55,8 +63,6 @@ def _declared_result(vertex: Vertex) -> str | None:
 
 
 def _declared_inputs(vertex: Vertex) -> tuple[str | None, ...]:
-    if not vertex.attrs:
-        return ()
     data = _first(vertex, "src_layout", "data_layout", "layout")
     return data, _first(vertex, "kernel_layout", "weight_layout")
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 
-from rapidfuzz.distance import LCSseq
-
-from relaywatch.explain.diff.flow import Flow, Vertex
+from relaywatch.explain.diff.flow import TRANSFORMS, Flow, Vertex
+from relaywatch.explain.diff.sequences import common_runs
 
 _Key = Callable[[Flow, int], Hashable]
+_GLUE = frozenset((*TRANSFORMS, "cast"))
 _MOST_HOPS = 4  # through transforms and casts
 
 
@@ -24,8 +24,7 @@ def pair_up(old: Flow, new: Flow) -> dict[int, int]:
 
 def _is_glue(vertex: Vertex) -> bool:
     """Layout and precision passes put these between operators that they otherwise keep."""
-    is_glue = vertex.is_transform or (vertex.computes and vertex.family == "cast")
-    return is_glue and len(vertex.inputs) == 1
+    return vertex.family in _GLUE and len(vertex.inputs) == 1
 
 
 class _Pairing:
@@ -45,6 +44,8 @@ class _Pairing:
         self._pair_ends()
         exact = {flow: self._ancestries(flow) for flow in (self._old, self._new)}
         self._pair_by(lambda flow, i: exact[flow][i], *self._unpaired(), only_unique=True)
+        if len(self._forward) == len(self._old.vertices):
+            return self._forward
         self._spread()
         self._pair_in_order()
         self._spread()
@@ -124,7 +125,8 @@ class _Pairing:
     def _spread(self) -> None:
         """Direct neighbours come before those that are only reached through glue."""
         old, new = self._old, self._new
-        while self._near or self._far:
+        most = min(len(old.vertices), len(new.vertices))
+        while (self._near or self._far) and len(self._forward) < most:
             if self._near:
                 was, now = self._near.popleft()
                 self._pair_inputs(old.producers(was), new.producers(now))
@@ -142,7 +144,9 @@ class _Pairing:
                     self._pair(was, now)
 
     def _pair_alike(self, olds: list[int], news: list[int]) -> None:
-        if any(was not in self._forward for was in olds):
+        olds = [was for was in olds if was not in self._forward]
+        news = [now for now in news if now not in self._backward]
+        if olds and news:
             self._pair_by(self._exact, olds, news)
             self._pair_by(self._loose, olds, news)
             self._pair_by(self._family_unless_glue, olds, news, only_unique=True)
@@ -158,11 +162,9 @@ class _Pairing:
         )
         if all(i in self._forward for i in olds) or all(i in self._backward for i in news):
             return
-        before = [self._number(self._forward.get(i, self._loose(self._old, i))) for i in olds]
-        after = [
-            self._number(i if i in self._backward else self._loose(self._new, i)) for i in news
-        ]
-        for block in LCSseq.editops(before, after).as_matching_blocks():
+        before = [self._forward.get(i, self._loose(self._old, i)) for i in olds]
+        after = [i if i in self._backward else self._loose(self._new, i) for i in news]
+        for block in common_runs(before, after):
             for offset in range(block.size):
                 self._pair(olds[block.a + offset], news[block.b + offset])
 

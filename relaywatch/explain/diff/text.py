@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rapidfuzz.distance import LCSseq
-
+from relaywatch.explain.diff.sequences import common_runs
 from relaywatch.results import TextDiff
 
 _CONTEXT = 3
@@ -30,6 +29,7 @@ _DEFINITION = re.compile(
 )
 _HEADER = re.compile(r"\s*(?:%\w+ = )?(?:def|fn) ")
 _PARAMETER = re.compile(r"[(,] ?(%?[\w.]+)(?=:| \{)")
+_CALLEE = re.compile(r" = (?:R\.call_tir\()?[\w.]+[(,]")
 _WORD = re.compile(r"%?\w+")
 
 
@@ -44,7 +44,14 @@ class _Line:
 
     @property
     def skeleton(self) -> tuple[str, ...]:
-        return self.parts[::2]
+        """No renaming turns a constant into a variable."""
+        return (*self.parts[::2], *(str(name[-1] == "]") for name in self.variables))
+
+    @property
+    def callee(self) -> str | None:
+        """Of a line that gives one variable the result of a call."""
+        found = _CALLEE.search("".join(self.parts)) if len(self.defines) == 1 else None
+        return found and found[0]
 
 
 def diff_texts(name: str, before: str, after: str, most_lines: int) -> TextDiff | None:
@@ -102,12 +109,19 @@ class _Renaming:
             del self._forward[self._backward.pop(now)]
 
     def skip(self, olds: Sequence[_Line], news: Sequence[_Line]) -> None:
-        """A loop variable that changed lines define on both sides is taken to be the same one."""
+        """Changed lines still define one variable if it is the same loop's, or the same call's."""
         was, now = ({name for line in side for name in line.defines} for side in (olds, news))
         self.forget(was, now)
         for line in olds:
             for name in line.defines & now if line.parts[0].strip() == "for" else ():
                 self._bind(name, name)
+        before, after = (
+            [(callee, *line.defines) for line in side if (callee := line.callee)]
+            for side in (olds, news if olds else ())
+        )
+        for block in common_runs([call[0] for call in before], [call[0] for call in after]):
+            for offset in range(block.size):
+                self._bind(before[block.a + offset][1], after[block.b + offset][1])
 
     def accepts(self, old: _Line, new: _Line) -> bool:
         is_loop = old.parts[0].strip() == "for"
@@ -124,16 +138,17 @@ class _Renaming:
 
     def shown(self, old: _Line) -> str:
         parts = list(old.parts)
-        parts[1::2] = [self._forward.get(name, name) for name in old.variables]
+        # An old name that has passed to another variable gets a prime, so they are not confused.
+        parts[1::2] = [
+            self._forward.get(name, name + "'" * (name in self._backward)) for name in old.variables
+        ]
         return "".join(parts)
 
 
 def _rows(old: list[_Line], new: list[_Line]) -> Iterator[tuple[str, int, str]]:
     """Each line's mark, its number after the step, and its text."""
-    numbers: dict[tuple[str, ...], int] = {}
-    keys = [[numbers.setdefault(x.skeleton, len(numbers)) for x in side] for side in (old, new)]
     renaming, was, now = _Renaming(), 0, 0
-    for block in LCSseq.editops(*keys).as_matching_blocks():
+    for block in common_runs([line.skeleton for line in old], [line.skeleton for line in new]):
         renaming.skip(old[was : block.a], new[now : block.b])
         yield from (("-", now, renaming.shown(line)) for line in old[was : block.a])
         yield from (("+", at, "".join(new[at].parts)) for at in range(now, block.b))

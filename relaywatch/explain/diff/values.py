@@ -11,8 +11,9 @@ import numpy as np
 
 from relaywatch.data.graph import Event
 from relaywatch.data.tensors import Array, Tensor
-from relaywatch.explain.alignment import align
+from relaywatch.explain.alignment import Alignment, align
 from relaywatch.explain.diff.flow import Flow
+from relaywatch.explain.diff.layouts import plain_order
 from relaywatch.explain.diff.maps import error_map
 from relaywatch.judge.distance import classes, relative_l2, scaled_errors
 from relaywatch.results import ErrorMap, GraphDiff, WrongTensor
@@ -44,7 +45,7 @@ class Values:
         """The diff with its errors and its first wrong tensor, and a map of that tensor."""
         nodes = list(self._diff.after)
         for index in self._after:
-            if gaps := [_gap(*pair) for pair in self._pairs(index)]:
+            if gaps := [_gap(*pair) for pair in self._pairs(index, nodes[index].partner)]:
                 error = max((error for error, _ in gaps if error is not None), default=None)
                 nodes[index] = replace(nodes[index], error=error, gains_nan=any(g for _, g in gaps))
         suspects = [i for i, n in enumerate(nodes) if wrong and n.computes and n.name == wrong.name]
@@ -64,19 +65,29 @@ class Values:
             nodes[first] = replace(nodes[first], error=wrong.figures.relative_l2)
         return replace(self._diff, after=tuple(nodes)), self._map(first, wrong)
 
-    def _pairs(self, index: int) -> list[tuple[Array, Array]]:
+    def _pairs(self, index: int, partner: int | None) -> list[tuple[Array, Array]]:
         """Each result, and its partner's in the same layout."""
-        node = self._diff.after[index]
-        if node.partner not in self._before or index not in self._after:
+        if partner is None or partner not in self._before or index not in self._after:
             return []
-        assert node.partner is not None
-        is_relaid = node.layout != self._diff.before[node.partner].layout
-        pairs = zip(self._after[index].outputs, self._before[node.partner].outputs, strict=False)
-        return [_lined_up(got, want, is_relaid) for got, want in pairs if got.size == want.size]
+        layouts = self._diff.after[index].layout, self._diff.before[partner].layout
+        pairs = zip(self._after[index].outputs, self._before[partner].outputs, strict=False)
+        return [_lined_up(got, want, *layouts) for got, want in pairs if got.size == want.size]
+
+    def _counterpart(self, index: int) -> int | None:
+        """Its partner. A new node stands for what its reader used to read."""
+        before, after = self._diff.before, self._diff.after
+        replaced = (
+            was
+            for reader in after[index:]
+            if reader.partner is not None
+            for was, now in zip(before[reader.partner].inputs, reader.inputs, strict=False)
+            if now == index
+        )
+        return next(replaced, None) if after[index].partner is None else after[index].partner
 
     def _map(self, index: int, wrong: WrongTensor) -> ErrorMap | None:
         count = wrong.figures.wrong_elements
-        for got, want in self._pairs(index):
+        for got, want in self._pairs(index, self._counterpart(index)):
             if got.shape == wrong.figures.shape and 0 < count <= got.size:
                 errors = np.where(classes(got) == classes(want), scaled_errors(got, want), np.inf)
                 least = np.partition(errors.reshape(-1), -count)[-count]
@@ -84,12 +95,14 @@ class Values:
         return None
 
 
-def _lined_up(got: Tensor, want: Tensor, is_relaid: bool) -> tuple[Array, Array]:
+def _lined_up(got: Tensor, want: Tensor, now: str | None, was: str | None) -> tuple[Array, Array]:
     new = got.array
-    if got == want:
-        return new, new
-    if got.shape == want.shape and not is_relaid:
-        return new, want.array
+    if got.shape == want.shape and (now == was or len(got.shape) < 2):
+        return new, new if got == want else want.array
+    if now and was:
+        (old_names, source), (new_names, target) = plain_order(was), plain_order(now)
+        if (old_names, len(source), len(target)) == (new_names, len(want.shape), len(got.shape)):
+            return new, Alignment(source, target).apply(want.array, got.shape)
     return new, align(want.array, new).apply(want.array, got.shape)
 
 
@@ -99,8 +112,8 @@ def _gap(got: Array, want: Array) -> tuple[float | None, bool]:
         return 0.0, False
     if got.dtype == want.dtype == np.float32:  # the usual case, without a float64 copy
         with np.errstate(all="ignore"):
-            difference = got - want
-            gap, size = (float(np.square(array).sum()) for array in (difference, want))
+            flat = [array.ravel(order="K") for array in (got - want, want)]
+            gap, size = (float(np.einsum("i,i", array, array)) for array in flat)
         if math.isfinite(gap + size) and size > 1e-12:
             return math.sqrt(gap / size), False
     error = relative_l2(got, want)

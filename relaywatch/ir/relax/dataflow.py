@@ -13,6 +13,7 @@ from typing import Any
 from tvm import relax
 
 from relaywatch.data.graph import Graph, Need, Node
+from relaywatch.data.signature import Type
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Shape, Value
 from relaywatch.ir.attributes import plain_attributes
@@ -67,16 +68,20 @@ class _Builder:
         return result
 
     def _visit(self, expr: Any, name: str) -> int:
+        if isinstance(expr, relax.Var) and (known := self._variables.get(expr)) is not None:
+            return known
         kind = kind_of(expr)
-        if isinstance(expr, relax.Var) and expr in self._variables:
-            return self._variables[expr]
         if kind == "SeqExpr":
             for binding in bindings_of(expr):
                 self._bind(binding.var, binding.value)
             return self._visit(expr.body, name)
+        if (data := constant_data(expr)) is not None:
+            weight = self._weights.value_of(data)
+            ty = Type("tensor", weight.dtype, weight.shape)
+            return self.add(Node("constant", name, "constant", ty, value=weight))
         ty = to_type(expr.ty)
         if kind == "Call" and ty.kind != "scalar":
-            return self._call(expr, name)
+            return self._call(expr, name, ty)
         if kind == "Tuple":
             return self.add(Node("tuple", name, "tuple", ty, self._visit_all(expr.fields)))
         if kind == "TupleGetItem":
@@ -87,7 +92,7 @@ class _Builder:
         if kind == "If":
             parts = self._visit_all([expr.cond, expr.true_branch, expr.false_branch])
             return self.add(Node("operator", name, "if", ty, parts))
-        return self.add(Node("constant", name, "constant", ty, value=self._value(expr)))
+        return self.add(Node("constant", name, "constant", ty, value=self._value(expr, ty)))
 
     def _bind(self, variable: Any, value: Any) -> None:
         name = str(variable.name)
@@ -101,9 +106,9 @@ class _Builder:
     def _visit_all(self, exprs: Any) -> tuple[int, ...]:
         return tuple(self._visit(expr, "") for expr in exprs)
 
-    def _call(self, call: Any, name: str) -> int:
+    def _call(self, call: Any, name: str, ty: Type) -> int:
         callee, arguments = callee_and_arguments(call)
-        op, inputs, ty = callee_name(callee), self._visit_all(arguments), to_type(call.ty)
+        op, inputs = callee_name(callee), self._visit_all(arguments)
         is_global = kind_of(callee) == "GlobalVar"
         if is_global and (op in self._kernels or op not in self._functions):
             needs, writes = _uses(self._kernels[op]) if op in self._kernels else ((), ())
@@ -113,12 +118,11 @@ class _Builder:
             return self.inline(op, function, list(inputs))
         return self.add(Node("operator", name, op, ty, inputs, plain_attributes(call.attrs)))
 
-    def _value(self, expr: Any) -> Value:
+    def _value(self, expr: Any, ty: Type) -> Value:
         kind = kind_of(expr)
-        if (data := constant_data(expr)) is not None:
-            return self._weights.value_of(data)
-        if kind == "ShapeExpr" and all(kind_of(dim) == "IntImm" for dim in expr.values):
-            return Shape(tuple(int(dim) for dim in expr.values))
+        sizes = tuple(dim for dim in ty.dims or () if isinstance(dim, int))
+        if kind == "ShapeExpr" and sizes == ty.dims:
+            return Shape(sizes)
         if kind in ("IntImm", "FloatImm"):
             return int(expr) if kind == "IntImm" else float(expr.value)
         return None

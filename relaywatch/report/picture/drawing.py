@@ -74,18 +74,24 @@ def graph_dot(diff: GraphDiff, views: tuple[SideView, SideView], title: str | No
             cluster.attr(label=heading, style="rounded", color=PALETTE["line"], margin="22")
             _add_nodes(cluster, side, view)
             cluster.node(f"top{side}", "", shape="point", style="invis", height="0")
-        if ends := [name for pair in edges[side] for name in pair]:
-            first = min(ends, key=lambda name: levels.get(name, 0))
-            dot.edge(f"top{side}", first, style="invis", minlen=str(levels.get(first, 0) + 1))
-        for (tail, head), tensors in edges[side].items():
-            source, port = tensors[0]
-            label = labels.edge_label(view.nodes[source], port)
-            if len(tensors) > 1:
-                label = table([span(f" {len(tensors)} tensors", "muted", 9)])
-            rows = levels.get(head, 1) - levels.get(tail, 0)
-            weight = "1" if rows > 1 or not view.nodes[source].computes else "8"
-            dot.edge(tail, head, label, minlen=str(rows), weight=weight)
+            _add_edges(cluster, side, view, edges[side], levels)
     return str(dot.source)
+
+
+def _add_edges(
+    cluster: Any, side: int, view: SideView, edges: _Edges, levels: dict[str, int]
+) -> None:
+    if ends := [name for pair in edges for name in pair]:
+        first = min(ends, key=lambda name: levels.get(name, 0))
+        cluster.edge(f"top{side}", first, style="invis", minlen=str(levels.get(first, 0) + 1))
+    for (tail, head), tensors in edges.items():
+        source, port = tensors[0]
+        label = labels.edge_label(view.nodes[source], port)
+        if len(tensors) > 1:
+            label = table([span(f" {len(tensors)} tensors", "muted", 9)])
+        rows = levels.get(head, 1) - levels.get(tail, 0)
+        weight = "1" if rows > 1 or not view.nodes[source].computes else "8"
+        cluster.edge(tail, head, label, minlen=str(rows), weight=weight)
 
 
 def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
@@ -163,7 +169,7 @@ def _levels(diff: GraphDiff, edges: list[_Edges]) -> dict[str, int]:
     twins = {
         node_id(AFTER, index): node_id(BEFORE, node.partner)
         for index, node in enumerate(diff.after)
-        if node.partner is not None
+        if node.partner is not None and (node.inputs or index == 0)
     }
     pairs = [pair for side in edges for pair in side]
     both = nx.DiGraph((twins.get(tail, tail), twins.get(head, head)) for tail, head in pairs)

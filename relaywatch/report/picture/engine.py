@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 # It imports nothing of ours, and so starts in a tenth of a second.
 _DRAW = """
-import base64, json, sys
-sys.path[:], form, sources = json.load(sys.stdin)
-import pygraphviz
-for source in sources:
+import sys
+sys.path[:] = sys.argv[2:]
+import base64, json, pygraphviz
+for source in json.load(sys.stdin):
     try:
-        picture = pygraphviz.AGraph(string=source).draw(format=form, prog="dot")
+        picture = pygraphviz.AGraph(string=source).draw(format=sys.argv[1], prog="dot")
     except ValueError:
         picture = b""
     print(base64.b64encode(picture).decode(), flush=True)
@@ -26,8 +26,8 @@ def render(sources: Sequence[str], form: str, seconds: float | None) -> list[byt
     """A picture for each DOT source, or None for one that failed or was not reached in time."""
     if not sources:
         return []
-    request = json.dumps([[str(path) for path in sys.path if path], form, sources]).encode()
-    command = [sys.executable, "-I", "-c", _DRAW]
+    request = json.dumps(sources).encode()
+    command = [sys.executable, "-S", "-c", _DRAW, form, *(str(path) for path in sys.path if path)]
     try:
         output = subprocess.run(command, input=request, capture_output=True, timeout=seconds).stdout
     except subprocess.TimeoutExpired as error:

@@ -88,7 +88,9 @@ def _plain(note: str) -> str:
 def fold_label(nodes: Sequence[DiffNode]) -> str:
     states = Counter(node.state for node in nodes)
     kernels = len({node.call for node in nodes if node.call is not None})
-    title = f"… {len(nodes):,} operators" + (f" in {kernels:,} kernels" if kernels > 1 else "")
+    alone = sum(node.call is None for node in nodes)
+    title = f"… {len(nodes):,} operators"
+    title += f" in {kernels + alone:,} kernels" if kernels and kernels + alone > 1 else ""
     parts = [f"{states[state]:,} {state}" for state in State if states[state]]
     rows = [span(title, "muted", 12), span(", ".join(parts), "muted")]
     if errors := [node.error for node in nodes if node.error is not None]:
