@@ -18,6 +18,7 @@ from relaywatch.execute.pool import Pool
 from relaywatch.intercept import intercepted
 from relaywatch.intercept.interrupts import Interrupts
 from relaywatch.ir.functions import function_names
+from relaywatch.ir.importers import is_importing
 from relaywatch.options import Options
 from relaywatch.record.folder import RunFolder
 from relaywatch.record.journal import Journal
@@ -64,6 +65,8 @@ class Session:
 
     def before_pass(self, module: Any, info: Any) -> None:
         """To be called directly from an instrument's hook."""
+        if is_importing():
+            return  # an importer tries passes out on scraps of the model
         caller = _caller_of_tvm(sys._getframe(1))
         self._record(lambda recorder: recorder.before_pass(module, info, caller))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from relaywatch.check.context import Context
 from relaywatch.check.feeds import Feed
@@ -43,7 +44,7 @@ class Programs:
         self._recording = {self._start}
         self._recording |= {
             earlier.position
-            for earlier, stage in zip(stages, stages[1:], strict=False)
+            for earlier, stage in pairwise(stages)
             if stage.is_loop_level and not earlier.is_loop_level
         }
 

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from relaywatch.check.comparison import History, SlotEvidence
-from relaywatch.check.outcome import Outcome
+from relaywatch.check.comparison import History, Ruled, SlotEvidence
+from relaywatch.check.outcome import Exhibits, Outcome
 from relaywatch.check.programs import Programs
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
 from relaywatch.errors import UsageError, brief
-from relaywatch.judge.figures import figures
 from relaywatch.judge.outside import rule_on_reference
 from relaywatch.options import flat_arrays
-from relaywatch.results import OutputFigures, Status
+from relaywatch.results import Status
 
 _WRONG_FROM_THE_START = (
     "the module differs from the reference before any pass has run, so suspect the importer, "
@@ -35,18 +34,21 @@ def check_reference(programs: Programs) -> Outcome:
             f"Bad `reference`: it gives {len(expected)} arrays, and {programs.trial.signature} "
             f"gives {returned or len(results)}. Give one for each result, in order."
         )
-    found: list[OutputFigures] = []
+    ruled: list[Ruled] = []
     for (slot, tensor), want in zip(results, expected, strict=False):
         evidence = SlotEvidence(slot, History([original]), None)
         ruling = rule_on_reference(tensor.array, want, original.result.narrowest, evidence)
         plain = np.ma.getdata(want)
         if budget is not None:
             ruling = budget.overrule(ruling, plain, tensor.array, plain)
-        found.append(figures(slot.name, tensor.array, plain, ruling))
+        ruled.append(Ruled(slot, Tensor.of(plain), tensor, ruling))
+    found = [item.figures for item in ruled]
     status = max((item.status for item in found), key=lambda status: status.concern)
     errors = [item.relative_l2 for item in found if item.relative_l2 is not None]
     reason = _WRONG_FROM_THE_START if status is Status.DRIFT else None
-    return Outcome(status, reason, tuple(found), max(errors, default=None))
+    return Outcome(
+        status, reason, tuple(found), max(errors, default=None), exhibits=Exhibits(ruled)
+    )
 
 
 def _expected(programs: Programs) -> tuple[Array, ...]:

@@ -64,6 +64,8 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, Need]]:
         yield _POSITIVE[op], Need(positive=True)
     if op in ("left_shift", "right_shift"):
         yield 1, Need(below=7)
+    if op == "dynamic_strided_slice":
+        yield from ((1, Need(below=1)), (2, Need(positive=True)), (3, Need(below=3, positive=True)))
     if op == "one_hot" and isinstance(depth := node.attrs.get("depth"), int):
         yield 0, Need(below=depth)
     if node.kind == "kernel":

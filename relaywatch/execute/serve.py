@@ -25,7 +25,6 @@ def main() -> None:
     try:
         from relaywatch.ir.modules import on_deep_stack
 
-        sys.setrecursionlimit(1_000_000)
         on_deep_stack(lambda: _serve(channel))
     except (EOFError, ConnectionError):
         pass
@@ -52,6 +51,7 @@ def _serve(channel: Channel) -> None:
         return channel.receive()
 
     load_dialects()
+    sys.setrecursionlimit(1_000_000)  # after the imports, since Relay sets its own
     user_functions = UserFunctions(ask)
     handlers = Handlers(channel.send, user_functions)
     while True:

@@ -81,17 +81,20 @@ class HiddenFaults:
             if twin is None:
                 if inherited and flow not in self._same:
                     tainted[flow] = inherited[0]
-            elif lasting := [start for size, start in inherited if self._lasts(size, twin)]:
+            elif lasting := [start for size, start in inherited if self._lasts(size, flow)]:
                 tainted[flow] = (twin.gap.typical, min(lasting, key=lambda start: start.position))
             elif not inherited and self._is_off(twin, narrow.get(twin.flow)):
                 tainted[flow] = (twin.gap.typical, flow)
         reached = [tainted[flow][1] for flow in map(self._new.flow_of, outputs) if flow in tainted]
         return self._divergence(reached[0]) if reached else None
 
-    def _lasts(self, size: float, twin: _Twin) -> bool:
-        """An error that has faded to rounding size can no longer be seen to be taken back."""
-        has_faded = size < self._rounding.typical * _ERROR_MARGIN / _TAKEN_BACK**0.5
-        return has_faded or twin.gap.typical * _TAKEN_BACK > size
+    def _lasts(self, size: float, flow: Flow) -> bool:
+        """Only an operator that the step changed, or one that normalises, can take it back."""
+        twin = self._twins[flow]
+        constants = [[s.tensor for s in f.sources if s.event is None] for f in (flow, twin.flow)]
+        is_unchanged = flow.op == twin.flow.op and constants[0] == constants[1]
+        normalises = any(word in (flow.op or "") for word in ("norm", "softmax", "divide"))
+        return (is_unchanged and not normalises) or twin.gap.typical * _TAKEN_BACK > size
 
     def _is_off(self, twin: _Twin, rounded: Tensor | None) -> bool:
         if twin.gap.typical <= self._rounding.typical * _ERROR_MARGIN:

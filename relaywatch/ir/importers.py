@@ -6,7 +6,9 @@ Each gives a module with its weights bound, and the model's input that each para
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Mapping, Sequence
+from types import FrameType
 from typing import Any, TypeVar
 
 import tvm
@@ -16,6 +18,15 @@ from relaywatch.ir.versions import has_module, has_tirx
 
 _Shapes = Mapping[str, Sequence[int]]
 _Result = tuple[Any, dict[str, str]]
+_IMPORTERS = ("tvm.relay.frontend.", "tvm.relax.frontend.onnx.", "tvm.relax.frontend.tflite.")
+
+
+def is_importing() -> bool:
+    """An importer infers types and folds constants on scraps of the model, and catches errors."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(_IMPORTERS):
+        frame = frame.f_back
+    return frame is not None
 
 
 def has_keras_importer() -> bool:

@@ -20,7 +20,8 @@ def locate(wrong: Array) -> str | None:
     phrases = [_along(wrong, axis, count) for axis in range(wrong.ndim)]
     if any(phrases):
         return "only " + ", ".join(phrase for phrase in phrases if phrase)
-    if wrong.ndim >= 2 and min(wrong.shape[-2:]) > 3 and not wrong[..., 1:-1, 1:-1].any():
+    inside = wrong[..., 1:-1, 1:-1] if wrong.ndim >= 2 else wrong
+    if not inside.any() and (1 - inside.size / wrong.size) ** count < _CHANCE:
         return "only the border"
     return None
 

@@ -56,7 +56,8 @@ def step_list(report: Report) -> Text:
     lines = []
     for step, name in zip(steps, names, strict=True):
         error = f"relative L2 {wording.number(step.error)}" if step.error else ""
-        detail = "; ".join(part for part in (error, inert(step.reason or "")) if part)
+        did = "" if step.changes is None else step.changes.summary
+        detail = "; ".join(part for part in (error, inert(step.reason or ""), inert(did)) if part)
         line = f"  {step.index:4}  {name:{max(map(len, names))}}  {step.status:8}  {detail}"
         lines.append(Text(line.rstrip(), "red" if step.status.is_wrong else ""))
     return Text("\n").join(lines)

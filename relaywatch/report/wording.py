@@ -38,6 +38,8 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     rows: list[Row] = []
     if finding.reason:
         rows.append(("what happened", finding.reason))
+    if step is not None and step.changes is not None and step.changes.level == "graph":
+        rows.append(("what the pass did", step.changes.summary))
     if finding.kernel:
         origin = finding.kernel_created_by
         rows.append(("kernel", finding.kernel + (f", which {origin} created" if origin else "")))

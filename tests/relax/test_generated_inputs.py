@@ -55,6 +55,19 @@ def test_generated_weights_keep_activations_alive_through_thirty_layers(lowered)
     assert 0.02 < x.std() < 50
 
 
+def test_operators_on_tensors_of_unknown_shape_are_lowered_once_their_inputs_are_known():
+    def module(operator):
+        x, builder = relax.Var("x", relax.TensorType(ndim=2)), relax.BlockBuilder()
+        with builder.function("main", [x]):
+            builder.emit_func_output(op.concat([operator(x), x], axis=1))
+        return builder.get()
+
+    report = watched(
+        tvm.transform.module_pass(lambda m, _: module(op.abs), 0, "Swap"), module(op.negative)
+    )
+    assert (report.verdict, report.culprit.op) == ("drift", "relax.abs")
+
+
 def test_a_declared_upper_bound_on_a_size_is_respected():
     shapes = {"x": (tirx.Var("m", "int64"), tirx.Var("n", "int64"))}
     module = function(shapes, lambda emit, x: op.abs(x), attrs={"tir_var_upper_bound": {"n": 4}})

@@ -60,7 +60,8 @@ def test_an_unguarded_script_that_has_run_parallel_kernels_is_run_once_and_print
 
         print("the script runs")
         a = te.placeholder((64,))
-        schedule = s_tir.Schedule(te.create_prim_func([a, te.compute((64,), lambda i: a[i] + 1, "b")]))
+        b = te.compute((64,), lambda i: a[i] + 1, "b")
+        schedule = s_tir.Schedule(te.create_prim_func([a, b]))
         schedule.parallel(schedule.get_loops("b")[0])
         tvm.compile(schedule.mod, "llvm")(*[tvm.runtime.tensor(np.ones(64, "f4")) for _ in "ab"])
         watched(tvm.compile, schedule.mod, "llvm")

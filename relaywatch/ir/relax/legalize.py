@@ -7,11 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import tvm
-from tvm import te, topi
+from tvm import relax, te, topi
 
 
 def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
-    return {"relax.nn.conv2d": _conv2d, "relax.ewise_fma": _fused_multiply_add}
+    return {
+        "relax.nn.conv2d": _conv2d,
+        "relax.ewise_fma": _fused_multiply_add,
+        "relax.wrap_param": lambda _, call: relax.op.astype(call.args[0], call.attrs.dtype),
+        "relax.builtin.stop_lift_params": lambda _, call: call.args[0],
+    }
 
 
 def _stock(builder: Any, call: Any) -> Any:
@@ -26,7 +31,8 @@ def _conv2d(builder: Any, call: Any) -> Any:
     """A convolution in blocked layouts such as NCHW4c is by definition the plain one."""
     attrs = call.attrs
     layouts = [str(attrs.data_layout), str(attrs.kernel_layout), str(attrs.out_layout)]
-    if all(len(layout) == 4 for layout in layouts) and layouts[0] == layouts[2]:
+    is_plain = all(len(layout) == 4 for layout in layouts) and layouts[0] == layouts[2]
+    if is_plain or call.ty.shape is None:
         return _stock(builder, call)
     geometry = [[int(n) for n in field] for field in (attrs.strides, attrs.padding, attrs.dilation)]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import tvm
@@ -14,11 +15,13 @@ from tvm.relax import vm_build
 from relaywatch.data.graph import Site
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
+from relaywatch.errors import brief
 from relaywatch.ir.arrays import to_numpy, to_tvm
 from relaywatch.ir.functions import find_function, register_function
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.protocol import Runtime
+from relaywatch.ir.protocol import Runtime, Unsupported
 from relaywatch.ir.relax.finish import finish, make_sequential
+from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
 from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
 from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
 from relaywatch.ir.tir.nodes import kind_of
@@ -28,11 +31,13 @@ from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.weights import WeightTable
 
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
+_LATE = "relaywatch.late_operator"
+_MISSING = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 
 class RelaxProgram:
     # The VM finds functions by name in one registry, so the callbacks are shared.
-    running: ClassVar[_Call]
+    running: ClassVar[list[_Call]] = []
 
     def __init__(self, module: Any, weights: WeightTable, *, traced: bool) -> None:
         module = make_sequential(module)
@@ -44,6 +49,8 @@ class RelaxProgram:
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
         }
         self.constants: list[Tensor] = []
+        self.late_calls: list[Any] = []
+        self.late_programs: dict[Hashable, RelaxProgram] = {}
         self._weights = weights
         self._graph_functions = set(view.graph)
         functions = {
@@ -57,7 +64,13 @@ class RelaxProgram:
         # Given the executable and not its module, the VM would run a C compiler for nothing.
         # The pooled allocator would hand back memory that still holds the last right answer.
         devices = [tvm.cpu()] * max(1, len((view.global_infos or {}).get("vdevice", ())))
-        self._machine = relax.VirtualMachine(executable.mod, devices, memory_cfg="naive")
+        try:
+            self._machine = relax.VirtualMachine(executable.mod, devices, memory_cfg="naive")
+        except RuntimeError as error:
+            if missing := _MISSING.search(str(error)):
+                problem = f"it calls the external function {missing[1]}, which is not registered"
+                raise Unsupported(problem) from error
+            raise
 
     def _detach(self, node: Any) -> Any:
         """The VM would share a constant with the module, and so with every later run."""
@@ -72,6 +85,12 @@ class RelaxProgram:
         if op_name(call) == "relax.vm.alloc_storage":
             size, _, dtype = list(call.args)[:3]
             return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]
+        if is_left_over(call):
+            self.late_calls.append(call)
+            label, result = str(len(self.late_calls) - 1), binding.var.ty
+            return [
+                relax.VarBinding(binding.var, packed_call(_LATE, label, list(call.args), result))
+            ]
         if kind_of(call) == "Call" and kind_of(call.op) == "GlobalVar":
             name = str(call.op.name_hint)
             if name not in self._graph_functions:
@@ -80,11 +99,16 @@ class RelaxProgram:
         return [binding]
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
-        RelaxProgram.running = _Call(self, runtime)
+        call = _Call(self, runtime)
+        RelaxProgram.running.append(call)
         try:
             return from_tvm_value(self._machine[function](*map(to_tvm_value, arguments)))
+        except Exception as error:
+            if call.refusal is not None:  # TVM does not hand an exception back intact
+                raise call.refusal from error
+            raise
         finally:
-            del RelaxProgram.running
+            RelaxProgram.running.pop()
 
 
 class _Call:
@@ -93,10 +117,20 @@ class _Call:
     def __init__(self, program: RelaxProgram, runtime: Runtime) -> None:
         self._program, self._runtime = program, runtime
         self._inputs: list[list[Tensor]] = []
+        self.refusal: Unsupported | None = None
 
     def kernel(self, name: str, *arguments: Any) -> Any:
         own = self._program.own_kernels.get(name)
         return self._runtime.call(str(name), [from_tvm_value(item) for item in arguments], own)
+
+    def late_operator(self, index: str, *raw_arguments: Any) -> Any:
+        call, arguments = self._program.late_calls[int(index)], from_tvm_value(raw_arguments)
+        programs, key = self._program.late_programs, (int(index), types_of(arguments))
+        if key not in programs:
+            with self._runtime.building():
+                programs[key] = _program_for(call, arguments)
+        result = programs[key].call("main", list(arrays_in(arguments)), self._runtime)
+        return to_tvm_value(result)
 
     def constant(self, index: str) -> Any:
         return to_tvm(self._runtime.constant(self._program.constants[int(index)]))
@@ -120,16 +154,36 @@ class _Call:
         self._runtime.observe(self._program.sites[int(label.rstrip("*"))], inputs, outputs)
 
 
+def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram:
+    problem = f"TVM cannot lower {op_name(call)} for these arguments"
+    try:
+        program = RelaxProgram(module_for(call, arguments), WeightTable(()), traced=False)
+    except Exception as error:  # generated inputs may not suit an operator that has no types
+        raise Unsupported(f"{problem} ({brief(error)})") from error
+    if program.late_calls:
+        raise Unsupported(problem)
+    return program
+
+
 def _arrays(values: Sequence[Any]) -> list[Array]:
     return list(arrays_in(tuple(map(from_tvm_value, values))))
 
 
 def _register(name: str, method: Any) -> None:
-    register_function(name, lambda *arguments: method(RelaxProgram.running, *arguments))
+    def callback(*arguments: Any) -> Any:
+        call = RelaxProgram.running[-1]
+        try:
+            return method(call, *arguments)
+        except Unsupported as refusal:
+            call.refusal = refusal
+            raise
+
+    register_function(name, callback)
 
 
 _register(_KERNEL, _Call.kernel)
 _register(_CONSTANT, _Call.constant)
+_register(_LATE, _Call.late_operator)
 _register(_POISON, _Call.poison)
 _register(BEFORE, _Call.before)
 _register(AFTER, _Call.after)

@@ -13,6 +13,7 @@ from typing import Any
 import tvm
 
 from relaywatch.data.graph import Site
+from relaywatch.errors import brief
 from relaywatch.ir.arrays import aligned_copy
 from relaywatch.ir.protocol import Runtime, Unsupported
 from relaywatch.ir.relay import operators
@@ -48,7 +49,10 @@ class RelayProgram:
         entry, evaluation = self.functions[function], _Evaluation(self, runtime)
         for parameter, argument in zip(entry.params, arguments, strict=True):
             evaluation.name(argument, str(parameter.name_hint))
-        return evaluation.apply(_Closure(entry, ChainMap()), arguments)
+        try:
+            return evaluation.apply(_Closure(entry, ChainMap()), arguments)
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise Unsupported(f"its evaluation failed ({brief(error)})") from error
 
 
 class _Evaluation:
