@@ -12,6 +12,7 @@ import tvm
 
 from relaywatch.intercept.contexts import in_new_contexts
 from relaywatch.intercept.patches import patched
+from relaywatch.ir.importers import is_importing
 
 
 class Listener(Protocol):
@@ -89,12 +90,16 @@ class _Forwarder:
         self._owner = owner
 
     def run_before_pass(self, module: Any, info: Any) -> None:
+        if is_importing():
+            return
         self._owner.unfinished_passes += 1
         self._owner.latest = listener = self._owner.listener()
         if listener is not None:
             listener.before_pass(module, info)
 
     def run_after_pass(self, module: Any, info: Any) -> None:
+        if is_importing():
+            return
         if listener := self._owner.listener():
             listener.after_pass(module, info)
         self._owner.unfinished_passes -= 1

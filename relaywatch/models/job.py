@@ -16,7 +16,8 @@ from relaywatch.models.frameworks import quiet
 from relaywatch.models.model import CHANNELS_FIRST, Imported, Input, Permissions, Shapes
 from relaywatch.models.plan import Plan
 from relaywatch.models.reference import FrameworkReference
-from relaywatch.models.shapes import Typed, resolve
+from relaywatch.models.shapes import Typed, choose
+from relaywatch.models.tvm_module import TvmModule
 from relaywatch.options import Options
 from relaywatch.results import Report, Verdict
 from relaywatch.session import Session
@@ -48,7 +49,13 @@ class Job:
             self._inputs = model.inputs
             self._given = fit_arrays(request.arrays, model.inputs)
             supplied = {name: array.shape for name, array in self._given.items()}
-            self._shapes = resolve(model.inputs, request.shapes, supplied, request.batch)
+            sizes = choose(model.inputs, request.shapes, supplied, request.batch)
+            self._shapes: Shapes = {}
+            if isinstance(model, TvmModule):
+                options = replace(options, sizes=sizes.symbols())
+                model.require_within_bounds(options.sizes)
+            else:
+                self._shapes = sizes.shapes()
             self._imported = imported = model.to_tvm(self._shapes, with_reference=wants_framework)
         self._reference = None
         if wants_framework and imported.reference is not None:
@@ -59,7 +66,6 @@ class Job:
             inputs=_for_module({**masks, **self._given}, imported),
             reference=self._reference or options.reference,
             reference_budget=None if options.budget else imported.reference_budget,
-            sizes=imported.sizes,
         )
 
     def describe(self) -> list[tuple[str, str]]:
@@ -71,9 +77,10 @@ class Job:
         return [*rows, ("reference", str(self._imported.framework) if self._reference else given)]
 
     def _describe_input(self, wanted: Input) -> str:
+        dims = [self._options.sizes.get(str(dim), dim or "?") for dim in wanted.dims or ()]
         origin = "given" if wanted.name in self._given else "generated"
         layout = ", NCHW in TVM" if wanted.name in self._imported.channels_first else ""
-        kind = describe_type(wanted.dtype, self._shapes[wanted.name])
+        kind = describe_type(wanted.dtype, self._shapes.get(wanted.name, tuple(dims)))
         return f"{wanted.name}: {kind}, {origin}{layout}"
 
     def run(self, plan: Plan, start: Callable[[Options], Session]) -> Report:

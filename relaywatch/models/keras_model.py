@@ -23,8 +23,6 @@ from relaywatch.models.model import (
 from relaywatch.models.saved_model import input_of
 from relaywatch.models.through_tflite import import_function
 
-_LAYOUTS = {3: "NWC", 4: "NCHW", 5: "NDHWC"}  # by rank. NCHW is the Relay importer's default
-
 
 class KerasModel:
     def __init__(self, path: Path, permissions: Permissions) -> None:
@@ -34,9 +32,15 @@ class KerasModel:
         self.inputs = self.inputs or [Input("input", "float32", None)]
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
-        if importers.has_keras_importer() and require("keras").__version__.startswith("2."):
+        is_keras_2 = require("keras").__version__.startswith("2.")
+        if importers.has_keras_importer() and is_keras_2 and not self._has_users_code():
             return self._import_directly(shapes)
         return import_function(self._forward, self.inputs, shapes, self._label, "Keras")
+
+    def _has_users_code(self) -> bool:
+        """The importer knows layers by their names, whereas the converter traces them."""
+        kinds = {type(layer) for layer in (self._model, *self._model.submodules)}
+        return any(k.__name__ == "Lambda" or not k.__module__.startswith("keras.") for k in kinds)
 
     def _forward(self, tensors: Sequence[Any]) -> Sequence[Any]:
         nest = require("tensorflow").nest
@@ -48,13 +52,11 @@ class KerasModel:
         return isinstance(getattr(self._model, "input", None), dict)
 
     def _import_directly(self, shapes: Shapes) -> Imported:
-        """The importer turns images to NCHW, so they are turned back for Keras."""
+        """By default the importer turns images to NCHW, so they are turned back for Keras."""
         layers = [layer for layer in self._model.submodules if hasattr(layer, "data_format")]
-        is_turned = all(layer.data_format != "channels_first" for layer in layers)
-        layout = _LAYOUTS.get(max(map(len, shapes.values())), "NCHW")
-        if any("2D" in type(layer).__name__ for layer in layers) and layout != "NCHW":
-            layout = "NHWC"  # images that the model makes itself, with Reshape
-        is_turned = is_turned and max(map(len, shapes.values())) == 4
+        is_channels_last = all(layer.data_format != "channels_first" for layer in layers)
+        is_turned = is_channels_last and any(len(dims) == 4 for dims in shapes.values())
+        layout = _channels_last_layout(layers) if is_channels_last and not is_turned else "NCHW"
         turned = frozenset(name for name, dims in shapes.items() if is_turned and len(dims) == 4)
         tvm_shapes = {
             name: tuple(dims[axis] for axis in CHANNELS_FIRST) if name in turned else dims
@@ -75,3 +77,8 @@ class KerasModel:
         return Imported(
             module, parameters, "TVM's Keras importer", "Keras", reference, channels_first=turned
         )
+
+
+def _channels_last_layout(layers: Sequence[Any]) -> str:
+    kinds = " ".join(type(layer).__name__ for layer in layers)
+    return "NDHWC" if "3D" in kinds else "NHWC" if "2D" in kinds else "NWC"

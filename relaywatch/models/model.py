@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -52,7 +52,6 @@ class Imported:
     converted: Runner | None = None
     channels_first: frozenset[str] = frozenset()  # inputs that the importer turned to NCHW
     reference_budget: Budget | None = None
-    sizes: Mapping[str, int] = field(default_factory=dict)  # of dimensions left symbolic
 
 
 class Model(Protocol):

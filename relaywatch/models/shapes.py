@@ -70,14 +70,14 @@ def _fits(shape: Typed, wanted: Input) -> bool:
     )
 
 
-def resolve(
+def choose(
     inputs: Sequence[Input],
     typed: Sequence[tuple[str | None, Typed]],
     supplied: Mapping[str, Dims],
     batch: int | None,
-) -> dict[str, Dims]:
+) -> Sizes:
     """`supplied` has the shapes of the user's own arrays."""
-    sizes = _Sizes()
+    sizes = Sizes(inputs)
     for name, dims in supplied.items():
         sizes.fix(input_named(name, inputs, "--inputs"), dims, "--inputs")
     for wanted, shape in _assigned(inputs, typed):
@@ -85,7 +85,7 @@ def resolve(
     if batch is not None:
         for wanted in _batched(inputs, batch):
             sizes.fix(wanted, (batch,), "--batch")
-    return {wanted.name: sizes.complete(wanted) for wanted in inputs}
+    return sizes
 
 
 def _assigned(
@@ -125,10 +125,11 @@ def _batched(inputs: Sequence[Input], batch: int) -> list[Input]:
     return free
 
 
-class _Sizes:
+class Sizes:
     """The free dimensions chosen so far, and the option that chose each."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self._inputs = inputs
         self._chosen: dict[object, tuple[int, str]] = {}
         self._ranks: dict[str, int] = {}
         self._batch = DEFAULT_BATCH
@@ -146,7 +147,19 @@ class _Sizes:
                 )
             self._batch = size if axis == 0 else self._batch
 
-    def complete(self, wanted: Input) -> Dims:
+    def shapes(self) -> dict[str, Dims]:
+        """With a default for every dimension that is still free."""
+        return {wanted.name: self._complete(wanted) for wanted in self._inputs}
+
+    def symbols(self) -> dict[str, int]:
+        """Only the chosen ones and the batch. A watch picks better sizes for the rest."""
+        sizes = {key: size for key, (size, _) in self._chosen.items() if isinstance(key, str)}
+        first = self._inputs[0].dims if self._inputs else None
+        if first and len(first) > 1 and isinstance(first[0], str):
+            sizes.setdefault(first[0], DEFAULT_BATCH)
+        return sizes
+
+    def _complete(self, wanted: Input) -> Dims:
         if wanted.dims is None and wanted.name not in self._ranks:
             raise UsageError(
                 f"The model does not say what shape {wanted.name} has. Give --shape or --inputs."
@@ -158,15 +171,14 @@ class _Sizes:
         if isinstance(key := _key(wanted, axis), int):
             return key
         default = self._batch if axis == 0 else _DEFAULT_SIDE if rank == 4 else _DEFAULT_LENGTH
-        is_image = rank == 4 and wanted.dims is not None
-        if key not in self._chosen and axis and rank >= 4 and not (is_image and _has_3(wanted)):
+        if key not in self._chosen and axis and rank >= 4 and not _is_image(wanted):
             raise UsageError(f"{wanted} has free dimensions. Give them with --shape. {_EXAMPLE}")
         return self._chosen.setdefault(key, (default, "the default"))[0]
 
 
-def _has_3(wanted: Input) -> bool:
-    """Whether the channels are those of a colour image, for which a usual size can be guessed."""
-    return wanted.dims is not None and 3 in (wanted.dims[1], wanted.dims[3])
+def _is_image(wanted: Input) -> bool:
+    dims = wanted.dims or ()
+    return len(dims) == 4 and bool({dims[1], dims[3]} & {1, 3})
 
 
 def _key(wanted: Input, axis: int) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ class TvmModule:
         self._module = _from_script(path) if kind == "script" else _from_text(path, kind)
         with failing_as(f"The module in {path} cannot be used"):
             signature = _entry_signature(self._module, entry)
+        self._bounds = signature.upper_bounds if signature else {}
         self.inputs = [
             Input(p.name, p.type.dtype or "float32", _plain(p.type.dims))
             for p in (signature.parameters if signature else ())
@@ -30,14 +32,17 @@ class TvmModule:
         ]
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
-        """Symbolic shapes stay symbolic, as in the user's own build. Only the inputs are sized."""
-        sizes = {
-            dim: size
-            for wanted in self.inputs
-            for dim, size in zip(wanted.dims or (), shapes[wanted.name], strict=True)
-            if isinstance(dim, str)
-        }
-        return Imported(self._module, {w.name: w.name for w in self.inputs}, sizes=sizes)
+        """Symbolic shapes stay symbolic, as in the user's own build."""
+        return Imported(self._module, {wanted.name: wanted.name for wanted in self.inputs})
+
+    def require_within_bounds(self, sizes: Mapping[str, int]) -> None:
+        """Passes plan memory on these promises, and would be blamed if one were broken."""
+        for name, size in sizes.items():
+            if size > self._bounds.get(name, size):
+                raise UsageError(
+                    f"The module promises that {name} is at most {self._bounds[name]}, not {size}. "
+                    "Give a smaller --batch or --shape."
+                )
 
 
 def _plain(dims: tuple[int | str | Formula, ...]) -> tuple[int | str | None, ...]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,8 @@ def model():
 
 
 def test_a_module_saved_as_json_is_compiled_down_to_machine_code():
-    module = tvm.relay.fromtext(RELAY) if IS_RELAY else tvm.script.from_source(RELAX)
+    parse = import_module("tvm.relay").fromtext if IS_RELAY else tvm.script.from_source
+    module = parse(RELAY if IS_RELAY else RELAX)
     Path("model.json").write_text(tvm.ir.save_json(module))
     result = check("model.json")
     assert (result.code, result.blame) == (0, ("clean", None))

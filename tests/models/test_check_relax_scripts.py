@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from model_kit import check, quick_check
+from model_kit import check, quick_check, refusal
 from tvm import relax, tirx
 
 CORPUS = Path(__file__).parents[1] / "corpus"
@@ -21,13 +21,22 @@ def test_a_real_layout_bug_shows_only_with_the_layout_option():
     assert quick_check("model.py", "--layout", "nhwc").blame == ("drift", "ConvertLayout")
 
 
-@pytest.mark.parametrize(("options", "batch"), [([], 2), (["--batch", "7"], 7)])
-def test_a_symbolic_batch_is_sized_by_the_option(options, batch):
+def print_symbolic_module():
     x = relax.Var("x", relax.TensorType((tirx.Var("n", "int64"), 4), "float32"))
     builder = relax.BlockBuilder()
-    with builder.function("main", [x]):
+    with builder.function("main", [x], {"tir_var_upper_bound": {"n": 8}}):
         builder.emit_func_output(builder.emit(relax.op.tanh(x)))
     Path("model.py").write_text(builder.finalize().script())
+
+
+def test_a_batch_beyond_the_modules_own_bound_is_refused():
+    print_symbolic_module()
+    assert "n is at most 8" in refusal("model.py", "--batch", "9")
+
+
+@pytest.mark.parametrize(("options", "batch"), [([], 2), (["--batch", "7"], 7)])
+def test_a_symbolic_batch_is_sized_by_the_option(options, batch):
+    print_symbolic_module()
     result = quick_check("model.py", "--pipeline", "default", *options)
     assert result.blame == ("clean", None)
     assert "FuseOps" not in [step["pass"] for step in result.report["steps"]]

@@ -174,3 +174,10 @@ def test_truncated_and_mistaken_files_are_refused(tf, keras):
         message = refusal(path)
         assert "truncated" in message or "damaged" in message
     assert "but no model" in refusal("only.weights.h5")
+
+
+def test_an_image_that_the_model_makes_itself_is_compared_in_the_right_layout(keras):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(27), keras.layers.Reshape((3, 3, 3)), keras.layers.Conv2D(3, 1)]
+    keras.Sequential([keras.Input((5,)), *layers]).save("model.keras")
+    assert_matches_its_framework(quick_check("model.keras"))

@@ -10,7 +10,7 @@ from relaywatch import UsageError
 from relaywatch.models.arrays import attention_masks, fit_arrays, read_arrays
 from relaywatch.models.model import Input
 from relaywatch.models.quantised import QuantisedBudget
-from relaywatch.models.shapes import parse_shapes, resolve
+from relaywatch.models.shapes import choose, parse_shapes
 
 IMAGE = Input("image", "float32", (None, None, None, 3))
 FIXED = Input("image", "float32", (1, 8, 10, 3))
@@ -18,7 +18,7 @@ TEXT = [Input(name, "int64", ("batch", "length")) for name in ("ids", "attention
 
 
 def resolved(inputs, *texts, batch=None, supplied=None):
-    return resolve(inputs, parse_shapes(texts), supplied or {}, batch)
+    return choose(inputs, parse_shapes(texts), supplied or {}, batch).shapes()
 
 
 @pytest.mark.parametrize(
