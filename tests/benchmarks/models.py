@@ -1,6 +1,6 @@
 """Real models through `relaywatch check`: as they are, in another layout, and with a planted fault.
 
-    python tests/benchmarks/models.py [--side 64] [--tokens 16] [--keep DIR] [WORD ...]
+    python tests/benchmarks/models.py [--side 64] [--tokens 16] [--mode bisect] [--keep DIR] [WORD ...]
 
 Only the cases whose name has every WORD are run. It needs the `tensorflow` and `onnx` extras, and
 `huggingface_hub`, which downloads MiniLM. The exit code is 1 if any case ends unexpectedly.
@@ -74,10 +74,10 @@ def cpu_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def run_case(case, path, out):
+def run_case(case, path, out, mode):
     """Whether it ended as it should, and a row of the table."""
     command = [sys.executable, "-m", "relaywatch", "check", str(path), *case.options]
-    command += ["--json", "--jobs", "1", "--out", str(out)]
+    command += ["--json", "--jobs", "1", "--mode", mode, "--out", str(out)]
     if case.fault:
         command += ["--passes", f"{FAULTS}:{case.fault}"]
     started, used = time.monotonic(), cpu_seconds()
@@ -101,6 +101,7 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--side", type=int, default=64, help="of the images")
     parser.add_argument("--tokens", type=int, default=16, help="in each sequence")
+    parser.add_argument("--mode", choices=["every", "bisect"], default="every")
     parser.add_argument("--keep", type=Path, help="a folder for the models and the runs")
     arguments = parser.parse_args()
     chosen = [c for c in cases(arguments.tokens) if set(arguments.words) <= set(c.name.split())]
@@ -114,7 +115,9 @@ def main():
         folder.mkdir(parents=True, exist_ok=True)
         for case in chosen:
             path = model_file(case.model, arguments.side, folder)
-            is_right, row = run_case(case, path, folder / case.name.replace(" ", "-"))
+            is_right, row = run_case(
+                case, path, folder / case.name.replace(" ", "-"), arguments.mode
+            )
             print(f"| {case.name} | {row} |{'' if is_right else ' UNEXPECTED'}", flush=True)
             failures += not is_right
     return int(failures > 0)
