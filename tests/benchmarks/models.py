@@ -1,6 +1,6 @@
 """Real models through `relaywatch check`: as they are, in another layout, and with a planted fault.
 
-    python tests/benchmarks/models.py [--side 64] [--tokens 16] [--mode bisect] [--keep DIR] [WORD ...]
+    python tests/benchmarks/models.py [--side 64] [--tokens 16] [--mode bisect] [WORD ...]
 
 Only the cases whose name has every WORD are run. It needs the `tensorflow` and `onnx` extras, and
 `huggingface_hub`, which downloads MiniLM. The exit code is 1 if any case ends unexpectedly.
