@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
@@ -25,9 +27,9 @@ from relaywatch.results import Changes, ErrorMap, Status, StepDiff, TextDiff
 MODULE = "module"
 _UNSEEN = "a change that does not show in the printed IR"
 _MOST_MAPS = 4
-# How much text is kept of a step that is right, and of one that is wrong.
-_MOST_KERNELS = {False: 4, True: 16}
-_MOST_LINES = {False: 300, True: 3000}
+# Printing is slow, so a step that is right and changes many kernels is shown by examples.
+_FEW_KERNELS, _EXAMPLE_KERNELS, _MOST_KERNELS = 6, 2, 16
+_MOST_LINES = {False: 300, True: 3000}  # by whether the step is wrong
 
 
 class Differ:
@@ -40,7 +42,8 @@ class Differ:
 
     def diff(self, index: int, step: CheckedStep) -> StepDiff | None:
         try:
-            diff = self._diff(index, step)
+            with _collection_paused():
+                diff = self._diff(index, step)
         except InterruptedError:
             raise
         except Exception as error:  # the verdict is worth more than its picture
@@ -68,7 +71,9 @@ class Differ:
         kernels = _KernelChanges(before, after, outcome.kernel)
         is_wrong = outcome.status.is_wrong
         is_loop_level = before.graph == after.graph
-        shown = (kernels.all if is_loop_level else kernels.rewritten)[: _MOST_KERNELS[is_wrong]]
+        names = kernels.all if is_loop_level else kernels.rewritten
+        shown = names if is_wrong or len(names) <= _FEW_KERNELS else names[:_EXAMPLE_KERNELS]
+        shown = shown[:_MOST_KERNELS]
         texts = []
         for kernel in shown:
             sides = [self._text(snapshot.kernels.get(kernel)) for snapshot in (before, after)]
@@ -76,7 +81,7 @@ class Differ:
                 text = diff_texts(kernel, sides[0], sides[1], _MOST_LINES[is_wrong])
                 texts += [text] if text else []
                 kernels.renamed |= set() if text else {kernel}
-        omitted = len(kernels.all if is_loop_level else kernels.rewritten) - len(shown)
+        omitted = len(names) - len(shown)
         changes = Changes(kernels.sentence(texts) or ONLY_NAMES, "loop")
         diff = StepDiff(index, name, changes, None, tuple(texts), maps, omitted)
         return diff if is_loop_level else self._with_graph(diff, step, kernels)
@@ -152,6 +157,18 @@ class _KernelChanges:
         for names, verb in ((self._added, "added"), (self._removed, "removed")):
             clauses += [f"{counted(len(names), 'kernel')} {verb}"] if names else []
         return "; ".join(clauses)
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """A graph is many small objects with no cycles. Making them sets off useless collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _maps(outcome: Outcome) -> tuple[ErrorMap, ...]:

@@ -174,6 +174,22 @@ def test_the_first_wrong_tensor_is_marked_measured_and_mapped():
     assert diff.maps[1].axes == ((100, 0),)
 
 
+def test_a_model_that_disagrees_with_its_reference_gets_a_map():
+    module = function({"x": (2, 4)}, lambda emit, x: op.abs(x))
+    report = report_on(module, transform.LegalizeOps(), reference=lambda x: abs(x) + np.eye(2, 4))
+    assert report.diff("input").maps[0].plane == ((100, 0, 0, 0), (0, 100, 0, 0))
+
+
+def test_each_entry_function_keeps_its_own_groups():
+    module = tvm.IRModule()
+    for name in ("encode", "decode"):
+        module.update(function({"x": (2, 4)}, lambda emit, x: op.abs(emit(op.negative(x))), name))
+    passes = transform.LegalizeOps(), transform.AnnotateTIROpPattern(), transform.FuseOps()
+    diff = report_on(module, *passes).diff("FuseOps")
+    assert diff.changes.summary == "4 operators fused into 2 kernels"
+    assert len({node.call for node in diff.graph.after if node.computes}) == 2
+
+
 def test_a_loop_level_step_gets_a_diff_of_its_kernel():
     module = transform.LegalizeOps()(function({"x": (2, 4)}, lambda emit, x: op.sum(x, axis=1)))
     diff = report_on(module, tvm.s_tir.transform.LowerInitBlock()).diff(1)

@@ -182,7 +182,7 @@ class _Differences:
             was.vertex in self._partners
             and was.vertex not in self._roots
             and now.vertex in self._paired
-            and Source(self._partners[was.vertex], was.port) != now
+            and (self._partners[was.vertex], was.port) != (now.vertex, now.port)
             and not self._are_equal_constants(was.vertex, now.vertex)
             for was, now in zip(before.inputs, after.inputs, strict=True)
         )

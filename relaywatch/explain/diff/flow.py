@@ -92,12 +92,12 @@ class Flow:
     def consumers(self, index: int) -> list[int]:
         return list(self.graph.successors(index))
 
-    def groups(self) -> dict[tuple[str, int], list[int]]:
+    def groups(self) -> dict[int, list[int]]:
         """The members of each call of a fused function."""
-        groups: dict[tuple[str, int], list[int]] = {}
+        groups: dict[int, list[int]] = {}
         for index, vertex in self.vertices.items():
             if vertex.call is not None:
-                groups.setdefault((vertex.function, vertex.call), []).append(index)
+                groups.setdefault(vertex.call, []).append(index)
         return groups
 
 
@@ -137,7 +137,9 @@ class _Reader:
         self._function, self._graph, self._digests = function, graph, digests
         self._nodes, self._vertices = graph.nodes, vertices
         self._holds: dict[int, list[Source]] = {}  # by node, the results that it stands for now
+        self._overwritten: dict[Tensor, list[Source]] = {}  # each use of a constant is a new node
         self._last_user: dict[int, int] = {}  # by storage node
+        self._calls: dict[int, int] = {}
         self._symbols: dict[str, int] = {}
 
     def read(self) -> None:
@@ -161,11 +163,15 @@ class _Reader:
         types = _results(node) or tuple(self._nodes[target].type for target in written)
         name = self._nodes[written[-1]].name if written else node.name
         vertex = Vertex(self._function, node.kind, name, node.op, types, inputs, attrs)
-        vertex.group, vertex.call = node.group, node.call
+        if node.call is not None:  # numbered again, to be unique among all the functions
+            vertex.group = node.group
+            vertex.call = self._calls.setdefault(node.call, len(self._vertices))
         vertex.content = self._digests.get(node.op) if node.kind == "kernel" else None
         results = self._holds[index] = self._add(vertex)
         for target, result in zip(written, results, strict=False):
             self._holds[target] = [result]
+            if isinstance(weight := self._nodes[target].value, Tensor):
+                self._overwritten[weight] = [result]
         for target in fresh:
             for storage in self._nodes[target].inputs[:1]:
                 if self._nodes[storage].op.endswith(_ALLOCATIONS):
@@ -203,6 +209,8 @@ class _Reader:
             whole = self._sources(node.inputs[0])
             return whole[start : start + len(_results(node))] or whole[:1]
         if node.kind == "constant" and isinstance(node.value, Tensor):
+            if self._overwritten and node.value in self._overwritten:
+                return self._overwritten[node.value]
             # One for each use, since whether equal constants are shared is no difference.
             vertex = Vertex(self._function, node.kind, node.name, node.op, (node.type,))
             vertex.content = node.value.blob.digest

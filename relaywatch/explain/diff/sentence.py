@@ -104,7 +104,7 @@ def _operator_clauses(diff: GraphDiff, old: Flow, new: Flow) -> Iterator[str]:
         if aspect == "memory" and new[index].reuses is not None:
             reusing += 1
         elif node.computes and aspect not in _TOLD_ELSEWHERE:
-            other = "replaced" if aspect == "was" else f"changed in {aspect}"
+            other = f"replaced by {new[index].op}" if aspect == "was" else f"changed in {aspect}"
             verb = detail if aspect == "dtype" else _VERBS.get(aspect, other)
             by_verb.setdefault(verb, Counter())[new[index].family] += 1
     for verb, families in by_verb.items():

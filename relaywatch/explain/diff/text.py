@@ -45,7 +45,7 @@ class _Line:
     @property
     def skeleton(self) -> tuple[str, ...]:
         """No renaming turns a constant into a variable."""
-        return (*self.parts[::2], *(str(name[-1] == "]") for name in self.variables))
+        return (*self.parts[::2], *["constant" if n[-1] == "]" else "" for n in self.variables])
 
     @property
     def callee(self) -> str | None:

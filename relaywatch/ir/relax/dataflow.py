@@ -77,9 +77,9 @@ class _Builder:
             return self._visit(expr.body, name)
         if (data := constant_data(expr)) is not None:
             weight = self._weights.value_of(data)
-            ty = Type("tensor", weight.dtype, weight.shape)
+            ty = _shared(Type("tensor", weight.dtype, weight.shape))
             return self.add(Node("constant", name, "constant", ty, value=weight))
-        ty = to_type(expr.ty)
+        ty = _shared(to_type(expr.ty))
         if kind == "Call" and ty.kind != "scalar":
             return self._call(expr, name, ty)
         if kind == "Tuple":
@@ -126,6 +126,12 @@ class _Builder:
         if kind in ("IntImm", "FloatImm"):
             return int(expr) if kind == "IntImm" else float(expr.value)
         return None
+
+
+@lru_cache(4096)
+def _shared(ty: Type) -> Type:
+    """One object for equal types, which then cross to the user's process once."""
+    return ty
 
 
 @lru_cache(4096)

@@ -16,7 +16,7 @@ from relaywatch.results import DiffNode, GraphDiff, State, StepDiff
 
 # Its widths are the same in every viewer, so text stays inside the boxes laid out for it here.
 _FONT = "monospace"
-_TITLE_WIDTH = 90
+_TITLE_WIDTH = 76
 _TEXT_WIDTH = 130
 _MOST_TEXT_ROWS = 400
 _Edges = dict[tuple[str, str], list[tuple[int, int]]]  # the nodes and ports that an arrow carries
@@ -71,7 +71,7 @@ def graph_dot(diff: GraphDiff, views: tuple[SideView, SideView], title: str | No
     for side, view in enumerate(views):
         with dot.subgraph(name=f"cluster_{('before', 'after')[side]}") as cluster:
             heading = table([span(("Before", "After")[side], size=14, bold=True)])
-            cluster.attr(label=heading, style="rounded", color=PALETTE["line"], margin="22")
+            cluster.attr(label=heading, style="rounded", color=PALETTE["line"], margin="34")
             _add_nodes(cluster, side, view)
             cluster.node(f"top{side}", "", shape="point", style="invis", height="0")
             _add_edges(cluster, side, view, edges[side], levels)
@@ -126,6 +126,7 @@ def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
             labels.fold_label([view.nodes[member] for member in members]),
             id=name,
             shape="box3d",
+            margin="0.14,0.08",
             style="filled",
             color=PALETTE["line"],
             fillcolor=PALETTE["wash"],
