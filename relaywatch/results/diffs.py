@@ -54,6 +54,8 @@ class GraphDiff:
     def __post_init__(self) -> None:
         for side, other in ((self.before, self.after), (self.after, self.before)):
             for index, node in enumerate(side):
+                if not node.computes and node.kind not in ("parameter", "constant", "output"):
+                    raise ValueError(f"node {index} is of an unknown kind")
                 is_wired = all(0 <= source < index for source in node.inputs)
                 if not is_wired or len(node.ports) not in (0, len(node.inputs)):
                     raise ValueError(f"node {index} has inputs that are not earlier nodes")

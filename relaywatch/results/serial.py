@@ -90,6 +90,8 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
         return {key: _decode(members[1], item, f"{where}.{key}") for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _decode_fields(kind, value, where)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{where} cannot be {value}")
     if kind is float and isinstance(value, int | float):
         return float(value)
     if origin is None and issubclass(kind, Enum) and value in list(kind):

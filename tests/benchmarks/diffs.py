@@ -1,6 +1,7 @@
 """What diffs cost: `python tests/benchmarks/diffs.py [matching] [resnet] [--out DIR]`."""
 
 import argparse
+import gc
 import sys
 import tempfile
 import time
@@ -23,9 +24,11 @@ def matching():
         for options in changes.values():
             after, times = residual_network(nodes // 4, **options), []
             for _ in range(3):
+                gc.disable()  # as a check does while it makes a diff
                 start = time.perf_counter(), time.process_time()
                 diff_of(before, after)
                 times.append((time.perf_counter() - start[0], time.process_time() - start[1]))
+                gc.enable()
             cells.append("{:.2f} / {:.2f}".format(*map(min, zip(*times, strict=True))))
         print(f"{nodes:8}" + "".join(f"{cell:>16}" for cell in cells))
 

@@ -163,7 +163,17 @@ def test_bad_usage_is_explained(run, arguments, message):
         diff_command(run, *arguments)
 
 
-@pytest.mark.parametrize("damage", [{"inputs": [99]}, {"partner": -1}, {"state": "<b>"}, None])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"inputs": [99]},
+        {"partner": -1},
+        {"state": "<b>"},
+        {"kind": "?"},
+        {"error": float("nan")},
+        None,
+    ],
+)
 def test_a_damaged_diff_is_refused_and_the_verdict_still_opens(damage):
     publish(report_of(diff_of(chain("exp"), chain("cos"))), RunFolder.create(Path("run")))
     file = Path("run/diffs/step-1.json")

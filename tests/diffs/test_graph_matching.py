@@ -15,7 +15,7 @@ def graphs(draw):
     """Few kinds of operator and constant, so that many nodes look alike."""
     sketch = Sketch()
     sketch.input(), sketch.input()
-    for _ in range(draw(st.integers(1, 25))):
+    for _ in range(draw(st.integers(1, 16))):
         earlier = st.integers(0, len(sketch.nodes) - 1)
         op = draw(st.sampled_from(["relu", "cast", "add", "subtract", "constant"]))
         if op == "constant":

@@ -12,7 +12,7 @@ function showStep(step) {
   chosenStep = step;
   byId("panel").replaceChildren(template.content.cloneNode(true));
   byId("panel").querySelectorAll(".text pre").forEach(showTextDiff);
-  const graph = byId("panel").querySelector(".graph");
+  const graph = byId("panel").querySelector(".viewer");
   graphView = graph && new GraphView(graph);
   for (const link of document.querySelectorAll("#tree a, #plot a")) {
     if (stepOf(link) === step) link.setAttribute("aria-current", "step");
