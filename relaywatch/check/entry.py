@@ -129,7 +129,11 @@ class EntryCheck:
         graph = self._graph(stages[0])
         needs = parameter_needs(graph) if graph else [Need()] * len(signature.parameters)
         styles = [Style(), Style(gentle=True)]
-        dims = [d for p in signature.parameters for t in p.type.leaves() for d in t.dims or ()]
+        leaves = [leaf for parameter in signature.parameters for leaf in parameter.type.leaves()]
+        dims = [dim for leaf in leaves for dim in leaf.dims or ()]
+        is_untyped = any(leaf.kind == "tensor" and not leaf.dtype for leaf in leaves)
+        if is_untyped:
+            styles.insert(1, Style(unknown_dtype="int32"))
         if any(symbol not in given.sizes for dim in dims for symbol in symbols_of(dim)):
             styles.insert(1, Style(large=True))
         best: tuple[float, Programs] | None = None
@@ -145,7 +149,7 @@ class EntryCheck:
                 subject = "the original" if is_original else f"the result of {stages[0].pass_name}"
                 where = f" (kernel {failure.kernel})" if failure.kernel else ""
                 problem = problem or f"{subject} could not be run{where}: {failure.reason}"
-                if failure.trouble not in _WORTH_OTHER_INPUTS or not trial.generated:
+                if not (trial.generated and (is_untyped or failure.trouble in _WORTH_OTHER_INPUTS)):
                     break
                 continue
             programs.watch_updated_inputs()

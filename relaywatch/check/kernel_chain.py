@@ -51,25 +51,34 @@ def check_kernel(
     The interpreter does not. It takes over where the two disagree.
     """
     kernels = {_START: start, **changes}
-    compiled = _Chain(context, name, kernels, samples, Engine.MINIMAL)
-    if not samples.are_small:
-        return compiled.walk(), Engine.MINIMAL
-    interpreted = _Chain(context, name, kernels, samples, Engine.INTERPRETER)
+
+    def chain(engine: Engine, calls: Samples = samples) -> _Chain:
+        return _Chain(context, name, kernels, calls, engine)
+
+    compiled, interpreted = chain(Engine.MINIMAL), chain(Engine.INTERPRETER)
     few = samples.first(_INTERPRETED_CALLS)
-    opinions = [
-        _Chain(context, name, kernels, few, e) for e in (Engine.MINIMAL, Engine.INTERPRETER)
-    ]
-    if not _disagree(opinions, _START):
-        outcomes = compiled.walk()
-        blamed = [at for at, outcome in outcomes.items() if outcome.status.is_wrong]
-        first = kernels[blamed[0]] if blamed else None
-        if first is None or first.engine is Engine.CODEGEN:
-            return outcomes, Engine.MINIMAL
-        if not _disagree([compiled, interpreted], blamed[0]):
-            return outcomes, Engine.MINIMAL
-    if interpreted.version(_START).failure:
-        return compiled.walk(), Engine.MINIMAL
-    return interpreted.walk(), Engine.INTERPRETER
+    opinions = [chain(Engine.MINIMAL, few), chain(Engine.INTERPRETER, few)]
+    if (
+        samples.are_small
+        and _disagree(opinions, _START)
+        and not interpreted.version(_START).failure
+    ):
+        return interpreted.walk(), Engine.INTERPRETER
+    outcomes = compiled.walk()
+    blamed = next((at for at, outcome in outcomes.items() if outcome.status.is_wrong), None)
+    suspect = None if blamed is None else kernels[blamed]
+    if blamed is None or suspect is None:
+        return outcomes, Engine.MINIMAL
+    if suspect.engine is Engine.CODEGEN:
+        if outcomes[blamed].status is Status.CRASH:  # only it has run the argument checks
+            return chain(Engine.ASSERTING).walk(), Engine.ASSERTING
+    elif (
+        samples.are_small
+        and _disagree([compiled, interpreted], blamed)
+        and not interpreted.version(_START).failure
+    ):
+        return interpreted.walk(), Engine.INTERPRETER
+    return outcomes, Engine.MINIMAL
 
 
 def _disagree(chains: Sequence[_Chain], position: int) -> bool:

@@ -13,6 +13,7 @@ class Engine(Enum):
     """How a kernel is executed."""
 
     MINIMAL = "minimal"  # only the lowering that it still lacks, for this machine
+    ASSERTING = "asserting"  # the same, with the checks of its arguments, which are slow to build
     INTERPRETER = "interpreter"  # NumPy, with no TVM pass at all
     CODEGEN = "codegen"  # as it is, with the user's target
 

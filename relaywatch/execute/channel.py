@@ -12,6 +12,25 @@ import numpy as np
 from relaywatch.data.tensors import Blob
 
 
+class _Pickler(pickle.Pickler):
+    new: dict[str, Blob]
+    shared: dict[str, Blob]
+
+    def persistent_id(self, value: object) -> str | None:
+        if not isinstance(value, Blob):
+            return None
+        if value.digest not in self.shared:
+            self.new[value.digest] = value
+        return value.digest
+
+
+class _Unpickler(pickle.Unpickler):
+    shared: dict[str, Blob]
+
+    def persistent_load(self, digest: str) -> Blob:
+        return self.shared[digest]
+
+
 class Channel:
     def __init__(self, descriptor: int) -> None:
         self._connection: Connection[Any, Any] = Connection(descriptor)
@@ -22,35 +41,23 @@ class Channel:
         self._shared.clear()
 
     def send(self, message: object) -> None:
-        new: dict[str, Blob] = {}
-        shared = self._shared
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: object) -> str | None:
-                if not isinstance(value, Blob):
-                    return None
-                if value.digest not in shared:
-                    new[value.digest] = value
-                return value.digest
-
         body = io.BytesIO()
-        Pickler(body, pickle.HIGHEST_PROTOCOL).dump(message)
-        self._connection.send((list(new), body.getvalue()))
-        for blob in new.values():
+        pickler = _Pickler(body, pickle.HIGHEST_PROTOCOL)
+        pickler.new, pickler.shared = {}, self._shared
+        pickler.dump(message)
+        self._connection.send_bytes(pickle.dumps((list(pickler.new), body.getvalue())))
+        for blob in pickler.new.values():
             self._connection.send_bytes(blob.data.data)
-        shared.update(new)
+        self._shared.update(pickler.new)
 
     def receive(self) -> Any:
         digests, body = self._connection.recv()
-        shared = self._shared
         for digest in digests:
-            shared[digest] = Blob(digest, np.frombuffer(self._connection.recv_bytes(), np.uint8))
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, digest: str) -> Blob:
-                return shared[digest]
-
-        return Unpickler(io.BytesIO(body)).load()
+            data = np.frombuffer(self._connection.recv_bytes(), np.uint8)
+            self._shared[digest] = Blob(digest, data)
+        unpickler = _Unpickler(io.BytesIO(body))
+        unpickler.shared = self._shared
+        return unpickler.load()
 
     def wait(self, seconds: float) -> bool:
         """Whether a message, or the end of the other process, came in time."""

@@ -23,6 +23,7 @@ class Style:
 
     gentle: bool = False
     large: bool = False
+    unknown_dtype: str = "float32"
 
 
 class CannotGenerate(Exception):
@@ -74,7 +75,7 @@ class Generator:
             scalar: bool | float = self._array((), kind.dtype, need).item()
             return scalar
         try:
-            return Tensor.of(self._array(shape, kind.dtype or "float32", need))
+            return Tensor.of(self._array(shape, kind.dtype or self._style.unknown_dtype, need))
         except TypeError as error:
             raise CannotGenerate(f"tensors of type {kind.dtype} are not supported") from error
 

@@ -50,6 +50,7 @@ class KernelRunner:
         self.announce, self._provide = announce, provide
         self._results: OrderedDict[Hashable, KernelResult] = OrderedDict()
         self._cached_bytes = 0
+        self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
 
     def run(
         self,
@@ -65,7 +66,7 @@ class KernelRunner:
             key = (kernel.source.digest, variation.wide, _content(call))
             return self._cached(key, False, lambda: _interpret(name, loaded, call, variation.wide))
         is_widened = False
-        if variation.wide and kernel.engine is Engine.MINIMAL and loaded.widened is not None:
+        if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
             wide_call = _widened(call, wide_arguments or call.arguments)
             if wide_call is not None:
                 loaded, call, is_widened = loaded.widened, wide_call, True
@@ -76,11 +77,19 @@ class KernelRunner:
         return replace(result, is_widened=is_widened)
 
     def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
+        if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):
+            engine = Engine.ASSERTING
+        key = (loaded, engine, _opt_level(call))
+        if key not in self._builds:
+            self._builds[key] = self._new_build(name, *key)
+        return self._builds[key]
+
+    def _new_build(self, name: str, loaded: LoadedKernel, engine: Engine, opt_level: int) -> Build:
         self.announce(Activity(is_running=False, kernel=name))
         try:
             if engine is Engine.CODEGEN:
                 return loaded.users_build
-            return loaded.minimal_build(_opt_level(call))
+            return loaded.minimal_build(opt_level, asserts=engine is Engine.ASSERTING)
         except CannotRunHere as error:
             raise Failed(Failure(Trouble.CANNOT_RUN_HERE, str(error), name)) from error
         except Unsupported as error:
@@ -89,12 +98,13 @@ class KernelRunner:
             trouble = Trouble.ILL_FORMED if is_kernels_own_fault(error) else Trouble.NOT_BUILT
             raise Failed(Failure(trouble, brief(error), name)) from error
         finally:
-            self.announce(Activity(is_running=True, kernel=name))
+            self.announce(Activity(is_running=True))
 
     def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
         arena = Arena(call)
         arguments = [to_tvm_value(argument) for argument in arena.arguments]
         set_scratch_fill(call.fill)
+        self.announce(Activity(is_running=True, kernel=name))
         started = time.perf_counter()
         try:
             returned = build.function(*arguments)

@@ -101,7 +101,6 @@ class Dispatcher:
             for array, value in zip(arguments, values, strict=True)
         )
         result = self._runner.run(name, kernel, call, self._variation, wide)
-        self._runner.announce(Activity(is_running=True))
         self.tally.add_kernel(kernel, result)
         for array, written in zip(arguments, result.written, strict=True):
             if written is not None:

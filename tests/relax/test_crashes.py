@@ -97,6 +97,14 @@ def test_a_kernel_that_uses_an_undefined_variable_is_ill_formed():
     assert "stray" in report.culprit.reason
 
 
+def test_a_pass_that_breaks_a_kernels_argument_checks_is_blamed_and_not_codegen():
+    def never(check):
+        return tir.AssertStmt(tir.Not(check.condition), check.error_kind, check.message_parts)
+
+    with faults.planted_after("tirx.MakePackedAPI", faults.in_kernel("tanh", "AssertStmt", never)):
+        assert blame(watched(compile_llvm, tiny())) == ("crash", faults.PLANTED)
+
+
 def test_a_pass_that_removes_a_called_kernel_is_blamed():
     def remove(module, _):
         return tvm.IRModule({module.get_global_var("main"): module["main"]})

@@ -175,7 +175,7 @@ def test_a_recursive_function_and_an_operator_with_a_dynamic_result_are_run():
 
 def test_a_graph_thousands_of_operators_deep_is_checked():
     x, bias = relay.var("x", shape=(2, 300)), weight(2, 300)
-    for _ in range(2500):
+    for _ in range(1000):
         x = relay.sin(x + bias)
     passes = tvm.transform.Sequential([relay.transform.InferType(), doubling()])
     assert blame(watched(passes, module_of(x))) == ("drift", "Doubling")

@@ -11,22 +11,29 @@ from relaywatch.intercept.patches import patched
 from relaywatch.ir.tir.nodes import dtype_of, kind_of, rewrite, tir
 
 PLANTED = "Planted"
+FIRST_OPERAND_ONLY = object()
 
 
 def on_tensor(target, corrupt, name=PLANTED):
-    """Uses of a tensor of `main` get `corrupt(tensor)`. `target` is its name, or a predicate."""
-    is_target = target if callable(target) else lambda variable: variable.name == target
+    """Uses of a tensor of `main` get `corrupt(tensor)`. `target` is its name or its position."""
 
     @relax.expr_functor.mutator
     class Corrupter(relax.PyExprMutator):
+        position = -1
+
         def visit_var_binding_(self, binding):
-            if not is_target(binding.var):
+            self.position += 1
+            if target not in (self.position, binding.var.name):
                 return super().visit_var_binding_(binding)
-            right = self.builder_.emit(self.visit_expr(binding.value), binding.var.name)
+            value = self.visit_expr(binding.value)
+            is_dropped = corrupt is FIRST_OPERAND_ONLY
+            right = self.builder_.emit(value.args[0] if is_dropped else value, binding.var.name)
             is_output = not isinstance(binding.var, relax.DataflowVar)
             in_dataflow = self.builder_.current_block_is_dataflow()
             emit = self.builder_.emit_output if is_output and in_dataflow else self.builder_.emit
-            return self.set_var_remap(binding.var, emit(corrupt(right), "corrupted"))
+            return self.set_var_remap(
+                binding.var, emit(right if is_dropped else corrupt(right), "corrupted")
+            )
 
     @tvm.transform.module_pass(opt_level=0, name=name)
     def plant(module, _):

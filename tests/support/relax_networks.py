@@ -37,7 +37,7 @@ class Weights:
         self.random, self.dtype = np.random.default_rng(seed), dtype
 
     def constant(self, values):
-        return relax.const(np.asarray(values).astype(self.dtype))
+        return relax.const(np.asarray(values).astype(self.dtype), self.dtype)
 
     def kernel(self, *shape, fan_in=None):
         fan_in = fan_in or np.prod(shape[1:])

@@ -26,7 +26,7 @@ def convolution():
 
 
 def scaling_stores(kernel, phase=1):
-    """A context's config that makes each kernel whose name has `kernel` store 1.5 times too much."""
+    """A context's config under which each kernel with `kernel` in its name stores too much."""
 
     def scale(store):
         if store.value.dtype != "float32" or isinstance(store.value, tir.FloatImm):

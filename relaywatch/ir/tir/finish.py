@@ -32,7 +32,9 @@ def require_host_only(census: Census) -> None:
         raise Unsupported("it is GPU code, and snapshots run on the CPU only")
 
 
-def finish(function: Any, callees: dict[Any, Any], census: Census, target: Any) -> Any:
+def finish(
+    function: Any, callees: dict[Any, Any], census: Census, target: Any, *, asserts: bool
+) -> Any:
     """A module whose function `SYMBOL` is ready for code generation."""
     require_host_only(census)
     packed = is_packed(function)
@@ -46,7 +48,7 @@ def finish(function: Any, callees: dict[Any, Any], census: Census, target: Any) 
     if not packed:
         module = _apply(module, _flattening(function, census))
         module = _apply(module, [*_legalizers(census, "Compute"), "MakePackedAPI"])
-    module = _apply(module, _legalizers(census, "Storage"))
+    module = _apply(module, [*_legalizers(census, "Storage"), *([] if asserts else ["SkipAssert"])])
     if census.has("AllocBuffer", "Allocate", "BufferRealize") or _allocates(census):
         module = tvm.IRModule({v: poison_scratch(f) for v, f in module.functions.items()})
     lowering = ["LowerTVMBuiltin"] if not packed or "device_type" in census.strings else []

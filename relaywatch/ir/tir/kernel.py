@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
+from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
-from relaywatch.data.tensors import Blob
+from relaywatch.data.tensors import Blob, Tensor, Value
 from relaywatch.ir.tir.census import Census
 from relaywatch.ir.tir.finish import SYMBOL, finish, require_host_only
-from relaywatch.ir.tir.nodes import is_packed
+from relaywatch.ir.tir.nodes import buffer_type, is_packed, parameter_buffers, to_dim
 from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
 from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.widen import widen
@@ -57,20 +59,32 @@ class LoadedKernel:
         self._source = source
         self.function, self.callees = load_kernel(source.text)
         self.census = Census(source.text)
-        self._builds: dict[int, Build] = {}
+        self._builds: dict[tuple[int, bool], Build] = {}
 
-    def minimal_build(self, opt_level: int) -> Build:
-        if opt_level not in self._builds:
+    def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
+        if (opt_level, asserts) not in self._builds:
             names_instructions = self.census.calls("call_llvm_intrin") or any(
                 name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.census.strings
             )
             target = host_target(opt_level, native=names_instructions)
-            module = finish(self.function, self.callees, self.census, target)
+            module = finish(self.function, self.callees, self.census, target, asserts=asserts)
             fingerprint = hash(
                 frozenset(structural_hash(f, map_free_vars=True) for f in module.functions.values())
             )
-            self._builds[opt_level] = _compile(_Finished(module, target, fingerprint))
-        return self._builds[opt_level]
+            self._builds[opt_level, asserts] = _compile(_Finished(module, target, fingerprint))
+        return self._builds[opt_level, asserts]
+
+    @cached_property
+    def _fixed_parameters(self) -> list[tuple[str, tuple[Dim, ...]] | None]:
+        kinds = (None if b is None else buffer_type(b) for b in parameter_buffers(self.function))
+        return [None if k is None else (str(k.dtype), tuple(map(to_dim, k.shape))) for k in kinds]
+
+    def is_sure_to_accept(self, arguments: Sequence[Value]) -> bool:
+        """Whether its asserts would pass. A packed kernel's were tried before it was packed."""
+        if is_packed(self.function):
+            return True
+        given = [(a.dtype, a.shape) if isinstance(a, Tensor) else a for a in arguments]
+        return given == self._fixed_parameters and not self.census.has("AssertStmt")
 
     @cached_property
     def users_build(self) -> Build:
