@@ -85,8 +85,9 @@ def test_inputs_that_the_framework_rejects_are_bad_usage():
     nodes = [("Gather", "table ids", "y", {})]
     path = save(nodes, {"ids": ("int64", [2])}, {"table": weight(5, 4)}, rank=2)
     np.save("ids.npy", [0, 5])
-    result = quick_check(path, "--inputs", "ids.npy")
-    assert result.code in (2, 3) and "Traceback" not in result.err
+    assert "ONNX Runtime cannot run the model on these inputs" in refusal(
+        path, "--inputs", "ids.npy"
+    )
 
 
 def test_an_unsupported_operator_is_named():

@@ -116,6 +116,14 @@ def test_a_converters_mistake_is_told_from_an_importers(tf):
     assert "Suspect the TFLite converter" in result.report["culprit"]["reason"]
 
 
+def test_an_importers_mistake_is_told_from_a_converters(tf):
+    """TVM's ReLU drops a NaN, which TensorFlow and the converted file both keep."""
+    np.save("x.npy", [[np.nan, 1], [-1, 2]])
+    result = quick_check(save_function(tf, lambda x: tf.nn.relu(x), x=(2, 2)), "--inputs", "x.npy")
+    assert result.blame == ("drift", "input")
+    assert "file agrees with TensorFlow" in result.report["culprit"]["reason"]
+
+
 def test_a_tflite_file_with_a_free_batch_is_checked_at_batch_2(tf):
     result = quick_check(save_tflite(tf))
     assert_matches_its_framework(result)
