@@ -20,6 +20,9 @@ def check(recording: Recording, context: Context) -> Report:
     """Raises `UsageError` if the arguments fit none of the recorded modules."""
     context.ended_in_error = recording.stray_error is not None
     modules = [ModuleCheck(context, number, item) for number, item in enumerate(recording.modules)]
+    if not all(module.is_idle for module in modules):
+        for module in modules:  # building a module inside the block runs passes on its drafts
+            module.is_ignored = module.is_idle
     _fit_arguments(modules, context)
     context.progress.expect(sum(m.changed_steps * len(m.entries) for m in modules))
     steps: list[Step] = []

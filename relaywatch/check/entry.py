@@ -145,6 +145,7 @@ class EntryCheck:
                 return str(error)
             programs = Programs(context, stages, feeds, trial)
             context.progress.advance(0, "the original")
+            programs.rescue_original()
             if failure := programs.original.failure:
                 subject = "the original" if is_original else f"the result of {stages[0].pass_name}"
                 where = f" (kernel {failure.kernel})" if failure.kernel else ""

@@ -85,8 +85,9 @@ def _is_unresponsive(programs: Programs) -> bool:
     if not data:
         return False
     other = original.result.calls[1]
-    if trial.inputs[0] == trial.inputs[1]:
-        # The user's own values in another order are still in the operators' domains.
+    shapes = [[t.shape for t in result.outputs] for result in original.result.calls]
+    if trial.inputs[0] == trial.inputs[1] or shapes[0] != shapes[1]:
+        # The same values in another order are still in the operators' domains.
         index, value = data[0]
         shuffled = np.random.default_rng(0).permutation(value.array.reshape(-1))
         changed = Tensor.of(shuffled.reshape(value.shape))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from relaywatch.check.comparison import History, compare, restores_original
 from relaywatch.check.context import Context
@@ -13,11 +13,9 @@ from relaywatch.check.symptoms import memory_symptom
 from relaywatch.check.version import WIDE, Version
 from relaywatch.check.walk import Walk
 from relaywatch.data.snapshot import Engine, Kernel
-from relaywatch.data.tensors import Tensor
 from relaywatch.execute.jobs import Failure, KernelCall, Run, RunKernel, Trouble, Variation
 from relaywatch.results import Status, WrongTensor
 
-INTERPRETED_ELEMENTS = 4096
 _INTERPRETED_CALLS = 4
 _START = -1
 
@@ -31,8 +29,7 @@ class Samples:
 
     @property
     def are_small(self) -> bool:
-        sizes = [sum(a.size for a in c.arguments if isinstance(a, Tensor)) for c in self.calls]
-        return max(sizes) <= INTERPRETED_ELEMENTS
+        return all(call.is_small for call in self.calls)
 
     def first(self, count: int) -> Samples:
         return Samples(self.calls[:count], lambda: self.swapped()[:count])
@@ -131,7 +128,7 @@ class _Chain:
             if kernel is None:
                 return Failure(Trouble.ILL_FORMED, "a kernel that is called is gone", self._name)
             calls = self._samples.swapped() if swapped else self._samples.calls
-            job = RunKernel(self._name, with_engine(kernel, self._engine), calls, variation)
+            job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation)
             answer: Run | Failure = self._context.pool.ask(job, self._seconds_allowed)
             return answer
 
@@ -142,12 +139,9 @@ class _Chain:
         return self._context.seconds_allowed(self._usual_seconds)
 
     def obstacle(self, position: int, history: History) -> Outcome | None:
-        failure, kernel = self.version(position).failure, self._kernels[position]
+        failure = self.version(position).failure
         if failure is None:
             return None
-        is_codegen = kernel is not None and kernel.engine is Engine.CODEGEN
-        if is_codegen and failure.trouble is Trouble.NOT_BUILT and self._context.ended_in_error:
-            return Outcome(Status.CRASH, failure.reason, kernel=self._name)
         return outcome_of(failure, self._usual_seconds or 0.0, self._seconds_allowed)
 
     def judge(self, position: int, history: History) -> Outcome:
@@ -166,7 +160,3 @@ class _Chain:
         return Outcome(
             comparison.status, symptom, kernel=self._name, tensor=tensor, exhibits=Exhibits([ruled])
         )
-
-
-def with_engine(kernel: Kernel, engine: Engine) -> Kernel:
-    return kernel if kernel.engine is Engine.CODEGEN else replace(kernel, engine=engine)

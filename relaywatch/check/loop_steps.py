@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from relaywatch.check.comparison import History, compare, largest_error
-from relaywatch.check.kernel_chain import Samples, check_kernel, with_engine
+from relaywatch.check.kernel_chain import Samples, check_kernel
 from relaywatch.check.outcome import Exhibits, Outcome, skipped, worst
 from relaywatch.check.programs import Programs, Stage
 from relaywatch.check.symptoms import figures_of
@@ -99,7 +99,7 @@ class LoopSteps:
 
     def _program_at(self, stage: Stage) -> Version:
         kernels = stage.snapshot.kernels
-        chosen = {n: with_engine(kernels[n], e) for n, e in self._engines.items() if n in kernels}
+        chosen = {n: kernels[n].run_by(e) for n, e in self._engines.items() if n in kernels}
         return self._programs.version_of(stage.snapshot.with_kernels(chosen), stage.position)
 
     def _carry(self, outcome: Outcome, drifts: int, history: History, after: Version) -> Outcome:

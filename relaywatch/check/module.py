@@ -11,11 +11,12 @@ from relaywatch.check.outcome import Outcome, skipped, worst
 from relaywatch.check.programs import Stage
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
-from relaywatch.execute.jobs import Describe, Description, FindLowered
+from relaywatch.execute.jobs import Describe, Description, FindLowered, Generate, Trouble
 from relaywatch.record.recording import Interruption, RecordedModule, RecordedStep
 from relaywatch.results import Status
 
 INPUT, CODEGEN = "input", "codegen"
+_BUILD_TROUBLES = (Trouble.NOT_BUILT, Trouble.ILL_FORMED)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ModuleCheck:
         self._context, self._number = context, number
         self.original = module.original
         self.doubt = module.problem
+        self.is_ignored = False
         self._steps: list[RecordedStep | Interruption] = [RecordedStep(INPUT), *module.steps]
         self._stages: list[Stage] = []
         self._signatures: dict[int, dict[str, Signature]] = {}
@@ -48,6 +50,8 @@ class ModuleCheck:
     @property
     def entries(self) -> list[Signature]:
         wanted = self._context.options.entry
+        if self.is_ignored:
+            return []
         if (wanted or "main") in self.functions:
             return [self.functions[wanted or "main"]]
         everything = list(self.functions.values())
@@ -56,6 +60,12 @@ class ModuleCheck:
     @property
     def changed_steps(self) -> int:
         return max(0, len(self._stages) - 1)
+
+    @property
+    def is_idle(self) -> bool:
+        """No pass did anything to it."""
+        interrupted = any(isinstance(step, Interruption) for step in self._steps)
+        return not (self.changed_steps or interrupted or self.doubt)
 
     def _lay_out(self, original: Snapshot) -> None:
         self._add_stage(0, original, RecordedStep(INPUT), was_flawed=True)
@@ -93,6 +103,8 @@ class ModuleCheck:
 
     def run(self) -> list[CheckedStep]:
         found: dict[int, list[Outcome]] = defaultdict(list)
+        if self.is_ignored:
+            return [CheckedStep(step, Outcome(Status.UNCHANGED)) for step in self._steps]
         if not self.entries:
             self.doubt = self.doubt or "the module has no function that can be run"
         for index, signature in enumerate(self.entries):
@@ -103,6 +115,8 @@ class ModuleCheck:
             for position, outcome in result.outcomes.items():
                 found[position].append(outcome)
         changed = {stage.position: stage for stage in self._stages}
+        if crash := self._codegen_crash():
+            found[self._stages[-1].position].append(crash)
         checked, previous = [], self.original
         for position, step in enumerate(self._steps):
             outcome = Outcome(Status.UNCHANGED)
@@ -117,6 +131,17 @@ class ModuleCheck:
             checked.append(CheckedStep(step, outcome, kernels, previous, after))
             previous = after or previous
         return checked
+
+    def _codegen_crash(self) -> Outcome | None:
+        """No hook sees code generation fail. If the block broke off, try it again."""
+        if not (self._context.ended_in_error and self._stages):
+            return None
+        for name, kernel in self._stages[-1].snapshot.kernels.items():
+            if kernel.engine is Engine.CODEGEN:
+                failure = self._context.pool.ask(Generate(name, kernel))
+                if failure is not None and failure.trouble in _BUILD_TROUBLES:
+                    return Outcome(Status.CRASH, failure.reason, kernel=name)
+        return None
 
     def _unchecked_end(self, outcomes: dict[int, Outcome]) -> str | None:
         """Why the last snapshot was not executed, if it was not."""

@@ -11,7 +11,7 @@ from relaywatch.check.feeds import Feed
 from relaywatch.check.trial import Trial
 from relaywatch.check.version import PLAIN, Version
 from relaywatch.data.graph import Event, Graph
-from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.jobs import Call, Failure, Outline, Run, RunProgram, Variation
 
 
@@ -40,6 +40,7 @@ class Programs:
         self._start = stages[0].position
         self.updated: Sequence[int] = ()
         self._versions: dict[int, Version] = {}
+        self._interpreted: set[str] = set()
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
         self._recording = {self._start}
         self._recording |= {
@@ -55,6 +56,15 @@ class Programs:
     @property
     def seconds_allowed(self) -> float:
         return self.context.seconds_allowed(self.usual_seconds)
+
+    def rescue_original(self) -> None:
+        """A kernel that dies may be sound, and broken by the lowering that every snapshot gets."""
+        failure, snapshot = self.original.failure, self.stages[self._start].snapshot
+        if failure is not None and failure.kernel in snapshot.kernels:
+            compiled = self._versions.pop(self._start)
+            self._interpreted = {str(failure.kernel)}
+            if self.original.failure is not None:
+                self._interpreted, self._versions[self._start] = set(), compiled
 
     def watch_updated_inputs(self) -> None:
         """An input that the original changes is one of its results. Others may be overwritten."""
@@ -120,5 +130,10 @@ class Programs:
         }
 
     def _ask(self, job: RunProgram) -> Run | Failure:
+        kernels = job.snapshot.kernels
+        interpreted = {
+            name: kernels[name].run_by(Engine.INTERPRETER) for name in self._interpreted & set(kernels)
+        }
+        job = replace(job, snapshot=job.snapshot.with_kernels(interpreted))
         answer: Run | Failure = self.context.pool.ask(job, self.seconds_allowed)
         return answer

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from relaywatch.check.feeds import Bindings, Feed
 from relaywatch.check.given import Given
 from relaywatch.data.graph import Need
-from relaywatch.data.signature import Parameter, Signature, size_of
+from relaywatch.data.signature import Parameter, Signature, size_of, symbols_of
 from relaywatch.data.tensors import Tensor, Uninitialised, Value
 from relaywatch.execute.generate import CannotGenerate, Generator, Style, choose_sizes
 from relaywatch.execute.jobs import FILLS, Call, other_fill
+
+_SECOND_CALL_SIZE = 17
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,22 @@ def make_trial(
         shape = (value,) if isinstance(value, int) else getattr(value, "shape", None)
         shape = getattr(value, "dims", shape) or ()
         known |= {dim: n for dim, n in zip(dims, shape, strict=False) if isinstance(dim, str)}
-    sizes = choose_sizes(signature, known, style)
+    first = choose_sizes(signature, known, style)
+    # Small sizes never enter the main loop of a tiled kernel, so the second call gets larger ones.
+    settled = {
+        symbol: first[symbol]
+        for index, parameter in enumerate(signature.parameters)
+        if index in fixed or parameter.is_weight
+        for leaf in parameter.type.leaves()
+        for dim in leaf.dims or ()
+        for symbol in symbols_of(dim)
+    }
+    larger = choose_sizes(signature, {**settled, **known}, style, least=_SECOND_CALL_SIZE)
 
     def value_of(index: int, parameter: Parameter, call: int) -> Value:
         if index in fixed:
             return fixed[index]
+        sizes = larger if call else first
         if parameter.access == "out" and parameter.type.dims is not None:
             shape = tuple(size_of(dim, sizes) for dim in parameter.type.dims)
             return Uninitialised(shape, parameter.type.dtype)

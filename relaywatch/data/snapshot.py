@@ -25,6 +25,10 @@ class Kernel:
     source: Blob
     engine: Engine = Engine.MINIMAL
 
+    def run_by(self, engine: Engine) -> Kernel:
+        """The `codegen` step has no other engine."""
+        return self if self.engine is Engine.CODEGEN else replace(self, engine=engine)
+
 
 @dataclass(frozen=True)
 class GraphSource:

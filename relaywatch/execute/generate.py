@@ -15,6 +15,7 @@ from relaywatch.data.signature import Signature, Type, size_of, symbols_of
 from relaywatch.data.tensors import Array, Shape, Tensor, Value
 
 _UNKNOWN_RANK_DIMS = (3, 5)
+_MOST_ENLARGED = 2  # symbols after the first; more would multiply into a huge tensor
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class CannotGenerate(Exception):
     pass
 
 
-def choose_sizes(signature: Signature, known: Mapping[str, int], style: Style) -> dict[str, int]:
+def choose_sizes(signature: Signature, known: Mapping[str, int], style: Style, least: int = 3) -> dict[str, int]:
     """Distinct sizes above 1, so that no two symbolic axes can be mistaken for each other."""
     sizes = dict(known)
     leaves = [leaf for parameter in signature.parameters for leaf in parameter.type.leaves()]
@@ -40,15 +41,14 @@ def choose_sizes(signature: Signature, known: Mapping[str, int], style: Style) -
         for axis, dim in enumerate(leaf.dims or ()):
             for symbol in (name for name in symbols_of(dim) if name not in sizes):
                 bound = signature.upper_bounds.get(symbol, math.inf)
-                size = next(n for n in _candidates(style.large and axis > 0) if n not in taken)
+                candidates = count(64, 32) if style.large and axis > 0 else count(least, 2)
+                if style.gentle or len(sizes) > len(known) + _MOST_ENLARGED:
+                    candidates = count(3, 2)
+                size = next(n for n in candidates if n not in taken)
                 free = (n for n in range(int(min(bound, size)), 1, -1) if n not in taken)
                 sizes[symbol] = next(free, int(min(bound, size)))
                 taken.add(sizes[symbol])
     return sizes
-
-
-def _candidates(large: bool) -> Iterable[int]:
-    return count(64, 32) if large else count(3, 2)
 
 
 class Generator:

@@ -44,6 +44,7 @@ class Handlers:
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.Describe: self._describe,
             jobs.FindLowered: _find_lowered,
+            jobs.Generate: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.Outline: self._outline,
             jobs.Print: self._print,
             jobs.RunProgram: self._run_program,

@@ -42,6 +42,11 @@ class KernelCall:
     places: tuple[tuple[int, int] | None, ...]
     fill: int
 
+    @property
+    def is_small(self) -> bool:
+        """Small enough for the interpreter."""
+        return sum(item.size for item in self.arguments if isinstance(item, Tensor)) <= 4096
+
 
 @dataclass(frozen=True)
 class Describe:
@@ -61,6 +66,14 @@ class FindLowered:
     """Which kernels have nothing left but code generation? The answer is a set of names."""
 
     kernels: Mapping[str, Kernel]
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Build a lowered kernel for the user's target, without running it. The answer is None."""
+
+    name: str
+    kernel: Kernel
 
 
 @dataclass(frozen=True)
@@ -147,7 +160,7 @@ class Begin:
     user_functions: frozenset[str]
 
 
-Job: TypeAlias = Describe | FindLowered | Outline | Print | RunProgram | RunKernel | Begin
+Job: TypeAlias = Describe | FindLowered | Generate | Outline | Print | RunProgram | RunKernel | Begin
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,11 +71,22 @@ class KernelRunner:
             wide_call = _widened(call, wide_arguments or call.arguments)
             if wide_call is not None:
                 loaded, call, is_widened = loaded.widened, wide_call, True
-        build = self._build(name, loaded, kernel.engine, call)
+        try:
+            build = self._build(name, loaded, kernel.engine, call)
+        except Failed as error:
+            # The mandatory lowering or LLVM may be what is broken. The interpreter needs neither.
+            is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
+            if is_ours and error.failure.trouble is Trouble.NOT_BUILT:
+                with suppress(Failed):
+                    return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
+            raise
         self._provide(loaded.census.strings)
         fresh = variation.fresh or loaded.census.calls("tvm_call_packed", "tvm_call_packed_lowered")
         result = self._cached((build, _content(call)), fresh, lambda: self._call(name, build, call))
         return replace(result, is_widened=is_widened)
+
+    def generate(self, name: str, kernel: Kernel) -> None:
+        self._new_build(name, load(kernel), Engine.CODEGEN, 0)
 
     def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
         if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):

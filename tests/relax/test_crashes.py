@@ -10,6 +10,7 @@ from support.relax_networks import compile_llvm, tiny
 from support.watching import blame, run_script, statuses, watched
 from tvm.ir.transform import PassContext, Sequential, module_pass
 from tvm.relax import transform
+from tvm.script import tirx as T
 
 from relaywatch import DriftError, RelayWatch
 from relaywatch.ir.tir.nodes import tir
@@ -103,6 +104,18 @@ def test_a_pass_that_breaks_a_kernels_argument_checks_is_blamed_and_not_codegen(
 
     with faults.planted_after("tirx.MakePackedAPI", faults.in_kernel("tanh", "AssertStmt", never)):
         assert blame(watched(compile_llvm, tiny())) == ("crash", faults.PLANTED)
+
+
+def test_code_generation_that_raises_is_blamed_though_no_snapshot_can_be_compiled():
+    @T.prim_func(s_tir=True)
+    def main(a: T.Buffer((4,), "float32"), out: T.Buffer((4,), "float32")):
+        for i in range(4):
+            out[i] = T.call_intrin("float32", "tirx.tvm_warp_activemask")
+
+    watch = RelayWatch()
+    with pytest.raises(RuntimeError), PassContext(instruments=[watch]):
+        compile_llvm(main)
+    assert blame(watch.report) == ("crash", "codegen")
 
 
 def test_a_pass_that_removes_a_called_kernel_is_blamed():

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import tvm
+from support import relax_faults as faults
 from support.relax_networks import function
 from support.watching import watched
 from tvm import relax, tirx
 from tvm.relax import op, transform
+
+from relaywatch.ir.tir.nodes import tir
 
 
 def inputs_and_report(module, **options):
@@ -66,6 +69,16 @@ def test_operators_on_tensors_of_unknown_shape_are_lowered_once_their_inputs_are
         tvm.transform.module_pass(lambda m, _: module(op.abs), 0, "Swap"), module(op.negative)
     )
     assert (report.verdict, report.culprit.op) == ("drift", "relax.abs")
+
+
+def test_the_second_call_is_large_enough_to_enter_a_tiled_loop():
+    module = function({"x": (tirx.Var("n", "int64"),)}, lambda emit, x: op.abs(x))
+
+    def wrong_in_later_tiles(store):
+        return tir.IfThenElse(store.indices[0] < 16, store, None)
+
+    fault = faults.in_kernel("abs", "BufferStore", wrong_in_later_tiles)
+    assert watched(fault, transform.LegalizeOps()(module)).verdict == "drift"
 
 
 def test_a_declared_upper_bound_on_a_size_is_respected():
