@@ -37,7 +37,7 @@ def unchecked(reason: str) -> Report:
 
 def publish(report: Report, folder: RunFolder) -> Report:
     """`report.json` comes last, so a folder that has it is complete."""
-    report = replace(report, environment=environment())
+    report = replace(report, environment={**environment(), **report.environment})
     if folder.error is None:
         report = _write_pictures(report, folder)
     if folder.error is not None:

@@ -12,6 +12,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from relaywatch.data.device import DeviceChoice
+from relaywatch.device_names import parse_device
 from relaywatch.errors import UsageError
 from relaywatch.judge.budget import Budget
 from relaywatch.record.folder import require_usable
@@ -26,6 +28,7 @@ class Options:
     inputs: Mapping[str, Any] | tuple[Any, ...] = ()
     reference: Callable[..., Any] | tuple[Any, ...] | None = None
     entry: str | None = None
+    device: DeviceChoice = field(default_factory=DeviceChoice)
     budget: Budget | None = None
     mode: Mode = "every"
     on_drift: OnDrift = "warn"
@@ -52,11 +55,11 @@ def parse(
     timeout: Any = None,
     jobs: Any = None,
 ) -> Options:
-    require_cpu(device)
     return Options(
         inputs=parse_inputs(inputs),
         reference=parse_reference(reference),
         entry=parse_entry(entry),
+        device=parse_device(device),
         budget=parse_budget(rtol, atol),
         mode=parse_choice("mode", mode, get_args(Mode)),
         on_drift=parse_choice("on_drift", on_drift, get_args(OnDrift)),
@@ -163,14 +166,6 @@ def parse_out(out: Any) -> Path | None:
     path = Path(out).expanduser().absolute()
     require_usable(path)
     return path
-
-
-def require_cpu(device: Any) -> None:
-    if device is not None and not str(device).startswith(("cpu", "llvm")):
-        raise UsageError(
-            f"device={str(device)!r} is not supported: snapshots run on the CPU only. "
-            "Leave device out, or give 'cpu'."
-        )
 
 
 def default_jobs() -> int:

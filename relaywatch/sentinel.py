@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from relaywatch.data.device import DeviceChoice
 from relaywatch.execute.processes import start_python
 from relaywatch.options import Options
 from relaywatch.results import Report
@@ -35,6 +36,8 @@ class Guard(Protocol):
 def message_for(options: Options) -> bytes:
     has_callable = callable(options.reference)
     portable = replace(options, reference=None) if has_callable else options
+    if options.device.remote is not None and options.device.remote.session is not None:
+        portable = replace(portable, device=DeviceChoice())  # a session dies with its process
     return pickle.dumps((portable, has_callable))
 
 

@@ -18,6 +18,7 @@ from relaywatch.results import Report
 tvm = require_tvm()
 
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
+from relaywatch.ir.devices import require_device  # noqa: E402
 from relaywatch.session import Session  # noqa: E402
 
 
@@ -34,7 +35,8 @@ class RelayWatch:
         inputs: Arrays by position or by name. The missing ones are generated from `seed`.
         reference: The expected outputs, or a callable that takes the inputs as NumPy arrays.
         entry: The function to run. By default `main`, or else every public function.
-        device: Where snapshots run. Only the CPU is supported.
+        device: Where snapshots run: a TVM device or its name, an RPC session or one of its
+            devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's.
         rtol, atol: An error budget for the outputs, in place of the automatic rule.
         mode: "every" runs each changed snapshot; "bisect" runs the last, and searches if needed.
         on_drift: "warn", or "raise" for a `DriftError` on a drift or a crash.
@@ -74,6 +76,7 @@ class RelayWatch:
             timeout=timeout,
             jobs=jobs,
         )
+        require_device(self._options.device)
         self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
         self._reports: list[Report] = []
 

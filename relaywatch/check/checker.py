@@ -51,8 +51,16 @@ def check(recording: Recording, context: Context) -> Report:
     if findings:
         verdict = Verdict(findings[0].status.value)
     reason = doubts[0] if verdict is Verdict.INCONCLUSIVE else None
+    devices = sorted({str(module.device) for module in modules if module.device and module.entries})
+    environment = {"device": ", ".join(devices)} if devices else {}
     return Report(
-        verdict, tuple(steps), tuple(findings), tuple(context.warnings), reason, diffs=diffs
+        verdict,
+        tuple(steps),
+        tuple(findings),
+        tuple(context.warnings),
+        reason,
+        environment,
+        diffs=diffs,
     )
 
 

@@ -17,7 +17,9 @@ from relaywatch.check.outcome import Outcome, skipped
 from relaywatch.check.programs import Programs, Stage
 from relaywatch.check.reference import check_reference
 from relaywatch.check.trial import make_trial
+from relaywatch.check.two_devices import device_only_fault, rescue_from_device
 from relaywatch.check.walk import ALREADY_BROKEN, Walk
+from relaywatch.data.device import Device
 from relaywatch.data.graph import Graph, Need
 from relaywatch.data.signature import Signature, symbols_of
 from relaywatch.data.tensors import Tensor
@@ -29,7 +31,7 @@ from relaywatch.results import Status
 
 Signatures = Mapping[int, Mapping[str, Signature]]  # by position, where they are known
 _MOST_RESTARTS = 3
-_WORTH_OTHER_INPUTS = (Trouble.DIED, Trouble.OUT_OF_BOUNDS)
+_WORTH_OTHER_INPUTS = (Trouble.DIED, Trouble.DEVICE_FAULT, Trouble.OUT_OF_BOUNDS)
 _NO_REFERENCE = "no reference was given"
 
 
@@ -42,14 +44,17 @@ class EntryResult:
 
 
 class EntryCheck:
-    def __init__(self, context: Context, entry: str, signatures: Signatures, label: str) -> None:
+    def __init__(
+        self,
+        context: Context,
+        entry: str,
+        signatures: Signatures,
+        label: str,
+        device: Device | None,
+    ) -> None:
         """`label` names the saved inputs."""
-        self._context, self._entry, self._signatures, self._label = (
-            context,
-            entry,
-            signatures,
-            label,
-        )
+        self._context, self._entry, self._signatures = context, entry, signatures
+        self._label, self._device = label, device
         self._result = EntryResult()
 
     def run(self, stages: Sequence[Stage]) -> EntryResult:
@@ -87,7 +92,7 @@ class EntryCheck:
             return stages[1:], programs
         if is_original:
             self._save_inputs(programs)
-            outcomes[start] = self._check_input(programs)
+            outcomes[start] = device_only_fault(programs) or self._check_input(programs)
         self._result.doubt = self._result.doubt or examine(programs)
         self._walk(programs, reached)
         return stages[len(reached) :], lost
@@ -143,8 +148,9 @@ class EntryCheck:
                 trial = make_trial(signature, given, bindings, needs, context.options.seed, style)
             except CannotGenerate as error:
                 return str(error)
-            programs = Programs(context, stages, feeds, trial)
+            programs = Programs(context, stages, feeds, trial, self._device)
             context.progress.advance(0, "the original")
+            rescue_from_device(programs)
             programs.rescue_original()
             if failure := programs.original.failure:
                 subject = "the original" if is_original else f"the result of {stages[0].pass_name}"

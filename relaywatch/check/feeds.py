@@ -9,7 +9,7 @@ from typing import TypeAlias
 from relaywatch.data.dtypes import numpy_dtype
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature, Type
-from relaywatch.data.tensors import Computed, Tensor, Value
+from relaywatch.data.tensors import Computed, Narrowed, Tensor, Value
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Bindings:
 def _cast(value: Value, kind: Type) -> Value:
     """Mixed precision can narrow a parameter."""
     if isinstance(value, Tensor) and kind.dtype and numpy_dtype(kind.dtype).name != value.dtype:
-        return Tensor.of(value.array.astype(numpy_dtype(kind.dtype)))
+        return Narrowed(value, numpy_dtype(kind.dtype).name)
     return value
 
 

@@ -15,6 +15,7 @@ from relaywatch.check.comparison import (
 )
 from relaywatch.check.outcome import Exhibits, Outcome, outcome_of, skipped
 from relaywatch.check.programs import Programs
+from relaywatch.check.races import LIKELY_RACE, racing
 from relaywatch.check.symptoms import figures_of, memory_symptom
 from relaywatch.check.version import PLAIN, WIDE, Version
 from relaywatch.data.graph import Event, plain_op_name
@@ -58,10 +59,11 @@ class GraphSteps:
     def judge(self, position: int, history: History) -> Outcome:
         programs, after = self._programs, self.version(position)
         budget = programs.context.options.budget
-        comparison = compare(history, after, budget)
+        race = racing(history, after, budget) if programs.is_on_gpu else None
+        comparison = race or compare(history, after, budget)
         outcome = Outcome(
             comparison.status,
-            comparison.mismatch,
+            LIKELY_RACE if race else comparison.mismatch,
             figures_of(comparison),
             largest_error(history.versions[-1], after),
             largest_error(programs.original, after),
@@ -72,7 +74,7 @@ class GraphSteps:
             outcome = replace(outcome, exhibits=Exhibits(comparison.telling, traces))
         programs.context.progress.advance(1, programs.stages[position].pass_name)
         if comparison.status is Status.DRIFT:
-            if restores_original(history, after, budget):
+            if not race and restores_original(history, after, budget):
                 return replace(outcome, status=Status.ROUNDING, reason=RESTORED, outputs=())
             return self._explain_drift(outcome, comparison, before, position)
         if comparison.status is not Status.EXACT and budget is None and before is not None:
@@ -85,22 +87,15 @@ class GraphSteps:
         if not comparison.wrong:
             return outcome
         first = comparison.wrong[0]
-        reason = memory_symptom(self.version(position), first)
+        reason = outcome.reason or memory_symptom(self.version(position), first)
         if reason is None and first.slot.call > 0 and self._leaks_state(position):
             reason = _LEAK
         outcome = replace(outcome, reason=reason)
         if before is None:
             return outcome
-        # Tight enough for the error that the outputs show, and no tighter than rounding.
-        rounding = floor(comparison.precision.computed)
-        shown = first.before.shape == first.after.shape and distance(
-            first.after.array, first.before.array
+        return with_first_wrong(
+            outcome, comparison, *self._traces(before, position, first.slot.call)
         )
-        scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
-        tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
-        old, new = self._traces(before, position, first.slot.call)
-        pairs = [(ruled.before, ruled.after) for ruled in comparison.wrong]
-        return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
 
     def _traces(
         self, before: int, after: int, call: int, variation: Variation = PLAIN
@@ -145,6 +140,22 @@ class GraphSteps:
         old, new = (version.tensors(WIDE) for version in versions)
         gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
         return any(gap.worst > _FLOAT64_NOISE for gap in gaps)
+
+
+def with_first_wrong(
+    outcome: Outcome, comparison: Comparison, old: Sequence[Event], new: Sequence[Event]
+) -> Outcome:
+    if not comparison.wrong:
+        return outcome
+    # Tight enough for the error that the outputs show, and no tighter than rounding.
+    first, rounding = comparison.wrong[0], floor(comparison.precision.computed)
+    shown = first.before.shape == first.after.shape and distance(
+        first.after.array, first.before.array
+    )
+    scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
+    tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
+    pairs = [(ruled.before, ruled.after) for ruled in comparison.wrong]
+    return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
 
 
 def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:

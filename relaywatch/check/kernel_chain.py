@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relaywatch.check.comparison import History, compare, restores_original
 from relaywatch.check.context import Context
 from relaywatch.check.graph_steps import RESTORED
 from relaywatch.check.outcome import Exhibits, Outcome, outcome_of
+from relaywatch.check.races import LIKELY_RACE, racing
 from relaywatch.check.symptoms import memory_symptom
-from relaywatch.check.version import WIDE, Version
+from relaywatch.check.version import Version
 from relaywatch.check.walk import Walk
+from relaywatch.data.device import CPU, Device
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.execute.jobs import Failure, KernelCall, Run, RunKernel, Trouble, Variation
 from relaywatch.results import Status, WrongTensor
@@ -41,6 +43,7 @@ def check_kernel(
     start: Kernel,
     changes: Mapping[int, Kernel | None],
     samples: Samples,
+    device: Device | None = None,
 ) -> tuple[dict[int, Outcome], Engine]:
     """The outcome of each change, and the engine whose results they rest on.
 
@@ -49,10 +52,13 @@ def check_kernel(
     """
     kernels = {_START: start, **changes}
 
-    def chain(engine: Engine, calls: Samples = samples) -> _Chain:
-        return _Chain(context, name, kernels, calls, engine)
+    def chain(engine: Engine, calls: Samples = samples, place: Device | None = None) -> _Chain:
+        return _Chain(context, name, kernels, calls, engine, place)
 
     compiled, interpreted = chain(Engine.MINIMAL), chain(Engine.INTERPRETER)
+    if device is not None:
+        there = chain(Engine.MINIMAL, place=device).walk()
+        return _with_cpus_opinion(there, compiled, device), Engine.MINIMAL
     few = samples.first(_INTERPRETED_CALLS)
     opinions = [chain(Engine.MINIMAL, few), chain(Engine.INTERPRETER, few)]
     if (
@@ -84,14 +90,28 @@ def _disagree(chains: Sequence[_Chain], position: int) -> bool:
         return not interpreted.failure
     if compiled.result.calls[0].outputs:
         return False  # the interpreter does not report a returned value
+    return compare(History([interpreted]), compiled.narrow_only()).status.is_wrong
 
-    def narrow_only(variation: Variation, swapped: bool) -> Run | Failure:
-        # In float64 the lowering of narrow types is not needed, and its bugs would vanish.
-        if variation == WIDE:
-            return Failure(Trouble.UNSUPPORTED, "not widened")
-        return compiled.run(variation, swapped=swapped)
 
-    return compare(History([interpreted]), Version(narrow_only, None)).status.is_wrong
+def _with_cpus_opinion(
+    found: dict[int, Outcome], here: _Chain, device: Device
+) -> dict[int, Outcome]:
+    """A snapshot cannot run on a device without some lowering, which may be what is wrong."""
+    blamed = next((at for at, outcome in found.items() if outcome.status.is_wrong), None)
+    if blamed is None:
+        return found
+    start, suspect = here.version(_START), here.version(blamed)
+    if start.failure or suspect.failure or compare(History([start]), suspect).status.is_wrong:
+        return found
+    if device.kind == CPU:
+        opinion = "it is right on this machine, so suspect the remote one's code generator too"
+    else:
+        opinion = (
+            "it is right on the CPU with its threads run in turn, so either they race, or TVM's "
+            f"later lowering for {device.kind} is at fault"
+        )
+    reason = "; ".join(filter(None, [found[blamed].reason, opinion]))
+    return {**found, blamed: replace(found[blamed], reason=reason)}
 
 
 class _Chain:
@@ -104,7 +124,9 @@ class _Chain:
         kernels: Mapping[int, Kernel | None],
         samples: Samples,
         engine: Engine,
+        device: Device | None,
     ) -> None:
+        self._device = device
         self._context, self._name, self._kernels = context, name, kernels
         self._samples, self._engine = samples, engine
         self._versions: dict[int, Version] = {}
@@ -128,7 +150,7 @@ class _Chain:
             if kernel is None:
                 return Failure(Trouble.ILL_FORMED, "a kernel that is called is gone", self._name)
             calls = self._samples.swapped() if swapped else self._samples.calls
-            job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation)
+            job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation, self._device)
             answer: Run | Failure = self._context.pool.ask(job, self._seconds_allowed)
             return answer
 
@@ -146,10 +168,12 @@ class _Chain:
 
     def judge(self, position: int, history: History) -> Outcome:
         after = self.version(position)
-        comparison = compare(history, after)
+        is_on_gpu = self._device is not None and self._device.kind != CPU
+        race = racing(history, after) if is_on_gpu else None
+        comparison = race or compare(history, after)
         if comparison.status is Status.EXACT:
             return Outcome(Status.EXACT)
-        if comparison.status is Status.DRIFT and restores_original(history, after):
+        if comparison.status is Status.DRIFT and not race and restores_original(history, after):
             return Outcome(Status.ROUNDING, RESTORED)
         telling = [r for r in comparison.telling if r.ruling.status is comparison.status]
         if not telling:
@@ -158,5 +182,9 @@ class _Chain:
         tensor = WrongTensor(ruled.slot.name, self._name, ruled.figures)
         symptom = memory_symptom(after, ruled) if comparison.status is Status.DRIFT else None
         return Outcome(
-            comparison.status, symptom, kernel=self._name, tensor=tensor, exhibits=Exhibits([ruled])
+            comparison.status,
+            LIKELY_RACE if race else symptom,
+            kernel=self._name,
+            tensor=tensor,
+            exhibits=Exhibits([ruled]),
         )

@@ -44,7 +44,9 @@ class LoopSteps:
         def check_one(name: str) -> dict[int, Outcome]:
             start, samples = self._base.snapshot.kernels[name], self._samples(name)
             self._context.progress.advance(0, f"kernel {name}")
-            found, engine = check_kernel(self._context, name, start, changes[name], samples)
+            found, engine = check_kernel(
+                self._context, name, start, changes[name], samples, self._programs.device
+            )
             self._engines[name] = engine
             self._context.progress.advance(len(self._stages) / len(called), f"kernel {name}")
             return found

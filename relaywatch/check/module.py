@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from relaywatch.check.context import Context
 from relaywatch.check.entry import EntryCheck
 from relaywatch.check.outcome import Outcome, skipped, worst
+from relaywatch.check.placement import choose_device, codegen_hint, with_histories
 from relaywatch.check.programs import Stage
+from relaywatch.data.device import CPU, NEEDS_GPU
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.jobs import Describe, Description, FindLowered, Generate, Trouble
@@ -36,7 +38,12 @@ class ModuleCheck:
         self.original = module.original
         self.doubt = module.problem
         self.is_ignored = False
-        self._steps: list[RecordedStep | Interruption] = [RecordedStep(INPUT), *module.steps]
+        self.device, self._absence = choose_device(context, module)
+        steps = module.steps
+        self._idle = {at for at, step in enumerate(steps, 1) if not getattr(step, "snapshot", True)}
+        if module.original is not None and self.device is not None and self.device.kind != CPU:
+            steps = with_histories(module.original, steps)
+        self._steps: list[RecordedStep | Interruption] = [RecordedStep(INPUT), *steps]
         self._stages: list[Stage] = []
         self._signatures: dict[int, dict[str, Signature]] = {}
         self._last_flaw: str | None = None
@@ -109,11 +116,12 @@ class ModuleCheck:
             self.doubt = self.doubt or "the module has no function that can be run"
         for index, signature in enumerate(self.entries):
             label = f"module{self._number}-entry{index}"
-            check = EntryCheck(self._context, signature.name, self._signatures, label)
+            check = EntryCheck(self._context, signature.name, self._signatures, label, self.device)
             result = check.run(self._stages)
             self.doubt = self.doubt or result.doubt or self._unchecked_end(result.outcomes)
             for position, outcome in result.outcomes.items():
                 found[position].append(outcome)
+        self.doubt = self._doubt_without_device() or self.doubt
         changed = {stage.position: stage for stage in self._stages}
         if crash := self._codegen_crash():
             found[self._stages[-1].position].append(crash)
@@ -126,11 +134,32 @@ class ModuleCheck:
             elif position in changed or position == 0:
                 outcome = _merge(found[position]) or skipped(self.doubt or "it was not reached")
             after = changed[position].snapshot if position and position in changed else None
+            if position in self._idle and not outcome.status.is_wrong:
+                previous, after, outcome = after or previous, None, Outcome(Status.UNCHANGED)
+            outcome = self._with_device_hint(step, outcome)
             if after is not None and previous is not None and changed[position].is_loop_level:
                 kernels = tuple(after.kernels_changed_since(previous))
             checked.append(CheckedStep(step, outcome, kernels, previous, after))
             previous = after or previous
         return checked
+
+    def _doubt_without_device(self) -> str | None:
+        """A target that is only in scope needs no device until there is code for it."""
+        if self._absence is None:
+            return None
+        if self._context.options.device.remote is not None:
+            return f"{self._absence}, so snapshots ran on this machine's CPU"
+        if self.doubt is not None and NEEDS_GPU in self.doubt:
+            return f"{self._absence}, so only the steps that a CPU can run were checked"
+        return None
+
+    def _with_device_hint(self, step: RecordedStep | Interruption, outcome: Outcome) -> Outcome:
+        is_on_gpu = self.device is not None and self.device.kind != CPU
+        if not (is_on_gpu and outcome.status.is_wrong) or isinstance(step, Interruption):
+            return outcome
+        kernel = self._stages[-1].snapshot.kernels.get(outcome.kernel or "")
+        hint = codegen_hint(kernel, self._steps) if step.pass_name == CODEGEN and kernel else None
+        return replace(outcome, reason="; ".join(filter(None, [outcome.reason, hint])) or None)
 
     def _codegen_crash(self) -> Outcome | None:
         """No hook sees code generation fail. If the block broke off, try it again."""

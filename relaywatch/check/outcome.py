@@ -54,7 +54,7 @@ def outcome_of(failure: Failure, usual_seconds: float, seconds_allowed: float) -
         return Outcome(Status.DRIFT, f"{subject} {failure.reason}", kernel=kernel)
     if trouble is Trouble.ILL_FORMED:
         return Outcome(Status.CRASH, f"the module is ill-formed: {failure.reason}", kernel=kernel)
-    if trouble is Trouble.DIED:
+    if trouble in (Trouble.DIED, Trouble.DEVICE_FAULT):
         return Outcome(Status.CRASH, f"when run, {subject} {failure.reason}", kernel=kernel)
     if trouble is Trouble.TIMED_OUT:
         if usual_seconds * _HANG_FACTOR < seconds_allowed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ from relaywatch.check.context import Context
 from relaywatch.check.feeds import Feed
 from relaywatch.check.trial import Trial
 from relaywatch.check.version import PLAIN, Version
+from relaywatch.data.device import CPU, Device
 from relaywatch.data.graph import Event, Graph
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.jobs import Call, Failure, Outline, Run, RunProgram, Variation
@@ -29,9 +31,15 @@ class Stage:
 
 class Programs:
     def __init__(
-        self, context: Context, stages: Sequence[Stage], feeds: Mapping[int, Feed], trial: Trial
+        self,
+        context: Context,
+        stages: Sequence[Stage],
+        feeds: Mapping[int, Feed],
+        trial: Trial,
+        device: Device | None,
     ) -> None:
         """`stages[0]` is the original."""
+        self.device = device
         self.context, self.trial = context, trial
         self.stages = {stage.position: stage for stage in stages}
         self.entry = trial.signature.name
@@ -56,6 +64,19 @@ class Programs:
     @property
     def seconds_allowed(self) -> float:
         return self.context.seconds_allowed(self.usual_seconds)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.device is not None and self.device.kind != CPU
+
+    def move_to(self, device: Device | None) -> None:
+        self.device, self._versions, self._events = device, {}, {}
+
+    def at_home(self) -> Programs:
+        """The same programs, on this machine's CPU."""
+        home = copy(self)
+        home.move_to(None)
+        return home
 
     def rescue_original(self) -> None:
         """A kernel that dies may be sound, and broken by the lowering that every snapshot gets."""
@@ -132,8 +153,9 @@ class Programs:
     def _ask(self, job: RunProgram) -> Run | Failure:
         kernels = job.snapshot.kernels
         interpreted = {
-            name: kernels[name].run_by(Engine.INTERPRETER) for name in self._interpreted & set(kernels)
+            name: kernels[name].run_by(Engine.INTERPRETER)
+            for name in self._interpreted & set(kernels)
         }
-        job = replace(job, snapshot=job.snapshot.with_kernels(interpreted))
+        job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
         answer: Run | Failure = self.context.pool.ask(job, self.seconds_allowed)
         return answer

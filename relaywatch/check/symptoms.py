@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from relaywatch.check.comparison import Comparison, Ruled, varying
+from relaywatch.check.races import LIKELY_RACE
 from relaywatch.check.version import FRESH, Version
 from relaywatch.data.tensors import raw_bytes
 from relaywatch.execute.jobs import FILLS
@@ -17,7 +18,7 @@ def memory_symptom(version: Version, ruled: Ruled) -> str | None:
         return None
     again = version.tensors(FRESH).get(ruled.slot)
     if again is not None and again != ruled.after:
-        return "the result differs from run to run, which suggests a race or a stray read"
+        return LIKELY_RACE
     undefined = varying(version, ruled.slot)
     if undefined is None or not (undefined & wrong).any():
         return None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relaywatch.data.tensors import Tensor
-from relaywatch.execute.jobs import Failure, Run, Variation
+from relaywatch.execute.jobs import Failure, Run, Trouble, Variation
 
 PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
 
@@ -37,6 +37,28 @@ class Version:
         if (variation, swapped) not in self._runs:
             self._runs[variation, swapped] = self._execute(variation, swapped)
         return self._runs[variation, swapped]
+
+    def narrow_only(self) -> Version:
+        """For faults that float64 would hide: in how narrow types are lowered, or races."""
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            if variation.wide:
+                return Failure(Trouble.UNSUPPORTED, "not widened")
+            return self.run(variation, swapped=swapped)
+
+        return Version(execute, self.argument_names)
+
+    def rerun(self, attempt: int) -> Version:
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            return self.run(replace(variation, fresh=True, attempt=attempt), swapped=swapped)
+
+        return Version(execute, self.argument_names)
+
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether a run that was wanted was lost with the connection."""
+        failures = (run for run in self._runs.values() if isinstance(run, Failure))
+        return any(failure.trouble is Trouble.DISCONNECTED for failure in failures)
 
     @property
     def result(self) -> Run:

@@ -12,6 +12,7 @@ from relaywatch.options import Mode
 from relaywatch.results import Status
 
 NOT_NEEDED = 'mode="bisect" ran a later snapshot instead'
+_CUT_OFF = "its results differ, but the connection dropped before rounding could be ruled out"
 ALREADY_BROKEN = "an earlier step left the module broken"
 
 
@@ -76,7 +77,11 @@ class Walk:
     def _try(self, position: int) -> tuple[Outcome, bool]:
         if obstacle := self._subject.obstacle(position, self.history):
             return obstacle, False
-        return self._subject.judge(position, self.history), True
+        outcome = self._subject.judge(position, self.history)
+        versions = [*self._versions, self._subject.version(position)]
+        if outcome.status.is_wrong and any(version.lacks_evidence for version in versions):
+            return skipped(_CUT_OFF), False
+        return outcome, True
 
     def _record(self, position: int, outcome: Outcome, ran: bool) -> None:
         is_wrong = outcome.status.is_wrong

@@ -118,9 +118,11 @@ def command(
 
     start = supervise(after_death)
     require_tvm()
+    from relaywatch.ir.devices import require_device
     from relaywatch.models.job import Job, Request
     from relaywatch.models.plan import make_plan
 
+    require_device(settings.device)
     plan = make_plan(
         target=target,
         opt_level=opt_level,

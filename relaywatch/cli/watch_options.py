@@ -15,7 +15,14 @@ from relaywatch.results import Report, report_to_json
 Entry = Annotated[
     str | None, typer.Option(metavar="NAME", help="The function to run. Default: main.")
 ]
-Device = Annotated[str | None, typer.Option(metavar="NAME", help="Where snapshots run: cpu.")]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Where snapshots run: cpu, cuda:0, rpc://HOST:PORT or tracker://HOST:PORT/KEY. "
+        "Default: the target's device.",
+    ),
+]
 Rtol = Annotated[
     float | None, typer.Option(help="A relative error budget, in place of the automatic rule.")
 ]

@@ -8,6 +8,13 @@ from enum import Enum
 
 from relaywatch.data.tensors import Blob, Tensor
 
+SYNC_SCOPES = ("shared", "shared.dyn", "warp")
+
+
+def sync_mark(scope: str) -> str:
+    """What `Kernel.lowered_by` holds once barriers have been placed for a scope of memory."""
+    return f"ThreadSync({scope})"
+
 
 class Engine(Enum):
     """How a kernel is executed."""
@@ -24,6 +31,7 @@ class Kernel:
 
     source: Blob
     engine: Engine = Engine.MINIMAL
+    lowered_by: frozenset[str] = frozenset()  # the passes that have run, if it is for a GPU
 
     def run_by(self, engine: Engine) -> Kernel:
         """The `codegen` step has no other engine."""

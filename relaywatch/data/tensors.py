@@ -92,9 +92,16 @@ class Computed:
     index: int
 
 
-Value: TypeAlias = (
-    "Tensor | Shape | Uninitialised | Computed | bool | int | float | tuple[Value, ...] | None"
-)
+@dataclass(frozen=True)
+class Narrowed:
+    """An input for a parameter whose type a pass has changed. A float64 run does not round it."""
+
+    tensor: Tensor
+    dtype: str
+
+
+_Deferred: TypeAlias = Uninitialised | Computed | Narrowed
+Value: TypeAlias = "Tensor | Shape | _Deferred | bool | int | float | tuple[Value, ...] | None"
 
 
 def describe_type(dtype: str, shape: tuple[object, ...]) -> str:

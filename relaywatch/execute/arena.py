@@ -14,7 +14,11 @@ from relaywatch.ir.arrays import ALIGNMENT, aligned_bytes
 
 _LEAST_GUARD, _MOST_GUARD = 1 << 12, 1 << 20
 # NaN shows up a stray read but absorbs `+=`, as a huge number would; 12.08 absorbs nothing.
-_GUARD_FILLS = {FILLS[0]: 0xFF, FILLS[1]: 0x41}
+GUARD_FILLS = {FILLS[0]: 0xFF, FILLS[1]: 0x41}
+
+
+def guard_size(size: int) -> int:
+    return min(max(size, _LEAST_GUARD), _MOST_GUARD) // ALIGNMENT * ALIGNMENT
 
 
 def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
@@ -33,7 +37,7 @@ def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
 class Arena:
     def __init__(self, call: KernelCall) -> None:
         self.arguments: list[Any] = list(call.arguments)
-        self._guard_fill = _GUARD_FILLS[call.fill]
+        self._guard_fill = GUARD_FILLS[call.fill]
         self._guards: list[tuple[int, str, Array]] = []
         groups: dict[int, list[tuple[int, int, Tensor]]] = {}
         for index, (tensor, place) in enumerate(zip(call.arguments, call.places, strict=True)):
@@ -44,7 +48,7 @@ class Arena:
 
     def _lay_out(self, group: int, members: list[tuple[int, int, Tensor]]) -> None:
         size = max(offset + tensor.blob.data.size for _, offset, tensor in members)
-        guard = min(max(size, _LEAST_GUARD), _MOST_GUARD) // ALIGNMENT * ALIGNMENT
+        guard = guard_size(size)
         memory = aligned_bytes(guard + size + guard)
         for side, zone in (("before", memory[:guard]), ("past", memory[guard + size :])):
             zone[:] = self._guard_fill

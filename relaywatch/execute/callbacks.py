@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,12 @@ import numpy as np
 from relaywatch.errors import brief
 from relaywatch.execute.jobs import Callback, CallbackResult, Failure, Trouble
 from relaywatch.ir.arrays import aligned_copy
-from relaywatch.ir.functions import find_function, function_names, register_function
+from relaywatch.ir.functions import (
+    find_function,
+    function_names,
+    register_function,
+    remove_function,
+)
 from relaywatch.ir.values import arrays_in, from_tvm_value, leaves_of, to_tvm_value
 
 
@@ -34,6 +40,18 @@ class UserFunctions:
             if find_function(name) is None:
                 register_function(name, partial(self._call, name))
                 self._stand_ins.add(name)
+
+    @contextmanager
+    def lent(self, names: Iterable[str]) -> Iterator[None]:
+        """For hooks of TVM's compiler, which must not stay."""
+        before = set(self._stand_ins)
+        self.provide(names)
+        try:
+            yield
+        finally:
+            for name in self._stand_ins - before:
+                remove_function(name)
+            self._stand_ins = before
 
     def provide_for_text(self, text: str) -> None:
         self.provide(name for name in self._missing if json.dumps(name) in text.replace("\\/", "/"))

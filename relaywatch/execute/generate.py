@@ -31,7 +31,9 @@ class CannotGenerate(Exception):
     pass
 
 
-def choose_sizes(signature: Signature, known: Mapping[str, int], style: Style, least: int = 3) -> dict[str, int]:
+def choose_sizes(
+    signature: Signature, known: Mapping[str, int], style: Style, least: int = 3
+) -> dict[str, int]:
     """Distinct sizes above 1, so that no two symbolic axes can be mistaken for each other."""
     sizes = dict(known)
     leaves = [leaf for parameter in signature.parameters for leaf in parameter.type.leaves()]

@@ -12,15 +12,24 @@ import numpy as np
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Computed, Shape, Tensor, Uninitialised, Value, raw_bytes
+from relaywatch.data.tensors import (
+    Computed,
+    Narrowed,
+    Shape,
+    Tensor,
+    Uninitialised,
+    Value,
+    raw_bytes,
+)
 from relaywatch.errors import brief
 from relaywatch.execute import jobs
 from relaywatch.execute.callbacks import UserFunctions
 from relaywatch.execute.jobs import Activity, CallResult, Failed, Failure, Run, Trouble
 from relaywatch.execute.kernels import KernelRunner
-from relaywatch.execute.nudge import nudged
+from relaywatch.execute.nudge import nudged, nudged_tensor
 from relaywatch.execute.runtime import Dispatcher, Tally
 from relaywatch.ir.arrays import aligned_copy, aligned_empty
+from relaywatch.ir.devices import absence
 from relaywatch.ir.dialects import dialect_named
 from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.protocol import LoadedGraph, Program, Unsupported
@@ -35,14 +44,15 @@ _CACHED_GRAPHS = 64
 class Handlers:
     """Lives as long as one check."""
 
-    def __init__(self, announce: Callable[[Activity], None], user_functions: UserFunctions) -> None:
-        self._announce, self._user_functions = announce, user_functions
-        self._runner = KernelRunner(announce, user_functions.provide)
+    def __init__(self, user: jobs.UsersProcess, user_functions: UserFunctions) -> None:
+        self._announce, self._user_functions = user.tell, user_functions
+        self._runner = KernelRunner(user, user_functions)
         self._graph = lru_cache(_CACHED_GRAPHS)(_load_graph)
 
     def answer(self, job: jobs.Job) -> Any:
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.Describe: self._describe,
+            jobs.FindDevice: lambda job: absence(job.device),
             jobs.FindLowered: _find_lowered,
             jobs.Generate: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.Outline: self._outline,
@@ -90,7 +100,7 @@ class Handlers:
             call = replace(
                 call, arguments=tuple(nudged(a, job.variation.nudge) for a in call.arguments)
             )
-            result = self._runner.run(job.name, job.kernel, call, job.variation)
+            result = self._runner.run(job.name, job.kernel, call, job.variation, job.device)
             tally.add_kernel(job.kernel, result)
             after = [new or old for new, old in zip(result.written, call.arguments, strict=True)]
             tensors = tuple(item if isinstance(item, Tensor) else None for item in after)
@@ -100,7 +110,7 @@ class Handlers:
 
     def _run_program(self, job: jobs.RunProgram) -> Run:
         program = self._program(job.snapshot, job.entry, job.traced)
-        runtime = Dispatcher(self._runner, job.snapshot.kernels, job.variation)
+        runtime = Dispatcher(self._runner, job.snapshot.kernels, job.variation, job.device)
         self._announce(Activity(is_running=True))
         try:
             results = [_ProgramCall(job, program, runtime, call).result() for call in job.calls]
@@ -152,6 +162,9 @@ class _ProgramCall:
             array = aligned_empty(value.shape, value.dtype)
             raw_bytes(array)[:] = self._call.fill
             return array
+        if isinstance(value, Narrowed):
+            tensor = nudged_tensor(value.tensor, self._job.variation.nudge)
+            return self._runtime.narrowed(tensor, value.dtype)
         if isinstance(value, Computed):
             if value.function not in self._computed:
                 arguments = self._materialise(value.arguments)

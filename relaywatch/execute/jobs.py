@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from relaywatch.data.device import Device
 from relaywatch.data.graph import Event
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Tensor, Value
+from relaywatch.data.tensors import Blob, Tensor, Value
 
 # Uninitialised memory is NaN in one call and a large number in the other, since `max` swallows the
 # first and overwrites nothing with the second.
@@ -26,6 +27,7 @@ class Variation:
     wide: bool = False  # compute in float64
     nudge: int = 0  # move the floats by a rounding error; n and -n move them opposite ways
     fresh: bool = False  # use no cached result
+    attempt: int = 0  # tells apart fresh runs that are otherwise the same
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,27 @@ class KernelCall:
     def is_small(self) -> bool:
         """Small enough for the interpreter."""
         return sum(item.size for item in self.arguments if isinstance(item, Tensor)) <= 4096
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """`written` has the new content of each argument that changed: in float64, if widened."""
+
+    written: tuple[Tensor | None, ...]
+    returned: Any
+    seconds: float
+    is_widened: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.blob.data.size for tensor in self.written if tensor is not None)
+
+
+@dataclass(frozen=True)
+class FindDevice:
+    """The answer is why the device cannot be used, or None."""
+
+    device: Device
 
 
 @dataclass(frozen=True)
@@ -101,6 +124,7 @@ class RunProgram:
     variation: Variation = Variation()
     traced: bool = False
     record_kernel_calls: bool = False
+    device: Device | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +133,7 @@ class RunKernel:
     kernel: Kernel
     calls: tuple[KernelCall, ...]
     variation: Variation = Variation()
+    device: Device | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +161,8 @@ class Trouble(Enum):
     NOT_BUILT = "not built"
     ILL_FORMED = "ill-formed"
     DIED = "died"  # of an exception or a signal, while running
+    DEVICE_FAULT = "device fault"
+    DISCONNECTED = "disconnected"
     OUT_OF_BOUNDS = "out of bounds"
     TIMED_OUT = "timed out"
 
@@ -160,7 +187,8 @@ class Begin:
     user_functions: frozenset[str]
 
 
-Job: TypeAlias = Describe | FindLowered | Generate | Outline | Print | RunProgram | RunKernel | Begin
+_Question: TypeAlias = Describe | FindDevice | FindLowered | Generate | Outline | Print
+Job: TypeAlias = _Question | RunProgram | RunKernel | Begin
 
 
 @dataclass(frozen=True)
@@ -169,6 +197,7 @@ class Activity:
 
     is_running: bool
     kernel: str | None = None
+    grace: float = 0.0  # seconds that do not count as running
 
 
 @dataclass(frozen=True)
@@ -185,6 +214,27 @@ class CallbackResult:
     arguments: tuple[Any, ...] = ()
     error: str | None = None
     was_called: bool = False
+
+
+@dataclass(frozen=True)
+class RemoteLaunch:
+    """Asks the user's process to run a kernel over its link. A `KernelResult` comes back."""
+
+    name: str
+    library: Blob
+    suffix: str
+    symbol: str
+    memory: str
+    index: int
+    call: KernelCall
+
+
+class UsersProcess(Protocol):
+    """As a worker sees it."""
+
+    def tell(self, activity: Activity) -> None: ...
+
+    def ask(self, request: Callback | RemoteLaunch) -> Any: ...
 
 
 @dataclass(frozen=True)

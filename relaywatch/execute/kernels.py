@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Tensor, Value
 from relaywatch.errors import brief
 from relaywatch.execute.arena import Arena
-from relaywatch.execute.jobs import Activity, Failed, Failure, KernelCall, Trouble, Variation
+from relaywatch.execute.callbacks import UserFunctions
+from relaywatch.execute.jobs import (
+    Activity,
+    Failed,
+    Failure,
+    KernelCall,
+    KernelResult,
+    Trouble,
+    UsersProcess,
+    Variation,
+)
+from relaywatch.execute.offload import Offloader
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir import interpreter
+from relaywatch.ir.tir.device_builds import DeviceBuild, build_as_user
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, is_kernels_own_fault, load
 from relaywatch.ir.tir.poison import set_scratch_fill
 from relaywatch.ir.tir.targets import CannotRunHere
@@ -29,26 +43,11 @@ _CACHE_BYTES = 1 << 30
 _HEAVY_ELEMENTS = 1 << 13
 
 
-@dataclass(frozen=True)
-class KernelResult:
-    """`written` has the new content of each argument that changed: in float64, if widened."""
-
-    written: tuple[Tensor | None, ...]
-    returned: Any
-    seconds: float
-    is_widened: bool = False
-
-    @property
-    def size(self) -> int:
-        return sum(tensor.blob.data.size for tensor in self.written if tensor is not None)
-
-
 class KernelRunner:
-    def __init__(
-        self, announce: Callable[[Activity], None], provide: Callable[[frozenset[str]], None]
-    ) -> None:
-        """`provide` is told the names that a kernel may call, before it runs."""
-        self.announce, self._provide = announce, provide
+    def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
+        self.announce, self._provide = user.tell, user_functions.provide
+        self._offloader = Offloader(user, user_functions)
+        self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
         self._results: OrderedDict[Hashable, KernelResult] = OrderedDict()
         self._cached_bytes = 0
         self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
@@ -59,6 +58,7 @@ class KernelRunner:
         kernel: Kernel,
         call: KernelCall,
         variation: Variation,
+        device: Device | None = None,
         wide_arguments: tuple[Value, ...] | None = None,
     ) -> KernelResult:
         """`wide_arguments` are the unrounded values of `call`'s, where those are known."""
@@ -71,6 +71,12 @@ class KernelRunner:
             wide_call = _widened(call, wide_arguments or call.arguments)
             if wide_call is not None:
                 loaded, call, is_widened = loaded.widened, wide_call, True
+        self._provide(loaded.census.strings)
+        fresh = variation.fresh or loaded.calls_out
+        if device is not None and (there := self._device_build(name, loaded, kernel, device)):
+            offload = partial(self._offloader.call, name, there, call, device)
+            result = self._cached((there, _content(call)), fresh, offload)
+            return replace(result, is_widened=is_widened)
         try:
             build = self._build(name, loaded, kernel.engine, call)
         except Failed as error:
@@ -80,13 +86,21 @@ class KernelRunner:
                 with suppress(Failed):
                     return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
             raise
-        self._provide(loaded.census.strings)
-        fresh = variation.fresh or loaded.census.calls("tvm_call_packed", "tvm_call_packed_lowered")
         result = self._cached((build, _content(call)), fresh, lambda: self._call(name, build, call))
         return replace(result, is_widened=is_widened)
 
     def generate(self, name: str, kernel: Kernel) -> None:
-        self._new_build(name, load(kernel), Engine.CODEGEN, 0)
+        with self._building(name):
+            build_as_user(load(kernel), None)
+
+    def _device_build(
+        self, name: str, loaded: LoadedKernel, kernel: Kernel, device: Device
+    ) -> DeviceBuild | None:
+        key = (loaded, kernel, device)
+        if key not in self._device_builds:
+            with self._building(name):
+                self._device_builds[key] = self._offloader.build(*key)
+        return self._device_builds[key]
 
     def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
         if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):
@@ -97,11 +111,16 @@ class KernelRunner:
         return self._builds[key]
 
     def _new_build(self, name: str, loaded: LoadedKernel, engine: Engine, opt_level: int) -> Build:
-        self.announce(Activity(is_running=False, kernel=name))
-        try:
+        with self._building(name):
             if engine is Engine.CODEGEN:
                 return loaded.users_build
             return loaded.minimal_build(opt_level, asserts=engine is Engine.ASSERTING)
+
+    @contextmanager
+    def _building(self, name: str) -> Iterator[None]:
+        self.announce(Activity(is_running=False, kernel=name))
+        try:
+            yield
         except CannotRunHere as error:
             raise Failed(Failure(Trouble.CANNOT_RUN_HERE, str(error), name)) from error
         except Unsupported as error:

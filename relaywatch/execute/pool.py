@@ -6,17 +6,23 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from relaywatch.data.device import Remote
 from relaywatch.execute import jobs
 from relaywatch.execute.jobs import Failure, Trouble
 from relaywatch.execute.spares import SPARES
 from relaywatch.execute.worker import Worker
 
+if TYPE_CHECKING:
+    from relaywatch.execute.link import Link
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ITEMS_PER_WORKER = 6  # fewer do not repay the seconds that a worker takes to start
-_MAY_HAVE_CORRUPTED_MEMORY = (Trouble.OUT_OF_BOUNDS,)
+# After a fault, a GPU refuses all further work from that process.
+_SPOILS_A_WORKER = (Trouble.OUT_OF_BOUNDS, Trouble.DEVICE_FAULT)
 
 
 class Pool:
@@ -29,6 +35,7 @@ class Pool:
         self._user_functions: frozenset[str] = frozenset()
         self._callback_lock = threading.Lock()
         self._is_cancelled = False
+        self._link: Link | None = None
         self._worker(0)
 
     def share_functions(self, names: frozenset[str]) -> None:
@@ -42,14 +49,17 @@ class Pool:
         slot = getattr(self._slot, "number", 0)
         worker = self._worker(slot)
         was_fresh = not worker.has_run_code
-        answer = worker.ask(job, seconds, self._callback)
+        serve = partial(self._serve, seconds)
+        answer = worker.ask(job, seconds, serve)
         if not isinstance(answer, Failure):
             return answer
+        if answer.trouble is Trouble.DEVICE_FAULT:
+            worker.stop()
         if not worker.is_usable and not was_fresh and answer.trouble is not Trouble.TIMED_OUT:
             # An earlier snapshot may have damaged the process. Only a fresh one can convict.
             self._workers[slot] = worker = self._begin(Worker())
-            answer = worker.ask(job, seconds, self._callback)
-        if isinstance(answer, Failure) and answer.trouble in _MAY_HAVE_CORRUPTED_MEMORY:
+            answer = worker.ask(job, seconds, serve)
+        if isinstance(answer, Failure) and answer.trouble in _SPOILS_A_WORKER:
             worker.stop()
         return answer
 
@@ -79,7 +89,15 @@ class Pool:
         for worker in list(self._workers.values()):
             worker.kill()
 
+    def link_to(self, remote: Remote) -> Link:
+        from relaywatch.execute.link import Link
+
+        self._link = self._link or Link(remote)
+        return self._link
+
     def close(self) -> None:
+        if self._link is not None and not self._is_cancelled:
+            self._link.close()
         for _, worker in sorted(self._workers.items(), reverse=True):
             if worker.is_usable:
                 worker.end()
@@ -100,8 +118,11 @@ class Pool:
         worker.begin(self._user_functions)
         return worker
 
-    def _callback(self, request: jobs.Callback) -> jobs.CallbackResult:
+    def _serve(self, seconds: float, request: jobs.Callback | jobs.RemoteLaunch) -> Any:
         from relaywatch.execute.callbacks import call_registered
 
+        if isinstance(request, jobs.RemoteLaunch):
+            assert self._link is not None
+            return self._link.run(request, seconds)
         with self._callback_lock:
             return call_registered(request)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.graph import Event, Site
 from relaywatch.data.snapshot import Kernel
@@ -20,14 +21,16 @@ from relaywatch.execute.jobs import (
     Failed,
     Failure,
     KernelCall,
+    KernelResult,
     Run,
     Trouble,
     Variation,
 )
-from relaywatch.execute.kernels import KernelResult, KernelRunner
+from relaywatch.execute.kernels import KernelRunner
 from relaywatch.execute.nudge import nudged_tensor
-from relaywatch.ir.arrays import aligned_copy
+from relaywatch.ir.arrays import aligned_copy, aligned_empty
 from relaywatch.ir.tir.kernel import load
+from relaywatch.judge.distance import as_numbers
 
 _LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not nudged
 
@@ -70,8 +73,13 @@ class Dispatcher:
     """
 
     def __init__(
-        self, runner: KernelRunner, kernels: Mapping[str, Kernel], variation: Variation
+        self,
+        runner: KernelRunner,
+        kernels: Mapping[str, Kernel],
+        variation: Variation,
+        device: Device | None,
     ) -> None:
+        self._device = device
         self._runner, self._kernels, self._variation = runner, kernels, variation
         self._constants: dict[Tensor, Array] = {}
         self._unrounded: dict[int, tuple[Tensor, Tensor]] = {}
@@ -100,7 +108,7 @@ class Dispatcher:
             self._widest(array, value) if isinstance(value, Tensor) else value
             for array, value in zip(arguments, values, strict=True)
         )
-        result = self._runner.run(name, kernel, call, self._variation, wide)
+        result = self._runner.run(name, kernel, call, self._variation, self._device, wide)
         self.tally.add_kernel(kernel, result)
         for array, written in zip(arguments, result.written, strict=True):
             if written is not None:
@@ -133,6 +141,14 @@ class Dispatcher:
             nudge = self._variation.nudge if tensor.size > _LARGEST_EXACT_CONSTANT else 0
             self._constants[tensor] = aligned_copy(nudged_tensor(tensor, nudge).array)
         return self._constants[tensor]
+
+    def narrowed(self, tensor: Tensor, dtype: str) -> Array:
+        array = aligned_empty(tensor.shape, dtype)
+        if self._variation.wide and is_float(dtype):
+            self._write(array, Tensor.of(as_numbers(tensor.array)))
+        else:
+            array[...] = tensor.array
+        return array
 
     def read(self, array: Array) -> Tensor:
         return self._widest(array, Tensor.of(array))

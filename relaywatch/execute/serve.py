@@ -41,24 +41,33 @@ def _exit_when_orphaned(parent: int) -> None:
     os._exit(0)
 
 
+class _UsersProcess:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def tell(self, activity: jobs.Activity) -> None:
+        self._channel.send(activity)
+
+    def ask(self, request: jobs.Callback | jobs.RemoteLaunch) -> Any:
+        self._channel.send(request)
+        return self._channel.receive()
+
+
 def _serve(channel: Channel) -> None:
     from relaywatch.execute.callbacks import UserFunctions
     from relaywatch.execute.handlers import Handlers
     from relaywatch.ir.dialects import load_dialects
 
-    def ask(request: jobs.Callback) -> Any:
-        channel.send(request)
-        return channel.receive()
-
     load_dialects()
     sys.setrecursionlimit(1_000_000)  # after the imports, since Relay sets its own
-    user_functions = UserFunctions(ask)
-    handlers = Handlers(channel.send, user_functions)
+    user = _UsersProcess(channel)
+    user_functions = UserFunctions(user.ask)
+    handlers = Handlers(user, user_functions)
     while True:
         job = channel.receive()
         if isinstance(job, jobs.Begin):
             channel.forget_blobs()
             user_functions.expect(job.user_functions)
-            handlers = Handlers(channel.send, user_functions)
+            handlers = Handlers(user, user_functions)
         else:
             channel.send(jobs.Answer(handlers.answer(job)))

@@ -57,9 +57,7 @@ class Worker:
         except OSError:
             self.stop()
 
-    def ask(
-        self, job: jobs.Job, seconds: float, on_callback: Callable[[jobs.Callback], Any]
-    ) -> Any:
+    def ask(self, job: jobs.Job, seconds: float, on_request: Callable[[Any], Any]) -> Any:
         """The answer, or a `Failure`. `seconds` limits the time spent running, not building."""
         activity, left = Activity(is_running=False), seconds
         try:
@@ -69,17 +67,18 @@ class Worker:
             self._channel.send(job)
             while True:
                 started = time.monotonic()
-                if not self._channel.wait(max(left, 0) if activity.is_running else BUILD_SECONDS):
+                limit = max(left, 0) + activity.grace if activity.is_running else BUILD_SECONDS
+                if not self._channel.wait(limit):
                     return self._give_up(activity, seconds)
                 if activity.is_running:
-                    left -= time.monotonic() - started
+                    left -= max(0, time.monotonic() - started - activity.grace)
                     if left < 0:
                         return self._give_up(activity, seconds)
                 message = self._channel.receive()
                 if isinstance(message, jobs.Answer):
                     return message.value
-                if isinstance(message, jobs.Callback):
-                    self._channel.send(on_callback(message))
+                if isinstance(message, jobs.Callback | jobs.RemoteLaunch):
+                    self._channel.send(on_request(message))
                 else:
                     activity = message
                     self.has_run_code |= activity.is_running

@@ -15,6 +15,15 @@ def register_function(name: str, function: Callable[..., Any]) -> None:
     register(name, function, override=True)
 
 
+def remove_function(name: str) -> None:
+    if has_tirx():
+        import tvm_ffi
+
+        tvm_ffi.remove_global_func(name)
+    else:
+        tvm._ffi.registry.remove_global_func(name)
+
+
 def find_function(name: str) -> Any | None:
     return tvm.get_global_func(name, allow_missing=True)
 

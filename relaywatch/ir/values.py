@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import tvm
 
+from relaywatch.data.device import TargetText
 from relaywatch.data.tensors import Array, Shape
 from relaywatch.ir.arrays import is_tvm_tensor, to_numpy, to_tvm
+from relaywatch.ir.devices import target_of, target_text
 
 
 def to_tvm_value(value: Any) -> Any:
@@ -17,6 +19,8 @@ def to_tvm_value(value: Any) -> Any:
         return to_tvm(value)
     if isinstance(value, Shape):
         return tvm.runtime.ShapeTuple(value.dims)
+    if isinstance(value, TargetText):
+        return target_of(value)
     return tuple(map(to_tvm_value, value)) if isinstance(value, tuple) else value
 
 
@@ -27,6 +31,8 @@ def from_tvm_value(value: Any) -> Any:
     kind = type(value).__name__
     if kind in ("Shape", "ShapeTuple"):
         return Shape(tuple(int(dim) for dim in value))
+    if kind == "Target":
+        return target_text(value)
     if kind in ("Array", "ADT", "list", "tuple"):
         return tuple(map(from_tvm_value, value))
     return str(value) if isinstance(value, str) else value

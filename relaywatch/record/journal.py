@@ -6,6 +6,7 @@ import json
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from relaywatch.data.device import TargetText
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.record.folder import JOURNAL, RunFolder
@@ -34,6 +35,10 @@ class Journal:
     def lose_module(self, module: int, problem: str) -> None:
         self.recording.modules[module].problem = problem
         self._write({"event": "lost", "module": module, "problem": problem})
+
+    def aim_module(self, module: int, target: TargetText) -> None:
+        self.recording.modules[module].target = target
+        self._write({"event": "target", "module": module, "target": target.text})
 
     def add_step(self, module: int, step: RecordedStep) -> None:
         self.recording.modules[module].steps.append(step)
@@ -110,6 +115,8 @@ class _Reader:
             modules.append(RecordedModule(self._snapshot(event), problem=event["problem"]))
         elif kind == "lost":
             modules[event["module"]].problem = event["problem"]
+        elif kind == "target":
+            modules[event["module"]].target = TargetText(event["target"])
         elif kind == "keep":
             del modules[event["module"]].steps[event["count"] :]
         elif kind in ("step", "interruption"):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from relaywatch.data.device import CPU, TargetText
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.errors import brief
+from relaywatch.ir.devices import bound_targets
 from relaywatch.ir.dialects import dialect_of
 from relaywatch.ir.modules import ModuleView, is_part_of, same_objects
 from relaywatch.ir.protocol import Unsupported
@@ -39,6 +41,20 @@ class Lineage:
         self._journal, self._saver = journal, Saver()
         self._snapshot, problem = self._save()
         self.number = journal.begin_module(self._snapshot, problem)
+        self._target: TargetText | None = None
+        self._is_bound = False
+        self._note_bound_target(view)
+
+    def note_scope(self, target: TargetText | None) -> None:
+        """The target that a pass runs under counts until the kernels are bound to one."""
+        if target is not None and target != self._target and not self._is_bound:
+            self._target = target
+            self._journal.aim_module(self.number, target)
+
+    def _note_bound_target(self, view: ModuleView) -> None:
+        targets = [] if self._is_bound else bound_targets(view)
+        self.note_scope(min(targets, key=lambda target: target.device_kind == CPU, default=None))
+        self._is_bound |= any(target.device_kind != CPU for target in targets)
 
     def continues_with(self, view: ModuleView) -> bool:
         """Whether a pass that is handed `view` is being applied to this module."""
@@ -65,6 +81,9 @@ class Lineage:
             kept = {name: f for name, f in self.head.kernels.items() if name not in dropped}
             variables = {**self.head.variables, **after.variables}
             self.head = replace(self.head, kernels={**kept, **after.kernels}, variables=variables)
+        if applied.name.endswith("BindTarget"):
+            self._note_bound_target(after)
+            self._is_bound = True
         if self._snapshot is None:
             return
         snapshot, problem = self._save()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
+from relaywatch.ir.devices import current_target
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.nodes import is_packed
 from relaywatch.record.births import SCHEDULE, Draft, retell
@@ -121,6 +122,7 @@ class Recorder:
         opened.parents = tuple(outer.name for outer in self._stack)
         if isinstance(owner, Lineage):
             opened.mark = owner.mark()
+            owner.note_scope(current_target())
             if opened.name == scheduling_pass(view):
                 opened.births = {}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from relaywatch.data.device import TargetText
 from relaywatch.data.snapshot import Snapshot
 
 
@@ -35,6 +36,7 @@ class RecordedModule:
     original: Snapshot | None
     steps: list[RecordedStep | Interruption] = field(default_factory=list)
     problem: str | None = None
+    target: TargetText | None = None
 
 
 @dataclass

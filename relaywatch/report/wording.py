@@ -133,7 +133,8 @@ def tally(report: Report) -> str:
 
 def aside_rows(report: Report) -> list[Row]:
     """What qualifies the verdict: further findings are apart from these."""
-    rows: list[Row] = []
+    device = report.environment.get("device")
+    rows: list[Row] = [("ran on", device)] if device else []
     for step in report.steps:
         if step.status is Status.LOSSY:
             size = "" if step.error is None else f": relative L2 {number(step.error)}"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from relaywatch.results.changes import Changes
 from relaywatch.results.diffs import StepDiff
@@ -146,6 +148,13 @@ class Report:
             why = "changed nothing" if chosen.status is Status.UNCHANGED else "has no diff"
             raise LookupError(f"{chosen.pass_name} (step {chosen.index}) {why}. {self._choices()}")
         return self.diffs[chosen.index]
+
+    def reduce(self, *, seconds: float | None = None) -> Any:
+        """Shrink the culprit's failure, and write `repro.py` and `issue.md` into the run folder.
+
+        `seconds` is the time budget. Gives a `relaywatch.reduce.Reduction`.
+        """
+        return import_module("relaywatch.reduce").reduce_report(self, seconds=seconds)
 
     def _choices(self) -> str:
         names = [f"{each.pass_name} ({each.index})" for each in self.steps if each.changes]

@@ -33,7 +33,7 @@ def test_every_level_of_the_stock_pipelines_is_executed():
 
 def test_a_resnet_18_ends_clean():
     pipeline = Sequential([transform.DecomposeOpsForInference(), relax.get_pipeline("zero")])
-    report = watched(lambda: compile_llvm(pipeline(resnet(image=32))), mode="bisect")
+    report = watched(lambda: compile_llvm(pipeline(resnet(image=32))))
     assert (report.verdict, report.warnings) == ("clean", ())
     assert "skipped" not in statuses(report).values()
 

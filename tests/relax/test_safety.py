@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import threading
@@ -40,7 +41,7 @@ def one_kernel():
 
 def artefact(executable):
     libraries = [module.inspect_source("ll") for module in executable.mod.imports]
-    return executable.as_text(), libraries
+    return executable.as_text(), [re.sub(r'"0x[0-9a-f]+', "address", text) for text in libraries]
 
 
 def test_the_built_artefact_is_the_same_with_and_without_a_watch():

@@ -9,6 +9,7 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.device import NEEDS_GPU
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir.census import Census
 from relaywatch.ir.tir.nodes import BLOCKS, attribute, find_pass, is_packed, kind_of, rewrite, tir
@@ -17,28 +18,41 @@ from relaywatch.ir.versions import has_tirx
 
 SYMBOL = "kernel"
 _SERIAL, _THREAD_BINDING = 0, 4
+_ARGUMENTS = {"StorageFlatten": (64,), "NarrowDataType": (32,)}
 _DEVICE_MARKS = {"thread_extent", "__tvm_set_device"}
 _DEVICE_CALLS = ("tvm_storage_sync", "tvm_thread_allreduce", "call_ffi_kernel")
 
 
+def is_gpu_code(census: Census) -> bool:
+    return _THREAD_BINDING in census.loop_kinds or _is_lowered_for_gpu(census)
+
+
+def _is_lowered_for_gpu(census: Census) -> bool:
+    return bool(_DEVICE_MARKS & census.strings) or census.calls(*_DEVICE_CALLS)
+
+
 def require_host_only(census: Census) -> None:
     """Threads can be run as plain loops only while the blocks still have their iterators."""
-    has_threads = _THREAD_BINDING in census.loop_kinds
-    if (
-        _DEVICE_MARKS & census.strings
-        or census.calls(*_DEVICE_CALLS)
-        or (has_threads and not census.block_has("iter_vars"))
-    ):
-        raise Unsupported("it is GPU code, and snapshots run on the CPU only")
+    if _is_lowered_for_gpu(census) or (is_gpu_code(census) and not census.block_has("iter_vars")):
+        raise Unsupported(NEEDS_GPU)
 
 
 def finish(
-    function: Any, callees: dict[Any, Any], census: Census, target: Any, *, asserts: bool
+    function: Any,
+    callees: dict[Any, Any],
+    census: Census,
+    target: Any,
+    *,
+    asserts: bool = True,
+    fill: int | None = None,
 ) -> Any:
-    """A module whose function `SYMBOL` is ready for code generation."""
+    """A module whose function `SYMBOL` is ready for code generation.
+
+    Scratch memory starts as `fill`, or by default as whatever `set_scratch_fill` was last given.
+    """
     require_host_only(census)
     packed = is_packed(function)
-    function = function.with_attr("global_symbol", _symbol(packed))
+    function = function.with_attr("global_symbol", symbol_for(packed))
     functions = {**callees, tvm.ir.GlobalVar(SYMBOL): function}
     if census.loop_kinds - {_SERIAL} or "virtual_thread" in census.strings:
         functions = {variable: _serial_loops(item) for variable, item in functions.items()}
@@ -46,19 +60,21 @@ def finish(
         functions = {variable: _without_hints(item) for variable, item in functions.items()}
     module = tvm.IRModule({v: _with_target(f, target) for v, f in functions.items()})
     if not packed:
-        module = _apply(module, _flattening(function, census))
-        module = _apply(module, [*_legalizers(census, "Compute"), "MakePackedAPI"])
-    module = _apply(module, [*_legalizers(census, "Storage"), *([] if asserts else ["SkipAssert"])])
+        module = apply_passes(module, _flattening(function, census))
+        module = apply_passes(module, [*legalizers(census, "Compute"), "MakePackedAPI"])
+    module = apply_passes(
+        module, [*legalizers(census, "Storage"), *([] if asserts else ["SkipAssert"])]
+    )
     if census.has("AllocBuffer", "Allocate", "BufferRealize") or _allocates(census):
-        module = tvm.IRModule({v: poison_scratch(f) for v, f in module.functions.items()})
+        module = tvm.IRModule({v: poison_scratch(f, fill) for v, f in module.functions.items()})
     lowering = ["LowerTVMBuiltin"] if not packed or "device_type" in census.strings else []
     lowering.append("LowerIntrin")
     if census.calls("tvm_access_ptr"):
         lowering.append("LowerDeviceStorageAccessInfo")
-    return _apply(module, lowering)
+    return apply_passes(module, lowering)
 
 
-def _symbol(packed: bool) -> str:
+def symbol_for(packed: bool) -> str:
     return f"__tvm_ffi_{SYMBOL}" if packed and has_tirx() else SYMBOL
 
 
@@ -89,17 +105,17 @@ def _flattening(function: Any, census: Census) -> list[str]:
     return [name for name, is_needed in needed.items() if is_needed]
 
 
-def _legalizers(census: Census, stage: str) -> list[str]:
+def legalizers(census: Census, stage: str) -> list[str]:
     marks = {"FP8": "float8", "BF16": "bfloat16"}
     present = [name for name, mark in marks.items() if any(mark in d for d in census.dtypes)]
     return [f"{name}{stage}Legalize" for name in present]
 
 
-def _apply(module: Any, names: list[str]) -> Any:
+def apply_passes(module: Any, names: list[str]) -> Any:
     for name in names:
         factory = find_pass(name)
         if factory is not None:  # not every version has every pass
-            module = (factory(64) if name == "StorageFlatten" else factory())(module)
+            module = factory(*_ARGUMENTS.get(name, ()))(module)
     return module
 
 

@@ -13,7 +13,13 @@ from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value
 from relaywatch.ir.tir.census import Census
 from relaywatch.ir.tir.finish import SYMBOL, finish, require_host_only
-from relaywatch.ir.tir.nodes import buffer_type, is_packed, parameter_buffers, to_dim
+from relaywatch.ir.tir.nodes import (
+    buffer_type,
+    is_device_kernel,
+    is_packed,
+    parameter_buffers,
+    to_dim,
+)
 from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
 from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.widen import widen
@@ -23,19 +29,24 @@ _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not pas
 
 
 @dataclass(frozen=True, eq=False)
-class _Finished:
+class Finished:
     """Equal when the code is, which many snapshots of one kernel are once they are finished."""
 
     module: Any
     target: Any
     fingerprint: int = field(repr=False)
 
+    @staticmethod
+    def of(module: Any, target: Any) -> Finished:
+        hashes = (structural_hash(f, map_free_vars=True) for f in module.functions.values())
+        return Finished(module, target, hash(frozenset(hashes)))
+
     def __hash__(self) -> int:
         return self.fingerprint
 
     def __eq__(self, other: object) -> bool:
         return (
-            isinstance(other, _Finished)
+            isinstance(other, Finished)
             and self.fingerprint == other.fingerprint
             and self.target.same_as(other.target)
             and structural_equal(self.module, other.module, map_free_vars=True)
@@ -50,7 +61,7 @@ class Build:
 
 
 @lru_cache(_CACHED_KERNELS)
-def _compile(finished: _Finished) -> Build:
+def _compile(finished: Finished) -> Build:
     return Build(compile_function(finished.module, finished.target, SYMBOL))
 
 
@@ -68,10 +79,7 @@ class LoadedKernel:
             )
             target = host_target(opt_level, native=names_instructions)
             module = finish(self.function, self.callees, self.census, target, asserts=asserts)
-            fingerprint = hash(
-                frozenset(structural_hash(f, map_free_vars=True) for f in module.functions.values())
-            )
-            self._builds[opt_level, asserts] = _compile(_Finished(module, target, fingerprint))
+            self._builds[opt_level, asserts] = _compile(Finished.of(module, target))
         return self._builds[opt_level, asserts]
 
     @cached_property
@@ -97,8 +105,14 @@ class LoadedKernel:
         return None if text is None else _load(Blob.of(text.encode()))
 
     @property
+    def calls_out(self) -> bool:
+        """Whether it may call a registered function, whose results cannot be cached."""
+        return self.census.calls("tvm_call_packed", "tvm_call_packed_lowered")
+
+    @property
     def is_ready_for_codegen(self) -> bool:
-        return is_packed(self.function) and "device_type" not in self.census.strings
+        is_host = not is_device_kernel(self.function)
+        return is_host and is_packed(self.function) and "device_type" not in self.census.strings
 
 
 def is_kernels_own_fault(build_error: Exception) -> bool:

@@ -24,6 +24,7 @@ _OPERATORS = {
     "Min": "min",
     "Max": "max",
 }
+_DEVICE_LAUNCH = 2
 LOADS = ("TensorLoad", "BufferLoad")
 BLOCKS = ("SBlock", "Block")
 
@@ -98,6 +99,13 @@ def attribute(function: Any, key: str) -> Any | None:
 def is_packed(function: Any) -> bool:
     """Whether MakePackedAPI has been here, after which the parameters say nothing."""
     return int(attribute(function, "calling_conv") or 0) != 0
+
+
+def is_device_kernel(function: Any) -> bool:
+    """Whether it is the device's half of a kernel that has been split."""
+    return int(attribute(function, "calling_conv") or 0) == _DEVICE_LAUNCH or bool(
+        attribute(function, f"{_PREFIX}.is_global_func")
+    )
 
 
 def to_dim(expr: Any) -> Dim:

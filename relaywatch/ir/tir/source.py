@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,17 @@ import tvm
 
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob
-from relaywatch.ir.tir.nodes import kind_of, post_order
+from relaywatch.ir.tir.nodes import is_device_kernel, kind_of, post_order
+
+_LAUNCH = re.compile("call_ffi_kernel|tvm_call_packed")
 
 
 def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
     """The kernel, and those of `siblings` that were saved with it."""
     text = tvm.ir.save_json(_as_array([function]))
     callees = _callees(function, siblings) if 'GlobalVar"' in text else {}
+    if _LAUNCH.search(text):
+        callees |= _launched(function, siblings)
     if callees:
         pairs = [item for name, variable in callees.items() for item in (variable, siblings[name])]
         text = tvm.ir.save_json(_as_array([function, *pairs]))
@@ -51,6 +56,13 @@ def _structural() -> Any:
 
 def _as_array(items: list[Any]) -> Any:
     return tvm.runtime.convert(items)
+
+
+def _launched(function: Any, siblings: Mapping[str, Any]) -> dict[str, Any]:
+    """Once host and device are split, a kernel is called by its name."""
+    names = {str(node.value) for node in post_order(function.body) if kind_of(node) == "StringImm"}
+    launched = (name for name in sorted(names & set(siblings)) if is_device_kernel(siblings[name]))
+    return {name: tvm.ir.GlobalVar(name) for name in launched}
 
 
 def _callees(function: Any, siblings: Mapping[str, Any]) -> dict[str, Any]:

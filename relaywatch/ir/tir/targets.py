@@ -33,7 +33,7 @@ def host_target(opt_level: int, *, native: bool = False) -> Any:
 
 def compile_function(module: Any, target: Any, symbol: str) -> Any:
     """The callable, compiled now: the JIT would otherwise wait for the first call."""
-    library = _generate(module, target)
+    library = generate(module, target)
     return library[symbol]
 
 
@@ -43,8 +43,8 @@ def compile_as_user(function: Any, callees: dict[Any, Any]) -> Any:
     if target is None or target.kind.name != "llvm":
         raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
     symbol = str(attribute(function, "global_symbol")).removeprefix("__tvm_ffi_")
-    library = _generate(tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol): function}), target)
-    _require_this_machine(library, target)
+    library = generate(tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol): function}), target)
+    require_this_machine(library, target)
     return library[symbol]
 
 
@@ -52,14 +52,14 @@ class CannotRunHere(Unsupported):
     """The user's target is another machine."""
 
 
-def _generate(module: Any, target: Any) -> Any:
-    build = find_function("target.build.llvm")
+def generate(module: Any, target: Any) -> Any:
+    build = find_function(f"target.build.{target.kind.name}")
     if build is None:
-        raise Unsupported("this TVM was built without LLVM")
+        raise Unsupported(f"this TVM was built without a code generator for {target.kind.name}")
     return build(module, target)
 
 
-def _require_this_machine(library: Any, target: Any) -> None:
+def require_this_machine(library: Any, target: Any) -> None:
     # Only the generated code knows: a target without a triple means whatever LLVM was built for.
     source = library.inspect_source("ll") if has_tirx() else library.get_source("ll")
     triple = re.search(r'target triple = "([^"]*)"', source)

@@ -1,0 +1,66 @@
+"""Where kernels run, if not on this machine's CPU."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+CPU = "cpu"
+GPUS = ("cuda", "opencl", "metal", "vulkan", "rocm")
+NEEDS_GPU = "it is GPU code that cannot soundly run on a CPU"
+_OTHER_NAMES = {"llvm": CPU, "c": CPU, "nvptx": "cuda", "gpu": "cuda", "cl": "opencl"}
+
+
+def device_kind(name: str) -> str:
+    """For the name of a device, or of a target's kind."""
+    return _OTHER_NAMES.get(name, name)
+
+
+@dataclass(frozen=True)
+class TargetText:
+    """A TVM target, as JSON."""
+
+    text: str
+
+    @property
+    def device_kind(self) -> str:
+        return device_kind(json.loads(self.text)["kind"])
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An RPC server or tracker, or else a session that the user has opened."""
+
+    host: str = ""
+    port: int = 0
+    key: str = ""
+    is_tracker: bool = False
+    session: Any = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        if not self.host:
+            return "the RPC session"
+        return f"the RPC {'tracker' if self.is_tracker else 'server'} at {self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    """The user's `device`. Without a kind, it follows the target."""
+
+    kind: str | None = None
+    index: int = 0
+    remote: Remote | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    index: int = 0
+    is_remote: bool = False
+    target: TargetText | None = None  # the user's, if it is known
+    libraries: tuple[str, ...] = ()  # what the user loaded to give TVM this device
+    takes_unscheduled: bool = True
+
+    def __str__(self) -> str:
+        return f"{'remote ' if self.is_remote else ''}{self.kind}:{self.index}"
