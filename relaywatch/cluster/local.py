@@ -1,0 +1,61 @@
+"""Tasks on this machine's cores, within its memory."""
+
+from __future__ import annotations
+
+import pickle
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from multiprocessing.connection import wait
+from typing import Any
+
+from relaywatch.cluster import machine
+from relaywatch.cluster.child import ATTEMPTS, Child, Lost, pack
+
+
+@dataclass
+class _Task:
+    item: Any
+    memory: int
+    attempts: int = 0
+
+
+def run_locally(
+    function: Callable[[Any], Any],
+    items: Iterable[Any],
+    jobs: int | None,
+    memory_of: Callable[[Any], int] | None,
+) -> Generator[tuple[Any, Any], None, None]:
+    most, spare = jobs or machine.cores(), machine.spare_memory()
+    new = (_Task(item, memory_of(item) if memory_of else 0) for item in items)
+    waiting: deque[_Task] = deque()
+    running: dict[Child, _Task] = {}
+    idle: list[Child] = []
+    try:
+        while True:
+            while len(running) < most:
+                waiting.extend(islice(new, 0 if waiting else 1))
+                in_use = sum(task.memory for task in running.values())
+                if not waiting or (running and in_use + waiting[0].memory > spare):
+                    break
+                child = idle.pop() if idle else Child({})
+                running[child] = task = waiting.popleft()
+                task.attempts += 1
+                child.start(pack(function, task.item))
+            if not running:
+                return
+            ready = wait([child.connection for child in running])
+            child = next(child for child in running if child.connection in ready)
+            outcome = child.finish()
+            task = running.pop(child)
+            if not isinstance(outcome, Lost):
+                idle.append(child)
+                yield task.item, pickle.loads(outcome)
+            elif task.attempts < ATTEMPTS:
+                waiting.append(task)
+            else:
+                yield task.item, outcome
+    finally:
+        for child in (*running, *idle):
+            child.close()
