@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,8 +17,9 @@ def cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+@cache
 def spare_memory() -> int:
-    """In bytes. A CI job's container may have much less than its machine."""
+    """In bytes, before any task began. A CI job's container may have much less than its machine."""
     limits = [int(psutil.virtual_memory().available)]
     for name in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

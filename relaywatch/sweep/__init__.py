@@ -1,0 +1,1 @@
+"""Checking many models across many settings."""
