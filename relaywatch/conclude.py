@@ -5,20 +5,24 @@ from __future__ import annotations
 import io
 import json
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
+from typing import Any
 
 import numpy as np
 
 from relaywatch.check.checker import check
 from relaywatch.check.context import Context
+from relaywatch.check.module import INPUT
 from relaywatch.data.tensors import Array
-from relaywatch.errors import brief
+from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.ir.versions import environment
-from relaywatch.options import Options
-from relaywatch.record.folder import INPUTS, PAGE, REPORT, RunFolder
+from relaywatch.options import Options, flat_arrays
+from relaywatch.record.folder import INPUTS, PAGE, REFERENCE, REPORT, RunFolder
 from relaywatch.record.recording import Recording
+from relaywatch.record.settings import Settings, write_settings
 from relaywatch.report.page import render_page
 from relaywatch.report.progress import ProgressBar
 from relaywatch.results import Report, Verdict, report_to_json
@@ -28,7 +32,41 @@ def check_recording(
     recording: Recording, options: Options, pool: Pool, folder: RunFolder
 ) -> Report:
     with ProgressBar() as progress:
-        return check(recording, Context(options, pool, progress, partial(_save_inputs, folder)))
+        expected: list[Array] = []
+        noting = replace(options, reference=_noted(options.reference, expected))
+        report = check(recording, Context(noting, pool, progress, partial(_save_inputs, folder)))
+    if report.culprit is not None:
+        write_settings(folder, _settings(options))
+        if report.culprit.pass_name == INPUT:
+            _save_inputs(folder, REFERENCE, {str(n): item for n, item in enumerate(expected)})
+    return report
+
+
+def _noted(reference: Any, expected: list[Array]) -> Any:
+    """The same reference. What it gives lands in `expected`, for the reproducer."""
+    if not callable(reference):
+        expected[:] = map(np.ma.getdata, reference or ())
+        return reference
+
+    @wraps(reference, updated=())
+    def noting(*inputs: Any) -> Any:
+        result = reference(*inputs)
+        with suppress(UsageError):  # the check says so
+            expected[:] = map(np.ma.getdata, flat_arrays(result, "reference"))
+        return result
+
+    return noting
+
+
+def _settings(options: Options) -> Settings:
+    budgets = (b and (b.rtol, b.atol) for b in (options.budget, options.reference_budget))
+    device = options.device
+    name = f"{device.kind}:{device.index}" if device.kind and device.remote is None else None
+    budget, reference_budget = budgets
+    sizes = dict(options.sizes)
+    return Settings(
+        options.entry, options.seed, options.timeout, budget, reference_budget, sizes, name
+    )
 
 
 def unchecked(reason: str) -> Report:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from relaywatch.results import Report
 tvm = require_tvm()
 
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
+from relaywatch.intercept.factories import capture_factories  # noqa: E402
 from relaywatch.ir.devices import require_device  # noqa: E402
 from relaywatch.session import Session  # noqa: E402
 
@@ -79,6 +81,7 @@ class RelayWatch:
         require_device(self._options.device)
         self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
         self._reports: list[Report] = []
+        weakref.finalize(self, capture_factories())  # passes are often made before the block
 
     @property
     def report(self) -> Report:

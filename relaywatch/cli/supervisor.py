@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import pickle
 import signal
@@ -15,6 +16,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import typer
 
 from relaywatch.errors import UsageError
+from relaywatch.ir.versions import require_tvm
 from relaywatch.options import Options
 from relaywatch.results import Report
 
@@ -34,11 +36,13 @@ class Death(NamedTuple):
 def supervise(on_death: Callable[[Death], int]) -> Start:
     """Returns in the child, with the way to start its session. The parent only waits and exits."""
     if "tvm" in sys.modules or not hasattr(os, "fork"):  # TVM's threads would not survive a fork
+        _capture_passes()
         return _start_alone
     handover = tempfile.TemporaryFile()  # noqa: SIM115 (open for the life of both processes)
     sys.stdout.flush()
     sys.stderr.flush()
     if (child := os.fork()) == 0:
+        _capture_passes()
         return lambda options: _start_supervised(options, handover)
     code = _wait_for(child)
     status = 128 - code if code < 0 else code
@@ -54,6 +58,14 @@ def supervise(on_death: Callable[[Death], int]) -> Start:
             "A damaged model file or too little memory can do this."
         )
     raise typer.Exit(status)
+
+
+def _capture_passes() -> None:
+    """A command makes its passes before it starts its session."""
+    require_tvm()
+    from relaywatch.intercept.factories import capture_factories
+
+    atexit.register(capture_factories())
 
 
 def _start_alone(options: Options) -> Session:

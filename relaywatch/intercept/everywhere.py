@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import tvm
 
 from relaywatch.intercept.contexts import in_new_contexts
+from relaywatch.intercept.factories import capture_factories
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.importers import is_importing
 
@@ -42,7 +43,9 @@ class Everywhere:
             patched(threading.Thread, "start", self._start_thread),
             patched(tvm.transform.PassContext, "override_instruments", self._keep_instrument),
             patched(tvm.transform.Pass, "__call__", self._call_pass),
+            ExitStack() as capture,
         ):
+            capture.callback(capture_factories())
             yield
 
     def note_error(self, error: BaseException | None) -> None:

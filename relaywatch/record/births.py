@@ -35,7 +35,7 @@ def retell(scheduling: Applied, births: Mapping[str, Draft]) -> Iterator[Applied
     kernels = {**final.kernels, **{name: draft.start.kernels[name] for name, draft in born.items()}}
     view = replace(final, kernels=kernels)
     parents = (*scheduling.parents, scheduling.name)
-    yield Applied(SCHEDULE, parents, 0.0, scheduling.before, view)
+    yield Applied(SCHEDULE, parents, 0.0, scheduling.before, view, recipe=scheduling.recipe)
     for round_ in _rounds(born):
         changed = {name: step.after.kernels[name] for name, step in round_.items()}
         before, view = view, replace(view, kernels={**view.kernels, **changed})

@@ -23,6 +23,11 @@ from relaywatch.results import Report, StepDiff, diff_from_json, diff_to_json, r
 RUNS = "relaywatch-runs"
 REPORT, PAGE, JOURNAL = "report.json", "report.html", "journal.jsonl"
 INPUTS, SNAPSHOTS, WEIGHTS, DIFFS = "inputs", "snapshots", "weights", "diffs"
+SETTINGS, REFERENCE = "inputs/settings.json", "reference"
+REDUCED = "reduced.json"  # lists those of the next files that are ours, and not the user's
+SCRIPT, SCRIPT_DATA, ISSUE, ISSUE_PICTURE = "repro.py", "repro.npz", "issue.md", "issue.png"
+MODULE_FILES = tuple(f"repro-{n}.{kind}" for n in ("before", "after") for kind in ("json", "txt"))
+REDUCED_FILES = (SCRIPT, SCRIPT_DATA, ISSUE, ISSUE_PICTURE, *MODULE_FILES)
 _FOLDERS = (INPUTS, SNAPSHOTS, WEIGHTS, DIFFS)
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
@@ -158,6 +163,20 @@ def _clear_run(path: Path) -> None:
             (path / name).unlink(missing_ok=True)
         for name in _FOLDERS:
             shutil.rmtree(path / name, ignore_errors=True)
+        clear_reduction(path)
+
+
+def reduced_files(path: Path) -> list[str]:
+    """Those that `relaywatch reduce` wrote."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        listed = json.loads((path / REDUCED).read_bytes())["files"]
+        return [*(name for name in REDUCED_FILES if name in listed), REDUCED]
+    return []
+
+
+def clear_reduction(path: Path) -> None:
+    for name in reduced_files(path):
+        (path / name).unlink(missing_ok=True)
 
 
 def open_run(path: str | os.PathLike[str]) -> Report:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from relaywatch.data.device import TargetText
+from relaywatch.data.recipe import Recipe
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.record.folder import JOURNAL, RunFolder
@@ -66,7 +67,7 @@ class Journal:
     def _write(self, event: dict[str, Any]) -> None:
         if self._file is not None and self._folder.error is None:
             with self._folder.writing():
-                self._file.write(json.dumps(event).encode() + b"\n")
+                self._file.write(json.dumps(event, default=Recipe.to_json).encode() + b"\n")
 
     def _store(self, snapshot: Snapshot | None) -> dict[str, Any] | None:
         if snapshot is None:
@@ -121,12 +122,13 @@ class _Reader:
             del modules[event["module"]].steps[event["count"] :]
         elif kind in ("step", "interruption"):
             name, parents = event["pass_name"], tuple(event["parents"])
+            recipe = Recipe.from_json(event.get("recipe"))
             step: RecordedStep | Interruption
             if kind == "step":
-                snapshot = self._snapshot(event)
-                step = RecordedStep(name, parents, event["seconds"], snapshot, event["is_interim"])
+                snapshot, is_interim = self._snapshot(event), event["is_interim"]
+                step = RecordedStep(name, parents, event["seconds"], snapshot, is_interim, recipe)
             else:
-                step = Interruption(name, parents, event["reason"], event["kernel"])
+                step = Interruption(name, parents, event["reason"], event["kernel"], recipe)
             modules[event["module"]].steps.append(step)
 
     def _snapshot(self, event: dict[str, Any]) -> Snapshot | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from relaywatch.data.device import CPU, TargetText
+from relaywatch.data.recipe import Recipe
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.errors import brief
 from relaywatch.ir.devices import bound_targets
@@ -26,6 +27,7 @@ class Applied:
     before: ModuleView
     after: ModuleView
     is_interim: bool = False
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,9 @@ class Lineage:
             self._journal.lose_module(self.number, f"after {applied.name}, {problem}")
         else:
             changed = None if snapshot == self._snapshot else snapshot
+            recipe = None if changed is None else applied.recipe
             step = RecordedStep(
-                applied.name, applied.parents, applied.seconds, changed, applied.is_interim
+                applied.name, applied.parents, applied.seconds, changed, applied.is_interim, recipe
             )
             self._journal.add_step(self.number, step)
         self._snapshot = snapshot

@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
+from relaywatch.data.recipe import Recipe
 from relaywatch.ir.devices import current_target
 from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.passes.origins import Recipes
 from relaywatch.ir.tir.nodes import is_packed
 from relaywatch.record.births import SCHEDULE, Draft, retell
 from relaywatch.record.journal import DIED, Journal
@@ -42,11 +44,13 @@ class _OpenPass:
     kernel: str | None = None
     error: str | None = None
     parents: tuple[str, ...] = ()
+    recipe: Recipe | None = None
 
 
 class Recorder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self._recipes = Recipes()
         self._lineages: list[Lineage] = []
         self._stack: list[_OpenPass] = []
         self._blamed: _OpenPass | None = None
@@ -120,6 +124,7 @@ class Recorder:
             return
         opened.owner, opened.before, opened.view = owner, view, view
         opened.parents = tuple(outer.name for outer in self._stack)
+        opened.recipe = self._recipes.recipe([o.info for o in (opened, *reversed(self._stack))])
         if isinstance(owner, Lineage):
             opened.mark = owner.mark()
             owner.note_scope(current_target())
@@ -156,7 +161,7 @@ class Recorder:
             assert isinstance(owner, Lineage)
             owner.roll_back(closed.mark)  # it only tried its inner passes out
             view, closed.has_steps_inside = closed.before, False
-        own = Applied(closed.name, closed.parents, seconds, view, after)
+        own = Applied(closed.name, closed.parents, seconds, view, after, recipe=closed.recipe)
         if closed.births is not None:
             steps = list(retell(own, closed.births))
         elif _adopts(closed.draft, after):
@@ -212,5 +217,5 @@ def _adopts(draft: Draft | None, result: ModuleView) -> bool:
 
 def _interruption(opened: _OpenPass, reason: str) -> Interruption:
     if opened.births is not None:  # outside any loop-level pass, it is computing a schedule
-        return Interruption(SCHEDULE, (*opened.parents, opened.name), reason)
-    return Interruption(opened.name, opened.parents, reason, opened.kernel)
+        return Interruption(SCHEDULE, (*opened.parents, opened.name), reason, None, opened.recipe)
+    return Interruption(opened.name, opened.parents, reason, opened.kernel, opened.recipe)

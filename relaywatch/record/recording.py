@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from relaywatch.data.device import TargetText
+from relaywatch.data.recipe import Recipe
 from relaywatch.data.snapshot import Snapshot
 
 
@@ -17,6 +18,7 @@ class RecordedStep:
     seconds: float = 0.0
     snapshot: Snapshot | None = None
     is_interim: bool = False  # a pass's own edit, before it handed the module to inner passes
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Interruption:
     parents: tuple[str, ...]
     reason: str
     kernel: str | None = None
+    recipe: Recipe | None = None
 
 
 @dataclass

@@ -1,0 +1,36 @@
+"""How to apply a pass again, as Python source. Nothing here is trusted until it is replayed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Maker:
+    """`expression` gives a pass, once the statements of `setup` have run."""
+
+    expression: str
+    setup: tuple[str, ...] = ()
+    path: str | None = None  # the folder from which `setup` imports the user's code
+    is_outer: bool = False  # it gives a pass that applies this one among others
+
+
+@dataclass(frozen=True)
+class Recipe:
+    makers: tuple[Maker, ...] = ()  # the likeliest first
+    context: str = "opt_level=3"  # the arguments of the PassContext
+    target: str | None = None  # the one in scope, as an expression
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "makers": [vars(maker) for maker in self.makers]}
+
+    @staticmethod
+    def from_json(data: dict[str, Any] | None) -> Recipe | None:
+        if data is None:
+            return None
+        makers = (
+            Maker(m["expression"], tuple(m["setup"]), m["path"], m["is_outer"])
+            for m in data["makers"]
+        )
+        return Recipe(tuple(makers), data["context"], data["target"])

@@ -1,0 +1,1 @@
+"""Whole modules again, from snapshots: to be cut, resized and printed."""

@@ -1,0 +1,206 @@
+"""The user's own passes and callbacks, as source that can stand in another script."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import inspect
+import linecache
+import sys
+import sysconfig
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import tvm
+
+from relaywatch.data.recipe import Maker
+from relaywatch.ir.passes.spelling import Unspellable, spell
+
+_ALWAYS_THERE = {"tvm", "tvm_ffi", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_Scope = Mapping[str, Any]
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    paths = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    return (*paths, str(Path(tvm.__file__).parent), str(Path(__file__).parents[2]))
+
+
+def user_scopes() -> list[dict[str, Any]]:
+    """The globals of each module that is not an installed library."""
+    scopes = (vars(m) for m in list(sys.modules.values()) if type(m) is ModuleType)
+    folders = _library_folders()
+    return [s for s in scopes if not str(s.get("__file__") or folders[0]).startswith(folders)]
+
+
+def is_always_there(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _ALWAYS_THERE
+
+
+def imported(scope: _Scope, name: str, expression: str) -> Maker:
+    module, file = scope.get("__name__", "__main__"), Path(scope.get("__file__") or "")
+    depth = module.count(".") + (file.stem == "__init__")
+    if module == "__main__" or not file.is_file():
+        raise Unspellable(f"{name} cannot be imported")
+    setup = (f"from {module} import {name}",)
+    return Maker(expression, setup, str(file.absolute().parents[depth]))
+
+
+class Excerpt:
+    """Gathers statements, each after those that it needs."""
+
+    def __init__(self) -> None:
+        self._statements: dict[str, None] = {}
+        self._bound: dict[str, Any] = {}
+
+    def maker(self, expression: str) -> Maker:
+        return Maker(expression, tuple(self._statements))
+
+    def spell(self, value: Any) -> str:
+        return spell(value, self._code)
+
+    def library_name(self, module: str, name: str) -> str:
+        """By the shortest public path, such as `relax.transform.FuseOps`."""
+        parts, value = module.split("."), getattr(sys.modules.get(module), name, None)
+        homes = (parts[:count] for count in range(1, len(parts) + 1))
+        home = next(
+            (h for h in homes if getattr(sys.modules.get(".".join(h)), name, 0) is value), 0
+        )
+        if value is None or not isinstance(home, list):
+            raise Unspellable(f"{module}.{name} cannot be imported")
+        if home[0] == "tvm" and len(home) > 1:
+            self._statements[f"from tvm import {home[1]}"] = None
+            return ".".join([*home[1:], name])
+        self._statements[f"import {'.'.join(home)}"] = None
+        return ".".join([*home, name])
+
+    def _code(self, value: Any) -> str:
+        is_code = inspect.isroutine(value) or inspect.isclass(value)
+        if is_code and is_always_there(getattr(value, "__module__", None)):
+            return self.library_name(value.__module__, value.__name__)
+        if is_code:
+            return self.define(value)
+        kind = type(value)  # a schedule rule, say
+        if kind.__module__.startswith("tvm.") and getattr(value, "__dict__", None) == {}:
+            if not isinstance(value, tvm.runtime.Object):
+                return f"{self._code(kind)}()"
+        return spell(value)
+
+    def define(self, code: Any, *, decorated: bool = True) -> str:
+        """The name of a function or a class, which is now defined."""
+        name = code.__name__
+        if not name.isidentifier():
+            return self._lambda(code)
+        if self._claim(name, code):
+            try:
+                source = textwrap.dedent(inspect.getsource(code))
+                node = ast.parse(source).body[0]
+            except (OSError, TypeError, SyntaxError) as error:
+                raise Unspellable(f"the source of {name} cannot be found") from error
+            if not decorated:
+                source = "\n".join(source.splitlines()[node.lineno - 1 :])
+            self._add(source, _scope_of(code))
+        return str(name)
+
+    def _lambda(self, code: Any) -> str:
+        text, tree = _parsed(code.__code__.co_filename)
+        line, names = code.__code__.co_firstlineno, list(inspect.signature(code).parameters)
+        nodes = [n for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line]
+        nodes = [node for node in nodes if [each.arg for each in node.args.args] == names]
+        if len(nodes) != 1:
+            raise Unspellable("the source of a lambda cannot be found")
+        source = f"({ast.get_source_segment(text, nodes[0])})"
+        self._need(source, _scope_of(code))
+        return source
+
+    def copy_global(self, scope: _Scope, name: str) -> None:
+        """The statement that made it. A pass does not lead back to its function."""
+        if not self._claim(name, scope[name]):
+            return
+        text, tree = _parsed(str(scope.get("__file__")))
+        nodes = [node for node in tree.body if name in _names_bound(node)]
+        if not nodes:
+            raise Unspellable(f"the source of {name} cannot be found")
+        first = min(n.lineno for n in [nodes[-1], *getattr(nodes[-1], "decorator_list", ())])
+        self._add("\n".join(text.split("\n")[first - 1 : nodes[-1].end_lineno]), scope)
+
+    def _claim(self, name: str, value: Any) -> bool:
+        if name in self._bound and self._bound[name] is not value:
+            raise Unspellable(f"two things are called {name}")
+        is_new = name not in self._bound
+        self._bound[name] = value
+        return is_new
+
+    def _add(self, source: str, scope: _Scope) -> None:
+        self._need(source, scope)
+        self._statements[source.rstrip()] = None
+
+    def _need(self, source: str, scope: _Scope) -> None:
+        own = _names_bound(ast.parse(source).body[0])
+        for name in dict.fromkeys(_globals_used(compile(source, "", "exec", dont_inherit=True))):
+            if name in scope and name not in own and not name.startswith("__"):
+                self._provide(name, scope)
+
+    def _provide(self, name: str, scope: _Scope) -> None:
+        value = scope[name]
+        if _holds_a_pass(value):
+            return self.copy_global(scope, name)
+        if inspect.ismodule(value):
+            if not is_always_there(value.__name__):
+                raise Unspellable(f"it needs {value.__name__}")
+            parent, _, last = value.__name__.rpartition(".")
+            statement = f"from {parent} import {last}" if parent else f"import {last}"
+            statement += "" if last == name else f" as {name}"
+        else:
+            spelled = self.spell(value)
+            statement = "" if spelled == name else f"{name} = {spelled}"
+        if statement and self._claim(name, value):
+            self._statements[statement] = None
+        return None
+
+
+def _holds_a_pass(value: Any) -> bool:
+    if inspect.isclass(value):
+        return issubclass(value, tvm.transform.Pass) and not is_always_there(value.__module__)
+    items = value if type(value) in (list, tuple) else [value]
+    return any(isinstance(item, tvm.transform.Pass) for item in items)
+
+
+def _globals_used(code: Any) -> list[str]:
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    names = [step.argval for step in dis.get_instructions(code) if step.opname in loads]
+    return names + [
+        n for inner in code.co_consts if inspect.iscode(inner) for n in _globals_used(inner)
+    ]
+
+
+def _scope_of(code: Any) -> _Scope:
+    """Its globals, and what it or its methods have closed over."""
+    members = vars(code).values() if inspect.isclass(code) else [code]
+    functions = [member for member in members if inspect.isfunction(member)]
+    home = getattr(sys.modules.get(code.__module__), "__dict__", {})
+    scope = dict(getattr(code, "__globals__", home))
+    for function in functions:
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in cells:
+            with suppress(ValueError):  # not assigned yet
+                scope[name] = cell.cell_contents
+    return scope
+
+
+def _parsed(file: str) -> tuple[str, ast.Module]:
+    text = "".join(linecache.getlines(file))
+    return text, ast.parse(text)
+
+
+def _names_bound(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [node.name]
+    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+    is_assignment = isinstance(node, ast.Assign | ast.AnnAssign)
+    return [target.id for target in targets if is_assignment and isinstance(target, ast.Name)]

@@ -1,0 +1,94 @@
+"""A failure that can be replayed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.recipe import Maker, Recipe
+from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value
+from relaywatch.results import Finding, Report, Status
+
+_INCIDENTAL = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|\S*/\S*|[^A-Za-z ]")
+_WORDS_OF_A_CRASH = 10
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    maker: Maker
+    recipe: Recipe
+    is_whole_build: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    """`passes` end with the culprit. With `after`, they could not be made again."""
+
+    snapshot: Snapshot
+    entry: str
+    inputs: tuple[Value, ...]
+    passes: tuple[Pass, ...]
+    after: Snapshot | None = None
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.entry in self.snapshot.kernels
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
+        return tuple(getattr(value, "shape", None) for value in self.inputs)
+
+    def on(self, snapshot: Snapshot, inputs: tuple[Value, ...]) -> Case:
+        return replace(self, snapshot=snapshot, inputs=inputs)
+
+
+def as_given(value: Value) -> Any:
+    """As a user would give it in `inputs`."""
+    if isinstance(value, tuple):
+        return tuple(map(as_given, value))
+    if isinstance(value, Shape):
+        return np.array(value.dims)
+    if isinstance(value, Tensor):
+        return value.array
+    return None if isinstance(value, Uninitialised) else value
+
+
+def tensors_in(value: Value) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    for member in value if isinstance(value, tuple) else ():
+        yield from tensors_in(member)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """What must stay the same, for a smaller failure to be the same failure."""
+
+    pass_name: str
+    status: Status
+    kind: str
+
+    @staticmethod
+    def of(report: Report, finding: Finding) -> Symptom:
+        if finding.status is Status.CRASH:
+            reason = (finding.reason or "").replace(f"kernel {finding.kernel}", "it")
+            while (plainer := _INCIDENTAL.sub("", reason)) != reason:
+                reason = plainer
+            kind = " ".join(reason.split()[:_WORDS_OF_A_CRASH])
+            return Symptom(finding.pass_name, finding.status, kind)
+        figures = [finding.tensor.figures] if finding.tensor else report.steps[finding.step].outputs
+        notes = " ".join(item.note or "" for item in figures)
+        kind = "values"
+        if "out of bounds" in (finding.reason or ""):
+            kind = "out of bounds"
+        elif "NaN" in notes or "infinite" in notes:
+            kind = "not finite"
+        elif any("is now" in (item.note or "") for item in report.steps[finding.step].outputs):
+            kind = "type"
+        return Symptom(finding.pass_name, finding.status, kind)
