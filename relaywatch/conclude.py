@@ -59,7 +59,7 @@ def _noted(reference: Any, expected: list[Array]) -> Any:
 
 
 def _settings(options: Options) -> Settings:
-    budgets = (b and (b.rtol, b.atol) for b in (options.budget, options.reference_budget))
+    budgets = ((b.rtol, b.atol) if b else None for b in (options.budget, options.reference_budget))
     device = options.device
     name = f"{device.kind}:{device.index}" if device.kind and device.remote is None else None
     budget, reference_budget = budgets

@@ -54,4 +54,4 @@ def _number(item: np.generic) -> str:
         return repr(item.item())
     shortest = float(str(item))
     is_exact = np.array(shortest).astype(item.dtype) == item
-    return float_literal(shortest if is_exact else float(item.item()))  # type: ignore[arg-type]
+    return float_literal(shortest if is_exact else float(item.item()))

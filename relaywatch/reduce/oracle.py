@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -22,7 +23,7 @@ from relaywatch.reduce.case import Case, Symptom, as_given, tensors_in
 from relaywatch.reduce.lab import Lab, Refused
 from relaywatch.results import Finding, Report, Verdict
 
-_UNDEFINED = ("uninitialised", "differ between two runs", "all NaN")
+_UNDEFINED = ("uninitialised", "differ between two runs", "all NaN", "could not be run")
 _INTERPRETED_ELEMENTS = 4096
 _FLAKY_ATTEMPTS = 4
 
@@ -45,7 +46,9 @@ class Failing:
     @property
     def undefined(self) -> set[str]:
         """The signs that the module does not mean one thing even before the pass."""
-        return {sign for sign in _UNDEFINED if any(sign in text for text in self.report.warnings)}
+        reasons = (step.reason or "" for step in self.report.steps[: self.finding.step])
+        text = " ".join([*self.report.warnings, *reasons])
+        return {sign for sign in _UNDEFINED if sign in text}
 
 
 class _Silent:
@@ -68,6 +71,8 @@ class Oracle:
 
     def close(self) -> None:
         self.lab.close()
+        if sys.exc_info()[1] is not None:
+            self.pool.cancel()  # a worker in the middle of a job cannot serve another check
         self.pool.close()
 
     def recover(self) -> None:
@@ -110,17 +115,7 @@ class Oracle:
         finding, self.last_was_sound = report.culprit, report.verdict is Verdict.CLEAN
         if finding is None or finding.pass_name != pass_name:
             return None
-        if any("could not be run" in (s.reason or "") for s in report.steps[: finding.step]):
-            if not self._may_not_run():
-                return None
         return Failing(case, report, finding, recorded)
-
-    def _may_not_run(self) -> bool:
-        """A pass can crash on a module that could never run here. An edit must not make it so."""
-        best: Failing | None = getattr(self, "best", None)
-        return best is None or any(
-            "could not be run" in (s.reason or "") for s in best.report.steps
-        )
 
     def _record(self, case: Case, pass_name: str) -> RecordedModule | None:
         if case.after is not None:

@@ -37,6 +37,7 @@ from relaywatch.results import FORMAT, Report
 DEFAULT_SECONDS = 300.0
 _REPEATS = 3  # of the first case and of the last, to see whether the failure is flaky
 _FEW_OPERATORS = 12  # shapes and values are tried one by one, which only a small graph repays
+_LEAST_STARTS = 4  # tried even with no time left, since without one there is no script
 _PHASES = 6
 
 
@@ -99,6 +100,8 @@ class _Reducer:
         wanted, close = Symptom.of(self._run.report, self._run.finding), None
         tried: list[Case] = []
         for case in cases():
+            if len(tried) >= _LEAST_STARTS and monotonic() > self._oracle.deadline:
+                return close
             tried.append(case)
             found = self._oracle.failure(case, self._name)
             if found is not None and found.symptom == wanted:
@@ -168,9 +171,10 @@ class _Reducer:
         for count in reversed(range(1, len(passes))):
             snapshot = results.get(passes[count - 1].name)
             with suppress(Refused):
-                if snapshot and oracle.lab.call(tasks.listing, snapshot) is not None:
-                    if oracle.accepts(replace(best.case, snapshot=snapshot, passes=passes[count:])):
-                        return
+                if snapshot is None or oracle.lab.call(tasks.listing, snapshot) is None:
+                    continue
+                if oracle.accepts(replace(best.case, snapshot=snapshot, passes=passes[count:])):
+                    return
 
     def _repeat(self, count: int) -> None:
         oracle = self._oracle
@@ -205,6 +209,8 @@ class _Reducer:
     ) -> Reduction:
         oracle, case = self._oracle, self._oracle.best.case
         left, tensors = self._ops(None if case.is_kernel else case.snapshot), all_tensors(oracle)
+        sources = [text for p in case.passes for text in (p.maker.expression, *p.maker.setup)]
+        has_arrays = any("np.array(" in text for text in sources)
         flaky = None
         if oracle.is_flaky:
             failed, runs = sum(self._repeats), len(self._repeats)
@@ -229,7 +235,7 @@ class _Reducer:
             shapes=tuple(shape for shape in case.shapes if shape is not None),
             needs=tuple(self._needs),
             flaky=flaky,
-            has_real_values=not all(map(is_made_up, tensors)),
+            has_real_values=has_arrays or not all(map(is_made_up, tensors)),
         )
 
     def _modules(self, first: Failing | None) -> dict[str, bytes]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-import io
 import runpy
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -118,7 +117,10 @@ def cut(snapshot: Snapshot, entry: str, plan: Cut) -> Snapshot:
 
 
 def constants(snapshot: Snapshot, entry: str) -> list[Tensor]:
-    return [] if entry in snapshot.kernels else constants_of(restore(snapshot)[entry])
+    functions = {} if entry in snapshot.kernels else ModuleView.of(restore(snapshot)).graph
+    return list(
+        dict.fromkeys(c for name in sorted(functions) for c in constants_of(functions[name]))
+    )
 
 
 @dataclass(frozen=True)
@@ -137,10 +139,9 @@ def changed(snapshot: Snapshot, entry: str, changes: Sequence[Change]) -> tuple[
         with suppress(Exception):  # type inference raises anything
             if entry in snapshot.kernels:
                 return index, _saved(listings.with_sizes(module, dict(change.sizes)))
-            edited = module.clone() if hasattr(module, "clone") else restore(snapshot)
-            edited[entry] = with_new_constants(module[entry], change.constants)
+            edited = with_new_constants(module, change.constants)
             function = editor().resized(edited, entry, change.shapes, change.sizes)
-            return index, _saved(with_entry(module, entry, function))
+            return index, _saved(with_entry(edited, entry, function))
     raise LookupError("none of the changes is well typed")
 
 
@@ -176,8 +177,7 @@ def try_script(path: str, search_path: Sequence[str]) -> tuple[bool, set[str]]:
     names: set[str] = set()
     listener: Any = _Names(names)
     sys.path += search_path
-    with redirect_stdout(io.StringIO()), in_current_context(listener):
-        with in_new_contexts(lambda: listener):
-            main = runpy.run_path(path)["main"]
-            note(None)  # what goes wrong from here on is not the script's own fault
-            return main() == 0, names
+    with in_current_context(listener), in_new_contexts(lambda: listener):
+        main = runpy.run_path(path)["main"]
+        note(None)  # a death from here on is the failure itself
+        return main() == 0, names

@@ -39,13 +39,13 @@ def summary(report: Report, width: int = _PIPED_WIDTH) -> Text:
         if finding is not report.culprit:
             also = inert(wording.finding_headline(report, finding))
             lines += [Text(), Text(f"✗ also {also}", "bold red")]
-        lines += table(wording.finding_rows(report, finding), width)
+        lines += _table(wording.finding_rows(report, finding), width)
     if (hidden := len(report.findings) - _MOST_FINDINGS) > 0:
         lines += [Text(), Text(f"  and {hidden} more wrong steps, in the report")]
     if report.steps:
         lines += [Text(), Text(f"  {wording.tally(report)}")]
-    lines += table(wording.aside_rows(report), width)
-    lines += table(_pointers(report), _PIPED_WIDTH)
+    lines += _table(wording.aside_rows(report), width)
+    lines += _table(_pointers(report), _PIPED_WIDTH)
     return Text("\n").join(lines)
 
 
@@ -77,7 +77,7 @@ def _pointers(report: Report) -> list[wording.Row]:
     return rows
 
 
-def table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
+def _table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
     if rows:
         yield Text()
     labels = [inert(label) for label, _ in rows]

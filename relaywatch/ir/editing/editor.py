@@ -13,6 +13,7 @@ from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.ir.arrays import aligned_copy, to_numpy, to_tvm
 from relaywatch.ir.dialects import dialect_named
+from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.source import load_kernel
 from relaywatch.ir.versions import has_tirx
 from relaywatch.ir.weights import WeightTable
@@ -100,12 +101,15 @@ def constants_of(function: Any) -> list[Tensor]:
     return list(found)
 
 
-def with_new_constants(function: Any, new: Mapping[Tensor, Tensor]) -> Any:
+def with_new_constants(module: Any, new: Mapping[Tensor, Tensor]) -> Any:
     def data_for(data: Any) -> Any | None:
         tensor = new.get(_tensor(data))
         return None if tensor is None else tensor_data(tensor)
 
-    return editor().with_constants(function, data_for)
+    view = ModuleView.of(module)
+    graph = {name: editor().with_constants(f, data_for) for name, f in view.graph.items()}
+    functions = {view.variables[name]: f for name, f in {**view.kernels, **graph}.items()}
+    return tvm.IRModule(functions, **_extras(module))
 
 
 def _tensor(data: Any) -> Tensor:

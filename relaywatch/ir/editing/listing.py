@@ -70,10 +70,11 @@ def _number(constant: Any) -> int:
 def _tvmscript(module: Any) -> Listing | None:
     marked, constants = _with_markers(module)
     text = marked.script(show_meta=True)
-    body = text[re.search(r"^@I\.ir_module", text, re.MULTILINE).start() :]  # type: ignore[union-attr]
+    head, start, rest = text.partition("\n@I.ir_module")
+    body = start + rest
     if constants:
-        saved = ast.parse(text[: len(text) - len(body)]).body[0].value.args[0].value  # type: ignore[attr-defined]
-        table = tvm.ir.load_json(saved)
+        saved = next(n for n in ast.walk(ast.parse(head)) if isinstance(n, ast.Constant))
+        table = tvm.ir.load_json(saved.value)
         body = _RELAX_CONSTANT.sub(lambda m: f"k{_number(table[m[1]][int(m[2])])}", body)
     imports = tuple(line for line, name in _IMPORT.findall(text) if re.search(rf"\b{name}\.", body))
     plain = re.sub(r"(?m)^ *# with T\.s?block.*\n", "", body).strip()

@@ -121,13 +121,19 @@ def _attributes(call: Any, operands: Sequence[Any], sizes: Mapping[int, int]) ->
     if op_name(call) == "reshape":
         count = math.prod(_shape_of(operands[0]))
         changed["newshape"] = fitted_shape([int(n) for n in fields["newshape"]], count, sizes)
-    for key in _SIZE_ATTRIBUTES:
-        if fields.get(key) is not None and (size := int(fields[key])) in sizes:
-            if size not in _shape_of(operands[1]) or key != "groups":
-                changed[key] = sizes[size] if key == "groups" else None  # None is inferred
+    for key in _SIZE_ATTRIBUTES if len(operands) > 1 else ():
+        size = 0 if fields.get(key) is None else int(fields[key])
+        if size in sizes and _weight_axis(fields, key, operands[1]) != size:
+            changed[key] = sizes[size]
     if not changed:
         return call.attrs
     return tvm.ir.make_node(str(call.attrs).partition("(")[0], **{**fields, **changed})
+
+
+def _weight_axis(fields: Mapping[str, Any], key: str, weight: Any) -> int:
+    """The number of output channels. The groups change with it, as a depthwise operator's must."""
+    layout = "OI" if key == "units" else str(fields.get("kernel_layout") or "O")
+    return _shape_of(weight)[max(layout.find("O"), 0)]
 
 
 def _shape_of(expr: Any) -> list[int]:

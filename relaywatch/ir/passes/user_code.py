@@ -86,9 +86,9 @@ class Excerpt:
         if is_code:
             return self.define(value)
         kind = type(value)  # a schedule rule, say
-        if kind.__module__.startswith("tvm.") and getattr(value, "__dict__", None) == {}:
-            if not isinstance(value, tvm.runtime.Object):
-                return f"{self._code(kind)}()"
+        is_plain = not isinstance(value, tvm.runtime.Object) and kind.__module__.startswith("tvm.")
+        if is_plain and getattr(value, "__dict__", None) == {}:
+            return f"{self._code(kind)}()"
         return spell(value)
 
     def define(self, code: Any, *, decorated: bool = True) -> str:
