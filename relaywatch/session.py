@@ -17,14 +17,17 @@ from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.intercept import intercepted
 from relaywatch.intercept.interrupts import Interrupts
+from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.functions import function_names
 from relaywatch.ir.importers import is_importing
 from relaywatch.options import Options
 from relaywatch.record.folder import RunFolder
-from relaywatch.record.journal import Journal
 from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report
 from relaywatch.sentinel import Guard, Sentinel
+from relaywatch.tuning.following import FollowedJournal
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.usage import with_tuning
 
 _INTERRUPTED = "it was interrupted"
 _OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
@@ -39,7 +42,9 @@ class Session:
         self._options, self._make_sentinel = options, sentinel
         self._already_handling = sys.exc_info()[1]
         self._folder = RunFolder.create(options.out)
-        self._journal = Journal(self._folder)
+        self._tuning = TuningWatch()
+        self.tuning_log: Log | None = None  # set by a caller that applies one itself
+        self._journal = FollowedJournal(self._folder, self._tuning)
         self._recorders: dict[threading.Thread, Recorder] = {}
         self._lock = threading.RLock()
         self._is_recording = True
@@ -58,6 +63,8 @@ class Session:
                 self._make_sentinel(self._options, self._folder.path).dismiss
             )
         self._while_recording.enter_context(intercepted(self))
+        with self._tuning.guarded():
+            self._while_recording.enter_context(self._tuning.listening())
 
     def instrument(self) -> Any:
         """A pass instrument that only records, for contexts other than the watch's own."""
@@ -69,8 +76,10 @@ class Session:
             return  # an importer tries passes out on scraps of the model
         caller = _caller_of_tvm(sys._getframe(1))
         self._record(lambda recorder: recorder.before_pass(module, info, caller))
+        self._tuning.before_pass(module, info)
 
     def after_pass(self, module: Any, info: Any) -> None:
+        self._tuning.after_pass(module, info)
         self._record(lambda recorder: recorder.after_pass(module, info))
 
     def expect_edit(self, name: str, module: Any | None) -> None:
@@ -152,7 +161,9 @@ class Session:
         if self._pool is None:
             return unchecked(self._journal.recording.doubts[0])
         self._pool.share_functions(function_names())
-        return check_recording(self._journal.recording, self._options, self._pool, self._folder)
+        recording, options = self._journal.recording, self._options
+        report = check_recording(recording, options, self._pool, self._folder)
+        return with_tuning(report, self._tuning, self.tuning_log, recording, options, self._pool)
 
 
 @tvm.ir.instrument.pass_instrument

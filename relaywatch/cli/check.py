@@ -55,6 +55,17 @@ def command(
         ),
     ] = None,
     disable_pass: Annotated[list[str] | None, _many("NAME", "Leave this pass out.")] = None,
+    tuning_log: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="LOG",
+            help="Apply this MetaSchedule database, or this AutoTVM or auto_scheduler log.",
+        ),
+    ] = None,
+    graph_tuner: Annotated[
+        bool,
+        typer.Option("--graph-tuner", help="The log is the graph tuner's: apply it by position."),
+    ] = False,
     reference: watch.Reference = None,
     no_reference: Annotated[
         bool, typer.Option("--no-reference", help="Do not compare with the model's framework.")
@@ -88,9 +99,11 @@ def command(
     from relaywatch.models.formats import format_of
     from relaywatch.models.model import Permissions
     from relaywatch.models.shapes import parse_shapes
+    from relaywatch.tuning.logs import Log
 
     # What can be refused without importing TVM or a framework is refused at once.
     format_of(model)
+    log = None if tuning_log is None else Log.open(tuning_log)
     if not 0 <= opt_level <= 4:
         raise UsageError(f"Bad --opt-level {opt_level}. Give 0 to 4.")
     if reference and no_reference:
@@ -130,6 +143,8 @@ def command(
         passes=passes or (),
         pipeline=pipeline,
         disabled=disable_pass or (),
+        log=log,
+        by_position=graph_tuner,
     )
     watch.say(f"Checking {model}")
     permissions = Permissions(allow_code, custom_objects)

@@ -97,8 +97,12 @@ def require_pipeline(name: str | None) -> None:
         raise UsageError(f"Bad --pipeline {name!r}. This TVM has {choices}; or use --passes.")
 
 
-def pass_context(opt_level: int, disabled: list[str], instrument: Any) -> Any:
-    return tvm.transform.PassContext(opt_level, disabled_pass=disabled, instruments=[instrument])
+def pass_context(
+    opt_level: int, disabled: list[str], instrument: Any, config: dict[str, Any]
+) -> Any:
+    return tvm.transform.PassContext(
+        opt_level, disabled_pass=disabled, instruments=[instrument], config=config
+    )
 
 
 def apply_pass(transform: Any, module: Any) -> Any:
@@ -108,7 +112,10 @@ def apply_pass(transform: Any, module: Any) -> Any:
     return transform(module)
 
 
-def compile_module(module: Any, target: Any, pipeline: str | None) -> None:
+def compile_module(
+    module: Any, target: Any, pipeline: str | None, *, is_tuned: bool = False
+) -> None:
+    """`is_tuned` says that a tuning log is open."""
     has_graph = bool(ModuleView.of(module).graph)
     if not has_tirx():
         os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or it downloads tuning logs
@@ -116,8 +123,11 @@ def compile_module(module: Any, target: Any, pipeline: str | None) -> None:
         build(module, target=target)
         return
     relax = importlib.import_module("tvm.relax")
-    if has_graph and pipeline in (None, "zero"):
-        with target:
-            module = relax.get_pipeline("zero")(module)
+    with target:
+        if has_graph and (pipeline in (None, "zero") or (is_tuned and pipeline == "target")):
+            module = relax.get_pipeline("zero")(module)  # which applies an open database
+        elif is_tuned:
+            module = relax.transform.LegalizeOps()(module) if has_graph else module
+            module = relax.transform.MetaScheduleApplyDatabase()(module)
     chosen = relax.get_default_pipeline(target) if pipeline == "target" else "default"
     tvm.compile(module, target, relax_pipeline=chosen)

@@ -68,6 +68,10 @@ class Job:
             reference_budget=None if options.budget else imported.reference_budget,
         )
 
+    @property
+    def module(self) -> object:
+        return self._imported.module
+
     def describe(self) -> list[tuple[str, str]]:
         rows = [("input", self._describe_input(wanted)) for wanted in self._inputs[:8]]
         if importer := self._imported.importer:
@@ -85,6 +89,7 @@ class Job:
 
     def run(self, plan: Plan, start: Callable[[Options], Session]) -> Report:
         session = start(self._options)
+        session.tuning_log = plan.log
         try:
             with redirect_stdout(sys.stderr):  # a pass that prints must not spoil --json
                 plan.run(self._imported.module, session.instrument())

@@ -18,6 +18,9 @@ from relaywatch.ir import building
 from relaywatch.ir.functions import function_names
 from relaywatch.models.frameworks import failing_as
 from relaywatch.models.user_code import run_file
+from relaywatch.results.tuning import Tuner
+from relaywatch.tuning.applying import applied
+from relaywatch.tuning.logs import Log
 
 _LAYOUTS = ("NCHW", "NHWC")
 _EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."
@@ -32,14 +35,21 @@ class Plan:
     passes: tuple[Callable[[], Any], ...]
     pipeline: str | None
     disabled: tuple[str, ...]
+    log: Log | None = None
+    by_position: bool = False
 
     def run(self, module: Any, instrument: Any) -> None:
-        with building.pass_context(self.opt_level, list(self.disabled), instrument):
+        with (
+            applied(self.log, by_position=self.by_position) as config,
+            building.pass_context(self.opt_level, list(self.disabled), instrument, config),
+        ):
             for make in self.passes:
                 if str((transform := make()).info.name) not in self.disabled:
                     with self.target:
                         module = building.apply_pass(transform, module)
-            building.compile_module(module, self.target, self.pipeline)
+            building.compile_module(
+                module, self.target, self.pipeline, is_tuned=self.log is not None
+            )
 
 
 def make_plan(
@@ -50,7 +60,13 @@ def make_plan(
     passes: Sequence[str],
     pipeline: str | None,
     disabled: Sequence[str],
+    log: Log | None = None,
+    by_position: bool = False,
 ) -> Plan:
+    if log is not None:
+        log.require_usable()
+    if by_position and (log is None or log.tuners != {Tuner.AUTOTVM}):
+        raise UsageError("--graph-tuner needs an AutoTVM log. Name one with --tuning-log.")
     building.require_pipeline(pipeline)
     makers = [_maker(item) for text in passes for item in _split(text)]
     if layout is not None:
@@ -59,7 +75,15 @@ def make_plan(
         makers.insert(0, partial(building.layout_pass, layout.upper()))
     own = [str(make().info.name) for make in makers]
     names = [n for text in disabled for item in _split(text) for n in _pass_names(item, own)]
-    return Plan(building.parse_target(target), opt_level, tuple(makers), pipeline, tuple(names))
+    return Plan(
+        building.parse_target(target),
+        opt_level,
+        tuple(makers),
+        pipeline,
+        tuple(names),
+        log,
+        by_position,
+    )
 
 
 def _split(text: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from relaywatch.data.tensors import describe_type
+from relaywatch.report import tuning
 from relaywatch.results import Finding, OutputFigures, Report, Status, Step, Verdict
 
 MARKS = {Verdict.CLEAN: "✓", Verdict.DRIFT: "✗", Verdict.CRASH: "✗", Verdict.INCONCLUSIVE: "?"}
@@ -18,7 +19,9 @@ def headline(report: Report) -> str:
     if report.verdict is Verdict.INCONCLUSIVE:
         return f"inconclusive: {report.reason}"
     if all(step.status is Status.UNCHANGED for step in report.steps):
-        return "clean: no pass changed the module"
+        return f"clean: no pass changed the module{tuning.caveat(report)}"
+    if caveat := tuning.caveat(report):
+        return f"clean: no pass changes the result{caveat}"
     return "clean: no pass changes the result beyond what floating point explains"
 
 
@@ -43,6 +46,7 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     if finding.kernel:
         origin = finding.kernel_created_by
         rows.append(("kernel", finding.kernel + (f", which {origin} created" if origin else "")))
+    rows += tuning.record_rows(finding)
     if tensor := finding.tensor:
         kind = describe_type(tensor.figures.dtype, tensor.figures.shape)
         rows.append(("first wrong tensor", f"{tensor.name} = {tensor.expression}   {kind}"))
@@ -131,7 +135,7 @@ def tally(report: Report) -> str:
     return f"{len(changed)} of {total} steps changed {target}: {', '.join(parts)}"
 
 
-def aside_rows(report: Report) -> list[Row]:
+def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
     """What qualifies the verdict: further findings are apart from these."""
     device = report.environment.get("device")
     rows: list[Row] = [("ran on", device)] if device else []
@@ -150,6 +154,7 @@ def aside_rows(report: Report) -> list[Row]:
     for reason, steps in reasons.items():
         which = _label(steps[0]) + (f" and {len(steps) - 1} more" if len(steps) > 1 else "")
         rows.append(("skipped", f"{which}: {'see above' if reason == report.reason else reason}"))
+    rows += tuning.log_rows(report, with_kernels=with_kernels)
     return rows + [("warning", warning) for warning in report.warnings]
 
 

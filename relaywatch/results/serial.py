@@ -44,6 +44,11 @@ def diff_to_json(diff: StepDiff) -> dict[str, Any]:
     return {"format": FORMAT, **body}
 
 
+def result_to_json(result: object, **head: object) -> dict[str, Any]:
+    """For the results of `relaywatch tuning`, which are printed and never read back."""
+    return {"format": FORMAT, **head, **_encode(result)}
+
+
 def _brief_node(node: DiffNode) -> dict[str, Any]:
     """Without its defaults, since there are thousands of nodes."""
     return {key: value for key, value in vars(node).items() if value != _DEFAULTS[key]}

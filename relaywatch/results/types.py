@@ -11,6 +11,7 @@ from typing import Any
 from relaywatch.results.changes import Changes
 from relaywatch.results.diffs import StepDiff
 from relaywatch.results.display import Display
+from relaywatch.results.tuning import LogUse, RecordPlace
 from relaywatch.results.word import Word
 
 
@@ -109,6 +110,8 @@ class Finding:
     tensor: WrongTensor | None = None
     reaches_outputs: bool | None = None
     suspects: tuple[int, ...] = ()  # the skipped steps just before this one, and this one
+    record: RecordPlace | None = None  # the tuning record that scheduled the kernel
+    instruction: str | None = None  # the first of its trace that makes the kernel wrong
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,7 @@ class Report:
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
     diffs: Mapping[int, StepDiff] = field(default_factory=dict, repr=False, compare=False)
+    tuning: tuple[LogUse, ...] = ()
 
     @property
     def culprit(self) -> Finding | None:

@@ -1,0 +1,208 @@
+"""`relaywatch tuning`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from relaywatch.cli import watch_options as watch
+from relaywatch.errors import UsageError
+from relaywatch.report import terminal
+from relaywatch.results.serial import result_to_json
+
+if TYPE_CHECKING:
+    from relaywatch.results.audits import Audit, Comparison
+    from relaywatch.tuning.audit import Spread
+    from relaywatch.tuning.helper import Templates
+
+_DEFAULT = "default"
+
+
+def command(
+    log: Annotated[
+        Path,
+        typer.Argument(
+            metavar="LOG",
+            help="A MetaSchedule folder, or an AutoTVM, graph-tuner or auto_scheduler log.",
+        ),
+    ],
+    everything: Annotated[
+        bool, typer.Option("--all", help="Check every record, not only each workload's best.")
+    ] = False,
+    write_clean: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write a copy without the wrong records.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OTHER|default", help="Compare speed with this log, or with no tuning."
+        ),
+    ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Weight kernels by this model's calls. It has auto_scheduler's workloads too.",
+        ),
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(help="The size of the model's free batch dimension. Default: 2.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]SHAPE", help="The shape of a model's input. Can be repeated."),
+    ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The comparison's chart. Default: in a new run folder."),
+    ] = None,
+    out: watch.Out = None,
+    templates: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Run this file, which registers your templates or workloads. Can be repeated.",
+        ),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Build for this, in place of the target in the log.")
+    ] = None,
+    device: watch.Device = None,
+    rtol: watch.Rtol = None,
+    atol: watch.Atol = None,
+    seed: watch.Seed = 0,
+    timeout: watch.Timeout = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(help="Records to check at once. Default: 1 here, or all a cluster can."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Check the records on this Dask cluster.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Check each schedule of a tuning log against the unscheduled kernel, or compare two logs."""
+    from relaywatch import options
+    from relaywatch.ir.versions import require_tvm
+    from relaywatch.report.progress import ProgressBar
+    from relaywatch.tuning.clean import require_new
+    from relaywatch.tuning.logs import Log
+
+    if against is None:
+        _refuse({"--html": html, "--out": out}, "is for the chart of a comparison. Add --against.")
+    else:
+        unused = {"--all": everything, "--write-clean": write_clean, "--scheduler": scheduler}
+        _refuse(unused, "is for an audit, and --against compares speed. Run them one by one.")
+    if model is None:
+        _refuse({"--batch": batch, "--shape": shape}, "describes a model. Add --model.")
+    first, other = (
+        Log.open(log),
+        None if against in (None, _DEFAULT) else Log.open(Path(against or "")),
+    )
+    if write_clean is not None:
+        require_new(write_clean := write_clean.expanduser())
+    if html is not None and (html.suffix not in (".html", ".htm") or not html.parent.is_dir()):
+        raise UsageError(f"Bad --html {html}. Name an .html file in a folder that exists.")
+    chosen = options.parse(
+        device=device, rtol=rtol, atol=atol, seed=seed, timeout=timeout, jobs=jobs, out=out
+    )
+    require_tvm()
+    from relaywatch.ir.building import parse_target
+    from relaywatch.ir.devices import require_device
+    from relaywatch.tuning.audit import audit
+    from relaywatch.tuning.checking import Settings
+    from relaywatch.tuning.compare import compare
+
+    for each in filter(None, (first, other)):
+        each.require_usable()
+    parse_target(target)
+    if scheduler is None:
+        require_device(chosen.device)
+    settings = Settings(chosen, target, tuple(map(_read_templates, templates or ())))
+    module = None if model is None else (str(model), _load_model(model, shape or [], batch))
+    if against is None:
+        with ProgressBar() as progress:
+            found = audit(
+                first,
+                settings,
+                progress,
+                everything=everything,
+                model=None if module is None else module[1],
+                clean=write_clean,
+                spread=_spread(scheduler, jobs),
+            )
+        _show_audit(found, as_json)
+        raise typer.Exit(found.exit_code)
+    with ProgressBar() as progress:
+        comparison = compare(first, other, settings, progress, module)
+    _show_comparison(comparison, html, chosen.out, as_json)
+    raise typer.Exit(comparison.exit_code)
+
+
+def _refuse(given: Mapping[str, object], why: str) -> None:
+    for name in filter(given.get, given):
+        raise UsageError(f"{name} {why}")
+
+
+def _read_templates(path: Path) -> Templates:
+    from relaywatch.tuning.helper import Templates
+
+    try:
+        return Templates(str(path.absolute()), path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Bad --templates: cannot read {path}: {error.strerror}.") from error
+
+
+def _load_model(path: Path, shapes: list[str], batch: int | None) -> str:
+    from relaywatch.ir.tuners.building import module_to_text
+    from relaywatch.models.job import Job, Request
+    from relaywatch.models.model import Permissions
+    from relaywatch.models.shapes import parse_shapes
+    from relaywatch.options import Options, parse_count
+
+    batch = None if batch is None else parse_count("--batch", batch, 1)
+    request = Request(path, Permissions(False, None), parse_shapes(shapes), batch, (), False, False)
+    return module_to_text(Job(request, Options()).module)
+
+
+def _spread(scheduler: str | None, jobs: int | None) -> Spread | None:
+    from relaywatch.cluster import run_tasks
+    from relaywatch.tuning.checking import check_batch, lost_batch
+
+    if scheduler is None and jobs in (None, 1):
+        return None
+    return partial(run_tasks, check_batch, scheduler=scheduler, jobs=jobs, if_lost=lost_batch)
+
+
+def _show_audit(found: Audit, as_json: bool) -> None:
+    from relaywatch.report.audit import summary
+
+    terminal.write(summary(found), sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(result_to_json(found, verdict=found.verdict), indent=1))
+
+
+def _show_comparison(found: Comparison, html: Path | None, out: Path | None, as_json: bool) -> None:
+    from relaywatch.record.folder import RunFolder
+    from relaywatch.report import audit, comparison
+
+    if html is None:
+        html = (out or RunFolder.create(None).path) / "tuning.html"
+    folder = RunFolder(html.parent)
+    with folder.writing():
+        html.parent.mkdir(parents=True, exist_ok=True)
+    is_written = folder.write(html.name, comparison.render(found).encode(errors="backslashreplace"))
+    shown = html.relative_to(Path.cwd()) if html.is_relative_to(Path.cwd()) else html
+    row = ("chart", str(shown)) if is_written else ("warning", f"No chart: {folder.error}.")
+    text = Text("\n").join([comparison.summary(found), *audit.table([row])])
+    terminal.write(text, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(result_to_json(found, chart=str(html) if is_written else None), indent=1))

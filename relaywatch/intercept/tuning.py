@@ -1,0 +1,140 @@
+"""Which tuning logs a compile consults, and what each kernel gets from them.
+
+Nothing here asks a log anything: a graph-tuner log counts its queries.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from relaywatch.errors import brief
+from relaywatch.intercept.log_paths import mentioned_paths
+from relaywatch.intercept.patches import patched
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.versions import has_module, has_tirx
+from relaywatch.results.tuning import Tuner
+
+APPLY_DATABASE = "MetaScheduleApplyDatabase"
+
+
+@dataclass
+class Query:
+    """In TVM's own objects. `answer` is None for a kernel that fell back."""
+
+    workload: Any
+    target: Any
+    answer: Any
+    kernel: str = ""
+    module: int = 0
+    position: int | None = None  # of the record, in a graph-tuner log
+    is_simple: bool = False  # auto_scheduler tunes such kernels only if it is told to
+
+
+@dataclass
+class Sighting:
+    """`holders` are the open contexts or databases, innermost first."""
+
+    tuner: Tuner
+    holders: Sequence[Any]
+    paths: list[str]  # those that TVM was seen to be given
+    mentioned: list[str] = field(default_factory=mentioned_paths)
+    folder: Path = field(default_factory=Path.cwd)
+    queries: list[Query] = field(default_factory=list)
+    was_asked: bool = False
+    positions: list[Query] = field(default_factory=list)  # the uses of a graph-tuner log
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.module, self.pass_name = 0, ""
+        self.waiting: list[tuple[Sighting, Query]] = []
+        self.applying: tuple[Any, Sighting, int, ModuleView] | None = None
+
+
+class TuningWatch:
+    def __init__(self) -> None:
+        self.sightings: list[Sighting] = []
+        self.fault: str | None = None
+        self.state = _ThreadState()
+        self._work_dirs: list[tuple[Any, str]] = []
+        self._relay: Any = None
+
+    def listening(self) -> AbstractContextManager[None]:
+        if has_module("tvm.autotvm"):
+            from relaywatch.intercept.relay_tuning import RelayTuning
+
+            self._relay = RelayTuning(self)
+            return self._relay.listening()  # type: ignore[no-any-return]
+        if not has_tirx():
+            return nullcontext()
+        factories = import_module("tvm.relax.transform._ffi_api")
+        return patched(factories, APPLY_DATABASE, self._make_pass)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A fault of ours costs this part of the report, and not the user's build."""
+        try:
+            yield
+        except Exception as error:
+            self.fault = self.fault or brief(error)
+
+    def sighting(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> Sighting:
+        for seen in self.sightings:
+            if seen.tuner is tuner and list(seen.holders) == list(holders) and seen.paths == paths:
+                return seen
+        self.sightings.append(Sighting(tuner, holders, paths))
+        return self.sightings[-1]
+
+    def now_in(self, module: int, pass_name: str, kernel: str | None, is_scheduling: bool) -> None:
+        """Relay schedules a kernel, and names it only as its first loop-level pass begins."""
+        state = self.state
+        state.module, state.pass_name = module, pass_name
+        with self.guarded():
+            for sighting, query in state.waiting if kernel else ():
+                query.kernel, query.module = kernel or "", module
+                sighting.queries.append(query)
+            state.waiting = []
+            if is_scheduling and self._relay is not None:
+                self._relay.note_open_logs()
+
+    def before_pass(self, module: Any, info: Any) -> None:
+        """To be called after `now_in`."""
+        package = sys.modules.get("tvm.s_tir.meta_schedule")
+        if package is None or self.state.pass_name != str(info.name).strip():
+            return
+        with self.guarded():
+            database = package.Database.current()
+            holders = [] if database is None else [database]
+            if self.state.pass_name == APPLY_DATABASE:
+                paths = [path for made, path in self._work_dirs if made.same_as(info)]
+                sighting = self.sighting(Tuner.META_SCHEDULE, holders, [] if holders else paths)
+                self.state.applying = (info, sighting, self.state.module, ModuleView.of(module))
+            elif holders and self.state.pass_name == "LegalizeOps":
+                self.sighting(Tuner.META_SCHEDULE, holders, [])
+
+    def after_pass(self, module: Any, info: Any) -> None:
+        if self.state.applying is None or not self.state.applying[0].same_as(info):
+            return
+        (_, sighting, number, before), self.state.applying = self.state.applying, None
+        with self.guarded():
+            sighting.was_asked = True
+            after, target = ModuleView.of(module), tvm.target.Target.current(allow_none=True)
+            for name, kernel in before.kernels.items():
+                answer = None if after.kernels[name].same_as(kernel) else after.kernels[name]
+                sighting.queries.append(Query(kernel, target, answer, name, number))
+
+    def _make_pass(self, original: Any, work_dir: Any, *arguments: Any) -> Any:
+        made = original(work_dir, *arguments)
+        with self.guarded():
+            if work_dir is not None:
+                self._work_dirs.append((made.info, str(work_dir)))
+        return made

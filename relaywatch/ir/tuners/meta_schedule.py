@@ -1,0 +1,210 @@
+"""MetaSchedule's workloads, traces and databases, on current TVM."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import s_tir
+from tvm.s_tir import meta_schedule as ms
+
+from relaywatch.data.tuning import (
+    RECORDS_FILE,
+    WORKLOADS_FILE,
+    Operand,
+    Record,
+    Workload,
+    mean_seconds,
+)
+from relaywatch.ir.devices import target_text
+from relaywatch.ir.functions import find_function
+from relaywatch.ir.protocol import Unsupported
+from relaywatch.ir.tir.nodes import BLOCKS, buffer_type, kind_of, parameter_buffers, post_order
+from relaywatch.ir.tir.source import structural_hash
+from relaywatch.ir.tuners import Stage
+from relaywatch.results.tuning import Tuner
+
+_CALLS_OUT = re.compile(r'"tirx?\.(\w*(?:extern|packed|ffi_kernel)\w*)"|"(pragma_import\w*)"')
+_MOST_NAMED_BLOCKS = 4
+_STOCK_DATABASES = ("JSONDatabase", "MemoryDatabase")
+
+
+def read_workload(text: str) -> tuple[Workload, frozenset[str]]:
+    """From a line of the workload file. Also gives the names of its blocks."""
+    module = ms.database.Workload.from_json(json.loads(text)).mod
+    return _describe(module, text), frozenset(["root", *_block_names(_function(module))])
+
+
+def workload_of(kernel: Any) -> Workload:
+    normalise = find_function("tvm.s_tir.meta_schedule.normalize_mod")
+    assert normalise is not None
+    return _as_workload(normalise(kernel))
+
+
+def _as_workload(module: Any) -> Workload:
+    return _describe(module, json.dumps(ms.database.Workload(module).as_json()))
+
+
+def _describe(module: Any, source: str) -> Workload:
+    function = _function(module)
+    kinds = [buffer_type(item) for item in parameter_buffers(function) if item is not None]
+    operands = [Operand(tuple(map(_dim, kind.shape)), str(kind.dtype)) for kind in kinds]
+    names = [name.removeprefix("T_") for name in _block_names(function)]
+    op = "+".join(names[:_MOST_NAMED_BLOCKS]) + ("+…" if names[_MOST_NAMED_BLOCKS:] else "")
+    return Workload(str(structural_hash(module)), op or "kernel", tuple(operands), (), source)
+
+
+def _dim(size: Any) -> int | str:
+    return int(size) if kind_of(size) in ("int", "IntImm") else str(size)
+
+
+def _function(module: Any) -> Any:
+    (function,) = module.functions.values()
+    return function
+
+
+def _block_names(function: Any) -> list[str]:
+    blocks = (node for node in post_order(function.body) if kind_of(node) in BLOCKS)
+    return [name for block in blocks if (name := str(block.name_hint)) != "root"]
+
+
+def _module_of(workload: Workload) -> Any:
+    if workload.source is None or not workload.operands:
+        raise Unsupported(f"this TVM cannot load its workload, {workload.op}")
+    return ms.database.Workload.from_json(json.loads(workload.source)).mod
+
+
+def _load(record: Record) -> Any:
+    """Through files, since only TVM's own parser gives a trace's numbers the types they need."""
+    _module_of(record.workload)
+    if any(instruction[0] == "Tensorize" for instruction in record.schedule[0]):
+        import_module("tvm.s_tir.tensor_intrin")  # slow, so only when it is needed
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / WORKLOADS_FILE).write_text(f"{record.workload.source}\n")
+        line = json.dumps([0, [record.schedule, [record.seconds or 0.0], None, None]])
+        (Path(folder) / RECORDS_FILE).write_text(f"{line}\n")
+        try:
+            return ms.database.JSONDatabase(work_dir=folder).get_all_tuning_records()[0]
+        except Exception as error:  # TVM's message starts with the whole record
+            cause = " ".join(str(error).rpartition("The error is:")[2].split())
+            raise Unsupported(f"this TVM cannot replay its trace: {cause[:200]}") from error
+
+
+def stages(record: Record, target: Any = None) -> list[Stage]:
+    """The unscheduled kernel, then the kernel after each instruction that changes it."""
+    loaded = _load(record)
+    schedule, states = s_tir.Schedule(loaded.workload.mod), []
+
+    def keep(_instruction: Any, _inputs: Any, _attributes: Any, decision: Any) -> Any:
+        states.append(_function(schedule.mod))
+        return decision
+
+    loaded.trace.apply_to_schedule(schedule, False, keep)
+    states.append(_function(schedule.mod))
+    lines = [str(line) for line in loaded.trace.as_python()]
+    found = [Stage("unscheduled", tvm.IRModule({"main": states[0]}))]
+    for number, (line, before, after) in enumerate(zip(lines, states, states[1:], strict=False), 1):
+        if not after.same_as(before):
+            label = f"{number} of {len(lines)}: {line}"
+            found.append(Stage(label, tvm.IRModule({"main": after})))
+    return found
+
+
+def require_self_contained(found: Sequence[Stage]) -> None:
+    """A kernel from a log may compute, and no more. TVM's own tensor intrinsics may call out."""
+    allowed: set[tuple[str, str]] = set()
+    for stage in found:
+        calls = set(_CALLS_OUT.findall(tvm.ir.save_json(stage.module)))
+        if stage.label.partition(": ")[2].startswith("sch.tensorize("):
+            allowed |= calls
+        if foreign := sorted(calls - allowed):
+            name = "".join(foreign[0])
+            raise Unsupported(f"its kernel uses {name}, and a log is not allowed to run code")
+
+
+def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
+    """As the tuner timed it: a weight's new layout is made once, outside the kernel."""
+    found = [Stage("", _module_of(workload))] if record is None else stages(record)
+    require_self_contained(found)
+    module = found[-1].module
+    if record is not None:
+        return s_tir.transform.RemoveWeightLayoutRewriteBlock(True)(module)
+    if "gpu" not in target.keys:
+        return module
+    dlight = import_module("tvm.s_tir.dlight")
+    rules = (dlight.gpu.Matmul, dlight.gpu.Reduction, dlight.gpu.Fallback)
+    with target:
+        return dlight.ApplyDefaultSchedule(*(rule() for rule in rules))(module)
+
+
+def files_of(database: Any) -> tuple[Path, Path] | None:
+    if kind_of(database) != "JSONDatabase":
+        return None
+    return Path(str(database.path_tuning_record)), Path(str(database.path_workload))
+
+
+def members_of(database: Any) -> list[Any]:
+    inner = getattr(database, "databases", None)
+    return [database] if inner is None else [leaf for item in inner for leaf in members_of(item)]
+
+
+def held_records(database: Any) -> list[Record]:
+    """Nothing for a database of the user's own making, where asking may have effects."""
+    if kind_of(database) not in _STOCK_DATABASES:
+        return []
+    workloads: dict[Any, Workload] = {}
+    found = []
+    for item in database.get_all_tuning_records():
+        if item.workload not in workloads:
+            workloads[item.workload] = _as_workload(item.workload.mod)
+        seconds = mean_seconds([float(cost) for cost in item.run_secs or ()])
+        target = "" if item.target is None else target_text(item.target).text
+        found.append(Record(Tuner.META_SCHEDULE, workloads[item.workload], target, seconds, item))
+    return found
+
+
+def with_trace(record: Record) -> Record:
+    """A held record, with its trace as a log has it."""
+    if isinstance(record.schedule, list):
+        return record
+    with tempfile.TemporaryDirectory() as folder:
+        database, held = ms.database.JSONDatabase(work_dir=folder), record.schedule
+        workload = database.commit_workload(held.workload.mod)
+        database.commit_tuning_record(ms.database.TuningRecord(held.trace, workload))
+        return record._replace(schedule=json.loads((Path(folder) / RECORDS_FILE).read_text())[1][0])
+
+
+def matched_workload(database: Any, workload: Workload, target: Any) -> Workload | None:
+    """A database may be set to match kernels that only share their anchor block."""
+    if kind_of(database) not in _STOCK_DATABASES:
+        return None
+    found = database.query_tuning_record(_module_of(workload), target, "main")
+    return None if found is None else _as_workload(found.workload.mod)
+
+
+@contextmanager
+def applying(
+    records: Sequence[Record], complain: Callable[[Record, str], None]
+) -> Iterator[dict[str, Any]]:
+    """Gives the settings that the pass context needs."""
+    database = ms.database.MemoryDatabase()
+    for record in records:
+        try:
+            require_self_contained(stages(record))
+            loaded = _load(record)
+        except Unsupported as error:
+            complain(record, str(error))
+            continue
+        workload = database.commit_workload(loaded.workload.mod)
+        database.commit_tuning_record(
+            ms.database.TuningRecord(loaded.trace, workload, loaded.run_secs)
+        )
+    with database:
+        yield {}

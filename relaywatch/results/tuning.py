@@ -1,0 +1,58 @@
+"""What became of a tuning log in a watched compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from relaywatch.results.word import Word
+
+
+class Tuner(Word):
+    META_SCHEDULE = "MetaSchedule"
+    AUTOTVM = "AutoTVM"
+    GRAPH_TUNER = "graph tuner"
+    AUTO_SCHEDULER = "auto_scheduler"
+
+
+class Use(Word):
+    TUNED = "tuned"
+    FALLBACK = "fallback"
+    MISAPPLIED = "misapplied"  # it got a record that was made for something else
+
+
+@dataclass(frozen=True)
+class RecordPlace:
+    """Both are None for a record whose file is not known."""
+
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return "a record in memory" if self.file is None else f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    kernel: str
+    use: Use
+    workload: str
+    module: int = 0
+    record: RecordPlace | None = None  # the one that was applied
+    nearest: RecordPlace | None = None  # for a fallback
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class LogUse:
+    tuner: Tuner
+    files: tuple[str, ...] = ()
+    kernels: tuple[KernelUse, ...] = ()
+
+    @property
+    def matches_nothing(self) -> bool:
+        return all(kernel.use is Use.FALLBACK for kernel in self.kernels)
+
+    @property
+    def name(self) -> str:
+        kind = f"the {self.tuner} {'database' if self.tuner is Tuner.META_SCHEDULE else 'log'}"
+        return f"{kind} {', '.join(self.files)}".rstrip()

@@ -1,0 +1,149 @@
+"""The part of a report that says what became of each tuning log."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relaywatch.data.tuning import target_settings
+from relaywatch.errors import brief
+from relaywatch.execute.pool import Pool
+from relaywatch.intercept.tuning import APPLY_DATABASE, TuningWatch
+from relaywatch.options import Options
+from relaywatch.record.recording import Recording
+from relaywatch.results import Finding, Report
+from relaywatch.results.tuning import KernelUse, LogUse, RecordPlace, Tuner, Use
+from relaywatch.tuning.instructions import first_wrong_instruction
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.matching import Match, Matched, match
+from relaywatch.tuning.nearest import difference, explain_miss, other_target
+
+_MOST_BAD_LINES = 5
+_NEVER_ASKED = {
+    Tuner.META_SCHEDULE: (
+        f"{APPLY_DATABASE} never ran. tvm.compile does not run it; the `zero` pipeline does"
+    ),
+    Tuner.AUTO_SCHEDULER: (
+        'Relay never asked it. Give the PassContext config={"relay.backend.use_auto_scheduler": '
+        "True}"
+    ),
+}
+_UNKNOWN_DATABASE = f"its records are not known. Make {APPLY_DATABASE} inside the block"
+
+
+def with_tuning(
+    report: Report,
+    watch: TuningWatch,
+    given: Log | None,
+    recording: Recording,
+    options: Options,
+    pool: Pool,
+) -> Report:
+    """A fault here must not cost the verdict."""
+    fault = watch.fault
+    try:
+        matched = [match(sighting, given) for sighting in watch.sightings if fault is None]
+        uses = tuple(map(_log_use, matched))
+        warnings = [w for pair in zip(matched, uses, strict=True) for w in _warnings(*pair)]
+        report = replace(report, tuning=uses, warnings=(*warnings, *report.warnings))
+        findings = [
+            _with_record(f, report, matched, recording, options, pool) for f in report.findings
+        ]
+        report = replace(report, findings=tuple(findings))
+    except InterruptedError:
+        raise
+    except Exception as error:
+        fault = brief(error)
+    if fault is None:
+        return report
+    warning = f"RelayWatch could not follow the tuning log ({fault}). The verdict stands."
+    return replace(report, warnings=(*report.warnings, warning))
+
+
+def _log_use(matched: Matched) -> LogUse:
+    operators = {record.workload.op for record in matched.records or ()}
+    listed = [
+        item
+        for item in matched.matches
+        if item.is_tuned or not item.query.is_simple or item.workload.op in operators
+    ]
+    kernels = dict.fromkeys(_kernel_use(item, matched) for item in listed)
+    files = [log.name for log in matched.logs] or matched.sighting.paths
+    return LogUse(matched.sighting.tuner, tuple(files), tuple(kernels))
+
+
+def _kernel_use(item: Match, matched: Matched) -> KernelUse:
+    use = KernelUse(item.query.kernel, Use.TUNED, str(item.workload), item.query.module)
+    if not item.is_tuned:
+        if matched.records is None:
+            is_traceable = not matched.sighting.holders
+            reason = _UNKNOWN_DATABASE if is_traceable else "the database has no record for it"
+            return replace(use, use=Use.FALLBACK, reason=reason)
+        nearest, reason = explain_miss(item.workload, item.target, matched.records)
+        place = None if nearest is None else nearest.place
+        return replace(use, use=Use.FALLBACK, nearest=place, reason=reason)
+    if (record := item.record) is None:
+        return replace(use, record=RecordPlace())
+    use = replace(use, record=record.place, reason=other_target(record.target, item.target))
+    if item.query.position is not None and record.workload != item.workload:
+        return replace(use, use=Use.MISAPPLIED, reason=difference(record.workload, item.workload))
+    kinds = {target_settings(target).get("kind") for target in (record.target, item.target)}
+    return replace(use, use=Use.MISAPPLIED) if use.reason and len(kinds) > 1 else use
+
+
+def _warnings(matched: Matched, use: LogUse) -> list[str]:
+    sighting, name = matched.sighting, use.name[0].upper() + use.name[1:]
+    found = []
+    if use.matches_nothing:
+        found.append(f"{name} matches nothing, so it has no effect: {_why_unused(matched, use)}.")
+    if misapplied := [kernel for kernel in use.kernels if kernel.use is Use.MISAPPLIED]:
+        how = "by position" if use.tuner is Tuner.GRAPH_TUNER else "whatever the target"
+        found.append(
+            f"{name} is applied {how}, and {len(misapplied)} of its records went to a kernel that "
+            f"they were not made for: {misapplied[0].reason}."
+        )
+    left = len(matched.records or ()) - len(sighting.positions)
+    if sighting.positions and left > 0:
+        found.append(f"{name} has {left} more records than the model has convolutions.")
+    for log in matched.logs:
+        found += [f"Skipped {line}." for line in log.bad_lines[:_MOST_BAD_LINES]]
+        if hidden := len(log.bad_lines[_MOST_BAD_LINES:]):
+            found.append(f"Skipped {hidden} more lines of {log.name}.")
+        found += log.warnings
+    return found
+
+
+def _why_unused(matched: Matched, use: LogUse) -> str:
+    if not matched.sighting.was_asked and use.tuner in _NEVER_ASKED:
+        return _NEVER_ASKED[use.tuner]
+    if matched.records is not None and not matched.records:
+        is_database = use.tuner is Tuner.META_SCHEDULE
+        hint = " (TVM creates an empty database where it finds none)" if is_database else ""
+        return f"it has no records. Check the path{hint}"
+    reasons = [kernel.reason for kernel in sorted(use.kernels, key=lambda k: k.nearest is None)]
+    return reasons[0] or "" if reasons else "no kernel of this build can be tuned with it"
+
+
+def _with_record(
+    finding: Finding,
+    report: Report,
+    matched: Sequence[Matched],
+    recording: Recording,
+    options: Options,
+    pool: Pool,
+) -> Finding:
+    module = report.steps[finding.step].module
+    for item in (item for each in matched for item in each.matches if item.is_tuned):
+        if (item.query.module, item.query.kernel) != (module, finding.kernel):
+            continue
+        steps = [step for step in report.steps[: finding.step + 1] if step.module == module]
+        if item.record is not None and item.record.tuner is Tuner.META_SCHEDULE:
+            if all(step.pass_name != APPLY_DATABASE for step in steps):
+                continue  # it was wrong before it was tuned
+            if finding.pass_name == APPLY_DATABASE and item.record.workload == item.workload:
+                instruction = first_wrong_instruction(
+                    item, recording.modules[module], len(steps) - 2, options, pool
+                )
+                finding = replace(finding, instruction=instruction)
+        return replace(finding, record=item.record.place if item.record else RecordPlace())
+    return finding
