@@ -151,5 +151,5 @@ def render(comparison: Comparison) -> str:
         cells=cells,
         remark=remark,
         tone=tone,
-        style=page.assets(("theme.css", "page.css", "comparison.css")),
+        style=page._assets(("theme.css", "page.css", "comparison.css")),
     )

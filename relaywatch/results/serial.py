@@ -12,12 +12,13 @@ from functools import cache
 from typing import Any
 
 from relaywatch.results.diffs import DiffNode, StepDiff
-from relaywatch.results.types import Report
+from relaywatch.results.types import Finding, Report
 
 FORMAT = 1
 _KEYS = {"pass_name": "pass"}
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(DiffNode)}
 _NOT_SAVED = ("folder", "diffs")  # a run folder may be moved, and diffs have files of their own
+_ONLY_IF_TUNED = {Report: ("tuning",), Finding: ("record", "instruction")}
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
@@ -73,7 +74,10 @@ def _encode(value: Any) -> Any:
     if value is None or kind in (str, int, bool):
         return value
     if dataclasses.is_dataclass(value):
-        return {key: _encode(getattr(value, field.name)) for field, key, _ in _saved_fields(kind)}
+        body = {key: _encode(getattr(value, field.name)) for field, key, _ in _saved_fields(kind)}
+        return {
+            k: item for k, item in body.items() if item or k not in _ONLY_IF_TUNED.get(kind, ())
+        }
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, tuple):

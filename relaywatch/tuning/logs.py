@@ -65,7 +65,7 @@ class Log:
         found = []
         if self.old:
             found.append(
-                f"{self.name} has records in AutoTVM's format 0.1 ({self.old:,} of {self.total:,}). "
+                f"{self.name} has AutoTVM records of format 0.1 ({self.old:,} of {self.total:,}). "
                 "RelayWatch reads those, but TVM skips them."
             )
         if self.database is not None and self.database.is_misnumbered:
