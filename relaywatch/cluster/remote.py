@@ -155,7 +155,8 @@ def _connect(address: str) -> Any:
     remedy = "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
     if not address.strip():  # an unset variable, for which Dask would start a cluster of its own
         raise UsageError(f"--scheduler is empty. {remedy}")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its failures are explained here
+    for name in ("distributed", "distributed.client"):  # their failures are explained here
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:

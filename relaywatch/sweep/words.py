@@ -77,7 +77,10 @@ def changes(sweep: Sweep) -> list[tuple[Change, str]]:
         for run in (run for run in sweep.runs if run.change is change):
             for cause in run.new_causes or run.fixed_causes or (run.verdict,):
                 groups.setdefault((change, str(cause)), []).append(run)
-    lines = [(change, f"{cause}, in {extent(runs)}") for (change, cause), runs in groups.items()]
+    lines = []
+    for (change, cause), runs in groups.items():
+        few = " and ".join(run_label(run, sweep) for run in runs[:2])
+        lines.append((change, f"{cause}, in {few if len(runs) <= 2 else extent(runs)}"))
     if known := [run for run in sweep.runs if run.change is Change.KNOWN]:
         lines.append((Change.KNOWN, extent(known)))
     return lines

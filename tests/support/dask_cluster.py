@@ -11,6 +11,7 @@ import distributed
 import relaywatch
 
 _PATH = [str(Path(relaywatch.__file__).parents[1]), str(Path(__file__).parents[1])]
+_PATH += filter(None, [os.environ.get("PYTHONPATH")])
 # Dask serves HTTP even without a dashboard, and on every interface unless it is told otherwise.
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _WORKER = f"""

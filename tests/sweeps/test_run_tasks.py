@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -82,6 +83,18 @@ def test_a_cluster_without_workers_is_an_error_in_the_end(tmp_path, monkeypatch,
     with dask_cluster(tmp_path, 0) as empty, pytest.raises(UsageError, match="has had no worker"):
         list(run_tasks(tasks.square, [1], scheduler=empty.address))
     assert "Waiting for a worker" in capsys.readouterr().err
+
+
+def test_losing_the_scheduler_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "CONNECT_SECONDS", 2)
+
+    def items():
+        stack.close()
+        yield 1
+
+    with ExitStack() as stack, pytest.raises(RelayWatchError, match="went away"):
+        address = stack.enter_context(dask_cluster(tmp_path, 0)).address
+        list(run_tasks(tasks.square, items(), scheduler=address))
 
 
 def test_an_address_with_no_scheduler_is_an_error(monkeypatch):
