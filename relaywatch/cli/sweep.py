@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -78,6 +79,8 @@ def command(
     passes: Annotated[list[str] | None, _many("LIST", _AS_IN_CHECK)] = None,
     pipeline: Annotated[str | None, _many("zero|default|target", _AS_IN_CHECK)] = None,
     disable_pass: Annotated[list[str] | None, _many("NAME", _AS_IN_CHECK)] = None,
+    tuning_log: Annotated[Path | None, _many("LOG", _AS_IN_CHECK)] = None,
+    graph_tuner: Annotated[bool, typer.Option("--graph-tuner", help=_AS_IN_CHECK)] = False,
     custom_objects: Annotated[Path | None, _many("FILE", _AS_IN_CHECK)] = None,
     allow_code: Annotated[bool, typer.Option("--allow-code", help=_AS_IN_CHECK)] = False,
     no_reference: Annotated[bool, typer.Option("--no-reference", help=_AS_IN_CHECK)] = False,
@@ -101,6 +104,7 @@ def command(
     from relaywatch.sweep.settings import parse_settings
     from relaywatch.sweep.shared import Shared
     from relaywatch.sweep.summary import print_summary
+    from relaywatch.tuning.logs import Log
 
     # An option that would fail every run is refused once, before any of them.
     settings = parse_settings(
@@ -122,6 +126,7 @@ def command(
     parse_shapes(shape or ())
     read_arrays(inputs or (), "--inputs")
     read_arrays(reference or (), "--reference")
+    log = None if tuning_log is None else Log.open(tuning_log)
     require_tvm()
     from relaywatch.models.plan import make_plan
 
@@ -134,6 +139,8 @@ def command(
                 passes=passes or (),
                 pipeline=pipeline,
                 disabled=disable_pass or (),
+                log=log,
+                by_position=graph_tuner,
             )
 
     shared = Shared()
@@ -142,12 +149,17 @@ def command(
     shared.add_arrays("--reference", reference or ())
     if custom_objects is not None:
         shared.add_file("--custom-objects", custom_objects)
+    if log is not None:
+        shared.add_file("--tuning-log", log.path)
+        if log.workloads_path is not None:
+            shared.ship(log.workloads_path, "--tuning-log")
     for path in ship or ():
         shared.ship(path, "--ship")
     plain = {
         "--shape": shape,
         "--pipeline": pipeline,
         "--disable-pass": disable_pass,
+        "--graph-tuner": graph_tuner,
         "--allow-code": allow_code,
         "--no-reference": no_reference,
         "--entry": entry,
@@ -170,8 +182,6 @@ def command(
 
 
 def _parse_size(text: str) -> int:
-    import re
-
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b?", text.strip().lower())
     if match is None or not float(match[1]):
         raise UsageError(f"Bad --memory {text!r}. Give a size, such as 4GB or 500MB.")

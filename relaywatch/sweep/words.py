@@ -78,9 +78,9 @@ def changes(sweep: Sweep) -> list[tuple[Change, str]]:
             for cause in run.new_causes or run.fixed_causes or (run.verdict,):
                 groups.setdefault((change, str(cause)), []).append(run)
     lines = []
-    for (change, cause), runs in groups.items():
+    for (change, what), runs in groups.items():
         few = " and ".join(run_label(run, sweep) for run in runs[:2])
-        lines.append((change, f"{cause}, in {few if len(runs) <= 2 else extent(runs)}"))
+        lines.append((change, f"{what}, in {few if len(runs) <= 2 else extent(runs)}"))
     if known := [run for run in sweep.runs if run.change is Change.KNOWN]:
         lines.append((Change.KNOWN, extent(known)))
     return lines

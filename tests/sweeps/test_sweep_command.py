@@ -193,6 +193,7 @@ def test_a_run_that_takes_too_long_is_an_error(tmp_path):
         (["--layout", "NCHW,HWC"], "Bad --layout 'HWC'"),
         (["--target", "llvm,lvm"], "Bad --target 'lvm'"),
         (["--passes", "FoldConstants"], "Did you mean 'FoldConstant'"),
+        (["--tuning-log", "site/index.html"], "holds no tuning record"),
         (["--memory", "4"], "Give a size"),
         (["--ship", "nothing"], "there is no file at nothing"),
         (["--baseline", "zoo"], "Cannot read the sweep zoo/sweep.json"),
