@@ -15,8 +15,10 @@ import numpy as np
 from relaywatch.data.device import DeviceChoice
 from relaywatch.device_names import parse_device
 from relaywatch.errors import UsageError
+from relaywatch.execute.store import CachePlace
 from relaywatch.judge.budget import Budget
 from relaywatch.record.folder import require_usable
+from relaywatch.resources import parse_cache, parse_memory
 
 Mode = Literal["every", "bisect"]
 OnDrift = Literal["warn", "raise"]
@@ -36,6 +38,8 @@ class Options:
     seed: int = 0
     timeout: float | None = None
     jobs: int = 1
+    cache: CachePlace | None = None
+    memory: int | None = None
     reference_budget: Budget | None = None  # for the `input` step alone
     sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
 
@@ -54,6 +58,8 @@ def parse(
     seed: Any = 0,
     timeout: Any = None,
     jobs: Any = None,
+    cache: Any = None,
+    memory: Any = None,
 ) -> Options:
     return Options(
         inputs=parse_inputs(inputs),
@@ -67,6 +73,8 @@ def parse(
         seed=parse_count("seed", seed, 0),
         timeout=None if timeout is None else parse_number("timeout", timeout, 0.001),
         jobs=default_jobs() if jobs is None else parse_count("jobs", jobs, 1),
+        cache=parse_cache(cache),
+        memory=parse_memory(memory),
     )
 
 

@@ -15,6 +15,11 @@ def pytest_ignore_collect(collection_path):
     return ("relax" if has_relay else "relay") in words or None
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _with_a_scratch_cache(tmp_path_factory):
+    os.environ["RELAYWATCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

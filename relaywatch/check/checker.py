@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from relaywatch.check.allowance import fit_in_memory, open_cache
 from relaywatch.check.context import Context
 from relaywatch.check.diffs import Differ
 from relaywatch.check.given import fit_inputs, require_known_names
@@ -19,6 +20,7 @@ NO_PASS_RAN = "no pass ran inside the block, so there was nothing to check"
 def check(recording: Recording, context: Context) -> Report:
     """Raises `UsageError` if the arguments fit none of the recorded modules."""
     context.ended_in_error = recording.stray_error is not None
+    open_cache(context)
     modules = [ModuleCheck(context, number, item) for number, item in enumerate(recording.modules)]
     if not all(module.is_idle for module in modules):
         for module in modules:  # building a module inside the block runs passes on its drafts
@@ -30,7 +32,9 @@ def check(recording: Recording, context: Context) -> Report:
     diffs: dict[int, StepDiff] = {}
     excused: set[int] = set()
     for number, module in enumerate(modules):
-        differ = Differ(context, [signature.name for signature in module.entries])
+        entries = [signature.name for signature in module.entries]
+        fit_in_memory(context, recording.modules[number], entries)
+        differ = Differ(context, entries)
         for checked in module.run():
             if diff := differ.diff(len(steps), checked):
                 diffs[diff.step] = diff

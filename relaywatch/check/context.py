@@ -24,6 +24,16 @@ class Progress(Protocol):
     def advance(self, amount: float, doing: str) -> None: ...
 
 
+class Unseen:
+    """Progress that no one is shown."""
+
+    def expect(self, total: float) -> None:
+        pass
+
+    def advance(self, amount: float, doing: str) -> None:
+        pass
+
+
 @dataclass
 class Context:
     options: Options

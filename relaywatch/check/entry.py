@@ -16,6 +16,7 @@ from relaywatch.check.loop_steps import LoopSteps
 from relaywatch.check.outcome import Outcome, skipped
 from relaywatch.check.programs import Programs, Stage
 from relaywatch.check.reference import check_reference
+from relaywatch.check.shortcut import last_alone
 from relaywatch.check.trial import make_trial
 from relaywatch.check.two_devices import device_only_fault, rescue_from_device
 from relaywatch.check.walk import ALREADY_BROKEN, Walk
@@ -207,6 +208,12 @@ class EntryCheck:
         outcomes = self._result.outcomes
         walk = Walk(GraphSteps(programs), programs.original, self._context.options.mode)
         base = stages[0]
+        if self._context.options.mode == "bisect":
+            if found := last_alone(programs, stages):
+                outcomes.update(found)
+                return
+        elif graph_level := [stage.position for stage in stages[1:] if not stage.is_loop_level]:
+            programs.run_ahead(graph_level)
         for is_loop_level, group in groupby(stages[1:], lambda stage: stage.is_loop_level):
             run = list(group)
             if not is_loop_level:

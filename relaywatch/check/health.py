@@ -12,9 +12,10 @@ from relaywatch.check.version import FRESH, Slot
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.jobs import Run
-from relaywatch.judge.distance import classes, relative_l2
+from relaywatch.judge.distance import as_numbers, classes, relative_l2
 
 _LEAST_RESPONSE = 1e-4
+_LEAST_POISON = 1e4  # uninitialised memory is NaN in one call, and above this in the other
 _REMEDY = "Give realistic `inputs`."
 
 
@@ -38,8 +39,9 @@ def examine(programs: Programs) -> str | None:
     if not any(tensor.size for tensor in first_call.values()):
         return f"{entry} has no results to compare"
     compared = comparable = 0
+    is_in_doubt = not programs.is_slow or _may_be_undefined(programs)
     for slot, tensor in first_call.items():
-        undefined = varying(original, slot)
+        undefined = varying(original, slot) if is_in_doubt else None
         values = tensor.array if undefined is None else tensor.array[~undefined]
         compared += values.size
         comparable += int(np.count_nonzero(classes(values) != 1))
@@ -59,6 +61,17 @@ def examine(programs: Programs) -> str | None:
             "Untrained weights or batch-norm statistics do this; use trained ones."
         )
     return None
+
+
+def _may_be_undefined(programs: Programs) -> bool:
+    """Whether there is a sign of it. If not, a slow original's rerun waits for a difference."""
+    if programs.device is not None or programs.original.result.calls_out:
+        return True
+    arrays = (
+        as_numbers(tensor.array) if tensor.array.itemsize > 1 else None
+        for tensor in programs.original.tensors().values()
+    )
+    return any(array is None or not (np.abs(array) < _LEAST_POISON).all() for array in arrays)
 
 
 def _undefined_warning(programs: Programs, slot: Slot, count: int, size: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -51,7 +51,7 @@ class LoopSteps:
             self._context.progress.advance(len(self._stages) / len(called), f"kernel {name}")
             return found
 
-        by_kernel = self._context.pool.map(check_one, called)
+        by_kernel = self._context.pool.map(check_one, called, is_heavy=self._programs.is_slow)
         return dict(self._merged(by_kernel, history))
 
     def _warn_of_uncalled(self, names: list[str]) -> None:
@@ -65,6 +65,9 @@ class LoopSteps:
 
     def _samples(self, name: str) -> Samples:
         places = {call: index for index, (called, call) in enumerate(self._calls) if called == name}
+
+        if self._programs.is_slow:
+            places = _one_of_each_kind(places)
 
         def swapped() -> tuple[KernelCall, ...]:
             run = self._programs.version(self._base.position).run(FRESH, swapped=True)
@@ -162,6 +165,19 @@ class LoopSteps:
                 graph = self._programs.graph(stage.position)
                 if graph is not None:
                     yield None if stage is stages[0] else stage.pass_name, graph
+
+
+def _one_of_each_kind(places: dict[KernelCall, int]) -> dict[KernelCall, int]:
+    """Of large calls on floats, the last for each set of shapes: they take the same paths.
+
+    That one has the fill that `max` cannot swallow.
+    """
+    kinds: dict[Hashable, KernelCall] = {}
+    for call in places:
+        shapes = tuple(getattr(argument, "shape", argument) for argument in call.arguments)
+        is_like_others = call.is_heavy and call.has_only_floats
+        kinds[(shapes, call.places) if is_like_others else call] = call
+    return {call: index for call, index in places.items() if call in kinds.values()}
 
 
 def _kernel_calls(run: Run) -> list[tuple[str, KernelCall]]:

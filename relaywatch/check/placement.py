@@ -14,6 +14,7 @@ from relaywatch.ir.devices import libraries_providing
 from relaywatch.record.recording import Interruption, RecordedModule, RecordedStep
 
 THREAD_SYNC = "ThreadSync"
+_SEARCH_SECONDS = 60.0
 _BARRIER = "tvm_storage_sync"
 _ADD_BARRIERS_OF_THEIR_OWN = ("LowerThreadAllreduce", "InjectSoftwarePipeline", "LowerAutoCopy")
 _Step = RecordedStep | Interruption
@@ -27,13 +28,11 @@ def choose_device(context: Context, module: RecordedModule) -> tuple[Device | No
         return None, None
     libraries = libraries_providing(kind)
     device = Device(kind, choice.index, choice.remote is not None, module.target, libraries)
-    if choice.remote is not None:
-        problem = context.pool.link_to(choice.remote).absence(kind, choice.index)
-    else:
-        answer = context.pool.ask(FindDevice(device))
-        problem = answer.reason if isinstance(answer, Failure) else answer
-        if problem is not None and choice.kind is not None:
-            raise UsageError(f"Bad `device`: {problem}. Leave it out, or see `relaywatch doctor`.")
+    asked = context.pool if choice.remote is None else context.pool.link_to(choice.remote)
+    answer = asked.ask(FindDevice(device), _SEARCH_SECONDS)
+    problem = answer.reason if isinstance(answer, Failure) else answer
+    if problem is not None and choice.kind is not None and choice.remote is None:
+        raise UsageError(f"Bad `device`: {problem}. Leave it out, or see `relaywatch doctor`.")
     return (device, None) if problem is None else (None, problem)
 
 
@@ -70,8 +69,6 @@ def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
 
 def codegen_hint(kernel: Kernel, steps: Sequence[_Step]) -> str | None:
     """What a pipeline never did first shows in `codegen`, the one step that is not finished."""
-    if "thread_extent" not in kernel.source.text and "__tvm_set_device" in kernel.source.text:
-        return "the kernel was never scheduled for the GPU, so the host touches its memory"
     if not _scopes_synced(steps) and any(_uses(kernel, scope) for scope in SYNC_SCOPES):
         return "the kernel uses shared memory, and ThreadSync never ran to place its barriers"
     return None

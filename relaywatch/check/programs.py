@@ -16,6 +16,9 @@ from relaywatch.data.graph import Event, Graph
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.jobs import Call, Failure, Outline, Run, RunProgram, Variation
 
+_SLOW_SECONDS = 0.3
+_MANY_KERNELS = 16
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -50,11 +53,10 @@ class Programs:
         self._versions: dict[int, Version] = {}
         self._interpreted: set[str] = set()
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
-        self._recording = {self._start}
-        self._recording |= {
+        self._recording = {
             earlier.position
             for earlier, stage in pairwise(stages)
-            if stage.is_loop_level and not earlier.is_loop_level
+            if stage.is_loop_level and (earlier is stages[0] or not earlier.is_loop_level)
         }
 
     @property
@@ -68,6 +70,35 @@ class Programs:
     @property
     def is_on_gpu(self) -> bool:
         return self.device is not None and self.device.kind != CPU
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a run takes long enough to be worth sparing, or sharing among workers."""
+        return self.original.result.seconds > _SLOW_SECONDS
+
+    def run_ahead(self, positions: Sequence[int]) -> None:
+        """On all the workers. The last snapshot has the newest kernels, so its calls go first."""
+        pool = self.context.pool
+        is_worthwhile = (
+            self.is_slow or len(self.stages[positions[-1]].snapshot.kernels) >= _MANY_KERNELS
+        )
+        if self.device or pool.size < 2 or not is_worthwhile or self.original.result.calls_out:
+            return
+        failures: list[Failure | None] = []
+
+        def run(item: tuple[int, Call | None]) -> None:
+            position, call = item
+            if any(failures) or self.stages[position].flaw is not None:
+                return  # every death costs a worker, and the walk knows which to spare
+            if call is None:
+                failures.append(self.version(position).failure)
+            else:
+                answer = self.run_calls(position, (call,))
+                failures.append(answer if isinstance(answer, Failure) else None)
+
+        halves = self.calls(positions[-1]) if pool.shares_results and self.is_slow else ()
+        items = [(positions[-1], call) for call in halves], [(at, None) for at in positions]
+        pool.map(run, [*items[0], *items[1]], is_heavy=True)
 
     def move_to(self, device: Device | None) -> None:
         self.device, self._versions, self._events = device, {}, {}

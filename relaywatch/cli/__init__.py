@@ -14,7 +14,7 @@ from relaywatch.report import terminal
 
 BAD_USAGE = 2
 # Each is a module with a function `command`, and optionally Click's `CONTEXT_SETTINGS`.
-_COMMANDS = ("demo", "check", "run", "show", "diff", "reduce", "tuning", "sweep", "doctor")
+_COMMANDS = ("demo", "check", "run", "show", "diff", "reduce", "tuning", "sweep", "doctor", "cache")
 
 
 def make_app() -> typer.Typer:

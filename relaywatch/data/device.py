@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 CPU = "cpu"
 GPUS = ("cuda", "opencl", "metal", "vulkan", "rocm")
 NEEDS_GPU = "it is GPU code that cannot soundly run on a CPU"
+GPU_LIBRARY = re.compile(
+    r"tvm\.contrib\.(cublas|cudnn|curand|cutlass|thrust|rocblas|hipblas|miopen|mps)\b"
+)
 _OTHER_NAMES = {"llvm": CPU, "c": CPU, "nvptx": "cuda", "gpu": "cuda", "cl": "opencl"}
 
 

@@ -48,7 +48,7 @@ class GraphSource:
     dialect: str
     source: Blob
     weights: tuple[Tensor, ...] = ()
-    identity: int | None = field(default=None, compare=False)
+    identity: int | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

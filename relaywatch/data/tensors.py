@@ -21,6 +21,10 @@ def raw_bytes(array: Array) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def digest_of(content: bytes | memoryview) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
+
+
 @dataclass(frozen=True)
 class Blob:
     digest: str
@@ -32,13 +36,16 @@ class Blob:
         data = (
             np.frombuffer(content, np.uint8) if isinstance(content, bytes) else raw_bytes(content)
         )
-        digest = xxhash.xxh3_128_hexdigest(data.data)
-        blob = _LIVE.get(digest)
-        if blob is None:
-            copy = data.copy()
-            copy.flags.writeable = False
-            blob = _LIVE[digest] = Blob(digest, copy)
-        return blob
+        digest = digest_of(data.data)
+        return _LIVE.get(digest) or Blob.adopt(
+            digest, data if isinstance(content, bytes) else data.copy()
+        )
+
+    @staticmethod
+    def adopt(digest: str, data: NDArray[np.uint8]) -> Blob:
+        """For bytes that nothing else will write to, and whose digest is known."""
+        data.flags.writeable = False
+        return _LIVE.setdefault(digest, Blob(digest, data))
 
     @property
     def text(self) -> str:
@@ -46,6 +53,10 @@ class Blob:
 
 
 _LIVE: WeakValueDictionary[str, Blob] = WeakValueDictionary()
+
+
+def live_blob(digest: str) -> Blob | None:
+    return _LIVE.get(digest)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Channel:
         digests, body = self._connection.recv()
         for digest in digests:
             data = np.frombuffer(self._connection.recv_bytes(), np.uint8)
-            self._shared[digest] = Blob(digest, data)
+            self._shared[digest] = Blob.adopt(digest, data)
         unpickler = _Unpickler(io.BytesIO(body))
         unpickler.shared = self._shared
         return unpickler.load()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
+from relaywatch.data.device import GPU_LIBRARY
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
@@ -26,6 +27,8 @@ from relaywatch.execute import jobs
 from relaywatch.execute.callbacks import UserFunctions
 from relaywatch.execute.jobs import Activity, CallResult, Failed, Failure, Run, Trouble
 from relaywatch.execute.kernels import KernelRunner
+from relaywatch.execute.link import Link
+from relaywatch.execute.memo import Memo
 from relaywatch.execute.nudge import nudged, nudged_tensor
 from relaywatch.execute.runtime import Dispatcher, Tally
 from relaywatch.ir.arrays import aligned_copy, aligned_empty
@@ -47,7 +50,12 @@ class Handlers:
     def __init__(self, user: jobs.UsersProcess, user_functions: UserFunctions) -> None:
         self._announce, self._user_functions = user.tell, user_functions
         self._runner = KernelRunner(user, user_functions)
+        self._link = cache(Link)
         self._graph = lru_cache(_CACHED_GRAPHS)(_load_graph)
+
+    def apply(self, settings: jobs.Settings) -> None:
+        self._runner.results.limit = settings.cached_bytes
+        self._runner.results.disk = None if settings.cache is None else Memo(settings.cache)
 
     def answer(self, job: jobs.Job) -> Any:
         handlers: dict[type, Callable[[Any], Any]] = {
@@ -56,6 +64,7 @@ class Handlers:
             jobs.FindLowered: _find_lowered,
             jobs.Generate: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.Outline: self._outline,
+            jobs.OverLink: lambda job: self._link(job.remote).answer(job.request, job.seconds),
             jobs.Print: self._print,
             jobs.RunProgram: self._run_program,
             jobs.RunKernel: self._run_kernel,
@@ -119,16 +128,22 @@ class Handlers:
         except Exception as error:
             failure = runtime.failure or self._user_functions.take_failure()
             raise Failed(failure or Failure(Trouble.DIED, f"raises {brief(error)}")) from error
+        runtime.tally.calls_out |= program.calls_out
         return runtime.tally.run_of(results)
 
     def _program(self, snapshot: Snapshot, entry: str, traced: bool) -> Program:
         if snapshot.graph is None or entry in snapshot.kernels:
             return _LoneKernel()
-        self._user_functions.provide_for_text(snapshot.graph.source.text)
+        text = snapshot.graph.source.text
+        if library := GPU_LIBRARY.search(text):
+            raise Unsupported(f"its graph calls {library[0]}, and graphs run on the host")
+        self._user_functions.provide_for_text(text)
         return self._graph(snapshot.graph).program(traced=traced)
 
 
 class _LoneKernel:
+    calls_out = False
+
     def call(self, function: str, arguments: Any, runtime: Any) -> Any:
         return runtime.call(function, arguments)
 

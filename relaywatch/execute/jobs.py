@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol, TypeAlias
 
-from relaywatch.data.device import Device
+from relaywatch.data.device import Device, Remote
+from relaywatch.data.dtypes import is_float
 from relaywatch.data.graph import Event
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Blob, Tensor, Value
+from relaywatch.execute.store import CachePlace
 
 # Uninitialised memory is NaN in one call and a large number in the other, since `max` swallows the
 # first and overwrites nothing with the second.
@@ -45,9 +47,21 @@ class KernelCall:
     fill: int
 
     @property
+    def elements(self) -> int:
+        return sum(item.size for item in self.arguments if isinstance(item, Tensor))
+
+    @property
     def is_small(self) -> bool:
         """Small enough for the interpreter."""
-        return sum(item.size for item in self.arguments if isinstance(item, Tensor)) <= 4096
+        return self.elements <= 4096
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.elements > 8192
+
+    @property
+    def has_only_floats(self) -> bool:
+        return all(is_float(item.dtype) for item in self.arguments if isinstance(item, Tensor))
 
 
 @dataclass(frozen=True)
@@ -153,6 +167,7 @@ class Run:
     constants: frozenset[tuple[str, str]]  # the float ones, by type and content
     widened_kernels: int = 0
     narrow_kernels: int = 0  # those that could not be widened
+    calls_out: bool = False  # to code that is not in the snapshot, and may not repeat itself
 
 
 class Trouble(Enum):
@@ -181,14 +196,17 @@ class Failed(Exception):
 
 
 @dataclass(frozen=True)
-class Begin:
-    """A new check starts: forget the last one's tensors."""
-
-    user_functions: frozenset[str]
+class End:
+    """The check is over: forget its tensors. There is no answer."""
 
 
-_Question: TypeAlias = Describe | FindDevice | FindLowered | Generate | Outline | Print
-Job: TypeAlias = _Question | RunProgram | RunKernel | Begin
+@dataclass(frozen=True)
+class Settings:
+    """For the jobs that follow. There is no answer."""
+
+    user_functions: frozenset[str] = frozenset()
+    cache: CachePlace | None = None
+    cached_bytes: int = 300_000_000
 
 
 @dataclass(frozen=True)
@@ -218,7 +236,7 @@ class CallbackResult:
 
 @dataclass(frozen=True)
 class RemoteLaunch:
-    """Asks the user's process to run a kernel over its link. A `KernelResult` comes back."""
+    """Asks for a kernel to be run on the remote device. A `KernelResult` comes back."""
 
     name: str
     library: Blob
@@ -227,6 +245,26 @@ class RemoteLaunch:
     memory: str
     index: int
     call: KernelCall
+
+
+@dataclass(frozen=True)
+class OverLink:
+    """For the worker that holds the link."""
+
+    remote: Remote
+    request: FindDevice | RemoteLaunch
+    seconds: float
+
+
+_Question: TypeAlias = Describe | FindDevice | FindLowered | Generate | Outline | Print
+Job: TypeAlias = _Question | RunProgram | RunKernel | OverLink
+
+
+def is_repeatable(job: Job) -> bool:
+    """Whether the answer follows from the job alone, so that it can be kept for later runs."""
+    if isinstance(job, RunProgram | RunKernel):
+        return job.device is None and not job.variation.fresh
+    return isinstance(job, Describe | FindLowered | Outline | Print)
 
 
 class UsersProcess(Protocol):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -30,17 +29,15 @@ from relaywatch.execute.jobs import (
     Variation,
 )
 from relaywatch.execute.offload import Offloader
+from relaywatch.execute.results import ResultCache
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir import interpreter
-from relaywatch.ir.tir.device_builds import DeviceBuild, build_as_user
+from relaywatch.ir.tir.device_builds import CannotWork, DeviceBuild, build_as_user
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, is_kernels_own_fault, load
 from relaywatch.ir.tir.poison import set_scratch_fill
 from relaywatch.ir.tir.targets import CannotRunHere
 from relaywatch.ir.values import to_tvm_value
 from relaywatch.judge.distance import as_numbers
-
-_CACHE_BYTES = 1 << 30
-_HEAVY_ELEMENTS = 1 << 13
 
 
 class KernelRunner:
@@ -48,8 +45,7 @@ class KernelRunner:
         self.announce, self._provide = user.tell, user_functions.provide
         self._offloader = Offloader(user, user_functions)
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
-        self._results: OrderedDict[Hashable, KernelResult] = OrderedDict()
-        self._cached_bytes = 0
+        self.results = ResultCache()
         self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
 
     def run(
@@ -64,8 +60,8 @@ class KernelRunner:
         """`wide_arguments` are the unrounded values of `call`'s, where those are known."""
         loaded = load(kernel)
         if kernel.engine is Engine.INTERPRETER:
-            key = (kernel.source.digest, variation.wide, _content(call))
-            return self._cached(key, False, lambda: _interpret(name, loaded, call, variation.wide))
+            interpret = partial(_interpret, name, loaded, call, variation.wide)
+            return self.results.result((kernel.source.digest, variation.wide), call, interpret)
         is_widened = False
         if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
             wide_call = _widened(call, wide_arguments or call.arguments)
@@ -75,10 +71,14 @@ class KernelRunner:
         fresh = variation.fresh or loaded.calls_out
         if device is not None and (there := self._device_build(name, loaded, kernel, device)):
             offload = partial(self._offloader.call, name, there, call, device)
-            result = self._cached((there, _content(call)), fresh, offload)
+            result = offload() if fresh else self.results.result(there, call, offload)
             return replace(result, is_widened=is_widened)
         try:
             build = self._build(name, loaded, kernel.engine, call)
+            run = partial(self._call, name, build, call)
+            result = (
+                run() if fresh else self.results.result(build.key, call, run, lasts=call.is_heavy)
+            )
         except Failed as error:
             # The mandatory lowering or LLVM may be what is broken. The interpreter needs neither.
             is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
@@ -86,7 +86,6 @@ class KernelRunner:
                 with suppress(Failed):
                     return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
             raise
-        result = self._cached((build, _content(call)), fresh, lambda: self._call(name, build, call))
         return replace(result, is_widened=is_widened)
 
     def generate(self, name: str, kernel: Kernel) -> None:
@@ -121,6 +120,8 @@ class KernelRunner:
         self.announce(Activity(is_running=False, kernel=name))
         try:
             yield
+        except CannotWork as error:
+            raise Failed(Failure(Trouble.DIED, str(error), name)) from error
         except CannotRunHere as error:
             raise Failed(Failure(Trouble.CANNOT_RUN_HERE, str(error), name)) from error
         except Unsupported as error:
@@ -132,6 +133,9 @@ class KernelRunner:
             self.announce(Activity(is_running=True))
 
     def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+        if not build.is_made:
+            with self._building(name):
+                _ = build.function
         arena = Arena(call)
         arguments = [to_tvm_value(argument) for argument in arena.arguments]
         set_scratch_fill(call.fill)
@@ -146,34 +150,13 @@ class KernelRunner:
             raise Failed(Failure(Trouble.OUT_OF_BOUNDS, trespass, name))
         return KernelResult(_changes(call, arena.arguments), returned, seconds)
 
-    def _cached(self, key: Hashable, fresh: bool, run: Callable[[], KernelResult]) -> KernelResult:
-        if key in self._results:
-            self._results.move_to_end(key)
-            return run() if fresh else self._results[key]
-        result = self._results[key] = run()
-        self._cached_bytes += result.size
-        while self._cached_bytes > _CACHE_BYTES:
-            self._cached_bytes -= self._results.popitem(last=False)[1].size
-        return result
-
-
-def _content(call: KernelCall) -> Hashable:
-    """All that a call's result depends on, without keeping its tensors alive."""
-    arguments = tuple(
-        (item.blob.digest, item.shape, item.dtype) if isinstance(item, Tensor) else repr(item)
-        for item in call.arguments
-    )
-    return arguments, call.places, call.fill
-
 
 def _opt_level(call: KernelCall) -> int:
     """Decided by the arguments, so that both sides of a step get the same.
 
     LLVM's optimiser is a suspect too: it exploits TVM's promise that integers never wrap.
     """
-    tensors = [item for item in call.arguments if isinstance(item, Tensor)]
-    is_heavy = sum(tensor.size for tensor in tensors) > _HEAVY_ELEMENTS
-    return 2 if is_heavy and all(is_float(tensor.dtype) for tensor in tensors) else 0
+    return 1 if call.is_heavy and call.has_only_floats else 0
 
 
 def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:

@@ -1,7 +1,6 @@
 """The RPC link to a remote device.
 
-It is in the user's process, since a server takes one session at a time, and the user may hold it.
-Nothing that happens to the link says anything about a kernel: a crash there looks like a cut cable.
+Nothing that happens to it says anything about a kernel: a crash there looks like a cut cable.
 """
 
 from __future__ import annotations
@@ -12,17 +11,16 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from relaywatch.data.device import Remote
+from relaywatch.data.device import Device, Remote
 from relaywatch.errors import brief
-from relaywatch.execute.jobs import Failed, Failure, KernelResult, RemoteLaunch, Trouble
+from relaywatch.execute.jobs import Failed, Failure, FindDevice, KernelResult, RemoteLaunch, Trouble
 from relaywatch.execute.launch import failure_of, launch
 from relaywatch.ir.devices import connect
 
 _T = TypeVar("_T")
-CONNECT_SECONDS = 60.0
-PAUSES = (0.5, 2.0)  # before each further attempt
-_TRANSFER_SECONDS = 60.0
-_LEAST_SESSION_SECONDS = 1800
+_CONNECT_SECONDS = _TRANSFER_SECONDS = 60.0
+_PAUSES = (0.0, 0.2, 1.0)  # before each attempt
+_SESSION_SECONDS = 1800
 
 
 class _Lost(Exception):
@@ -34,53 +32,50 @@ class Link:
         self._remote = remote
         self._session: Any = remote.session
         self._libraries: dict[str, Any] = {}
-        self._lock = threading.Lock()
         self._given_up: str | None = None
 
-    def absence(self, kind: str, index: int) -> str | None:
-        """Why the device cannot be used, if it cannot."""
-        found = self._retrying(lambda: self._session.device(kind, index).exist, CONNECT_SECONDS)
-        if isinstance(found, Failure):
-            return found.reason
-        return None if found else f"{self._remote} has no device {kind}:{index}"
-
-    def run(self, request: RemoteLaunch, seconds: float) -> KernelResult | Failure:
+    def answer(self, request: FindDevice | RemoteLaunch, seconds: float) -> Any:
+        if isinstance(request, FindDevice):
+            return self._retrying(lambda: self._absence(request.device), _CONNECT_SECONDS)
         result = self._retrying(lambda: self._launch(request), seconds + _TRANSFER_SECONDS)
         if isinstance(result, Failure) and result.trouble is Trouble.DEVICE_FAULT:
-            self.close()  # a GPU may refuse all work after a fault, until its process ends
+            self._hang_up()  # a GPU may refuse all work after a fault, until its process ends
         return result
 
-    def close(self) -> None:
-        with self._lock:
-            self._libraries = {}
-            self._session = self._remote.session
+    def _hang_up(self) -> None:
+        self._libraries, self._session = {}, self._remote.session
 
     def _retrying(self, work: Callable[[], _T], seconds: float) -> _T | Failure:
-        with self._lock:
-            problem = self._given_up
-            for pause in () if problem else (0.0, *PAUSES):
-                time.sleep(pause)
-                try:
-                    self._session = self._session or _within(CONNECT_SECONDS, self._connect)
-                    return _within(seconds, work)
-                except TimeoutError:
-                    problem = f"{self._remote} does not answer: it is busy, or a kernel hangs"
-                    self._given_up = problem
-                    break
-                except Exception as error:  # TVM reports a broken socket in many ways
-                    was_open, self._libraries = self._session is not None, {}
-                    self._session = self._remote.session
-                    problem = f"{self._remote} cannot be reached ({brief(error, 200)})"
-                    if was_open:
-                        problem = (
-                            f"the connection to {self._remote} dropped, or a kernel crashed it"
-                        )
-            else:
-                self._given_up = problem if self._given_up or not was_open else None
-            return Failure(Trouble.DISCONNECTED, str(problem))
+        problem, is_reachable = self._given_up, False
+        for pause in () if self._given_up else _PAUSES:
+            time.sleep(pause)
+            try:
+                is_reachable = False
+                self._session = self._session or _within(_CONNECT_SECONDS, self._connect)
+                is_reachable = True
+                return _within(seconds, work)
+            except TimeoutError:
+                problem = f"{self._remote} does not answer: it is busy, or a kernel hangs"
+                is_reachable = False
+                break
+            except _Lost as error:
+                self._hang_up()
+                dropped = f"the connection to {self._remote} dropped, or a kernel crashed it"
+                problem = dropped if is_reachable else f"{self._remote} cannot be reached ({error})"
+        if not is_reachable or self._remote.session is not None:
+            self._given_up = problem
+        return Failure(Trouble.DISCONNECTED, str(problem))
 
     def _connect(self) -> Any:
-        return connect(self._remote, _LEAST_SESSION_SECONDS)
+        return connect(self._remote, _SESSION_SECONDS)
+
+    def _absence(self, device: Device) -> str | None:
+        try:
+            if self._session.device(device.kind, device.index).exist:
+                return None
+        except Exception:  # its TVM may not know that kind of device
+            _require_alive(self._session)
+        return f"{self._remote} has no device {device.kind}:{device.index}"
 
     def _launch(self, request: RemoteLaunch) -> KernelResult | Failure:
         session, libraries = self._session, self._libraries
@@ -91,7 +86,7 @@ class Link:
                 libraries[file] = session.load_module(file)
             function = libraries[file][request.symbol]
         except Exception as error:
-            self._require_alive(session)
+            _require_alive(session)
             reason = f"the remote machine cannot load it, so check the target: {brief(error)}"
             return Failure(Trouble.NOT_BUILT, reason, request.name)
         try:
@@ -100,13 +95,13 @@ class Link:
         except Failed as error:
             return error.failure
         except Exception as error:
-            self._require_alive(session)
+            _require_alive(session)
             return failure_of(error, request.name)
 
-    @staticmethod
-    def _require_alive(session: Any) -> None:
-        if not session.cpu().exist:
-            raise _Lost
+
+def _require_alive(session: Any) -> None:
+    if not session.cpu().exist:
+        raise _Lost
 
 
 def _within(seconds: float, work: Callable[[], _T]) -> _T:
@@ -117,7 +112,7 @@ def _within(seconds: float, work: Callable[[], _T]) -> _T:
         try:
             future.set_result(work())
         except Exception as error:  # its traceback would keep the session, and the server, busy
-            future.set_exception(_Lost(brief(error)))
+            future.set_exception(_Lost(brief(error, 200)))
 
     threading.Thread(target=run, daemon=True).start()
     if not wait([future], seconds).done:

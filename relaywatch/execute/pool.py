@@ -6,21 +6,22 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from relaywatch.data.device import Remote
 from relaywatch.execute import jobs
 from relaywatch.execute.jobs import Failure, Trouble
+from relaywatch.execute.memo import Memo, blobs_in
+from relaywatch.execute.remote import LinkHolder
 from relaywatch.execute.spares import SPARES
+from relaywatch.execute.store import CachePlace
 from relaywatch.execute.worker import Worker
-
-if TYPE_CHECKING:
-    from relaywatch.execute.link import Link
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_ITEMS_PER_WORKER = 6  # fewer do not repay the seconds that a worker takes to start
+_ITEMS_PER_WORKER = 6  # fewer light ones do not repay the seconds that a worker takes to start
 # After a fault, a GPU refuses all further work from that process.
 _SPOILS_A_WORKER = (Trouble.OUT_OF_BOUNDS, Trouble.DEVICE_FAULT)
 
@@ -29,43 +30,80 @@ class Pool:
     """Its first worker starts at once, so that TVM loads while the user's compile runs."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._workers: dict[int, Worker] = {}
         self._slot = threading.local()
-        self._user_functions: frozenset[str] = frozenset()
+        self._settings = jobs.Settings()
+        self._worker_bytes: int | None = None
+        self._memo: Memo | None = None
         self._callback_lock = threading.Lock()
         self._is_cancelled = False
-        self._link: Link | None = None
+        self._link: LinkHolder | None = None
         self._worker(0)
 
     def share_functions(self, names: frozenset[str]) -> None:
         """Let snapshots call these functions of this process."""
-        self._user_functions = names
-        for worker in self._workers.values():
-            worker.begin(names)
+        self._settings = replace(self._settings, user_functions=names)
+
+    def use_cache(self, place: CachePlace | None) -> None:
+        self._settings = replace(self._settings, cache=place)
+        self._memo = None if place is None else Memo(place)
+
+    @property
+    def shares_results(self) -> bool:
+        """Whether what one worker has computed is known to the others."""
+        return self._memo is not None
+
+    def limit(self, size: int, cached_bytes: int, worker_bytes: int) -> None:
+        """A worker that grows past `worker_bytes` is replaced after its job."""
+        self.size, self._worker_bytes = size, worker_bytes
+        self._settings = replace(self._settings, cached_bytes=cached_bytes)
+        for slot in [slot for slot in self._workers if slot >= size]:
+            self._workers.pop(slot).stop()
+
+    def memory_in_use(self) -> int:
+        return sum(worker.memory_in_use() for worker in self._workers.values())
+
+    def start_others(self) -> None:
+        for slot in range(1, self.size):
+            self._worker(slot)
 
     def ask(self, job: jobs.Job, seconds: float = 60.0) -> Any:
         """The answer to `job`, or a `Failure`."""
-        slot = getattr(self._slot, "number", 0)
+        memo = self._memo if jobs.is_repeatable(job) else None
+        key, known = (repr(job), blobs_in(job)) if memo else ("", {})
+        answer = None if memo is None else memo.get(key, known)
+        if answer is not None and getattr(answer, "seconds", 0.0) <= seconds:
+            return answer
+        answer = self._ask_worker(job, seconds)
+        is_settled = not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
+        if memo is not None and is_settled:
+            memo.put(key, known, answer)
+        return answer
+
+    def _ask_worker(self, job: jobs.Job, seconds: float) -> Any:
+        slot, serve = getattr(self._slot, "number", 0), partial(self._serve, seconds)
         worker = self._worker(slot)
         was_fresh = not worker.has_run_code
-        serve = partial(self._serve, seconds)
-        answer = worker.ask(job, seconds, serve)
-        if not isinstance(answer, Failure):
-            return answer
-        if answer.trouble is Trouble.DEVICE_FAULT:
+        answer = worker.ask(job, seconds, serve, self._settings)
+        if _trouble(answer) is Trouble.DEVICE_FAULT:
             worker.stop()
-        if not worker.is_usable and not was_fresh and answer.trouble is not Trouble.TIMED_OUT:
+        if not (worker.is_usable or was_fresh or _trouble(answer) in (None, Trouble.TIMED_OUT)):
             # An earlier snapshot may have damaged the process. Only a fresh one can convict.
-            self._workers[slot] = worker = self._begin(Worker())
-            answer = worker.ask(job, seconds, serve)
-        if isinstance(answer, Failure) and answer.trouble in _SPOILS_A_WORKER:
+            self._workers[slot] = worker = self._admitted(Worker())
+            answer = worker.ask(job, seconds, serve, self._settings)
+        is_too_large = (
+            self._worker_bytes is not None and worker.memory_in_use() > self._worker_bytes
+        )
+        if is_too_large or _trouble(answer) in _SPOILS_A_WORKER:
             worker.stop()
         return answer
 
-    def map(self, work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    def map(
+        self, work: Callable[[_Item], _Result], items: Sequence[_Item], *, is_heavy: bool = False
+    ) -> list[_Result]:
         """`work` may call `ask`, and keeps one worker for all its jobs."""
-        count = min(self._size, len(items) // _ITEMS_PER_WORKER)
+        count = min(self.size, len(items) // (1 if is_heavy else _ITEMS_PER_WORKER))
         if count <= 1:
             return [work(item) for item in items]
         slots: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -84,19 +122,19 @@ class Pool:
         finally:
             threads.shutdown(cancel_futures=True)
 
+    def link_to(self, remote: Remote) -> LinkHolder:
+        self._link = self._link or LinkHolder(remote)
+        return self._link
+
     def cancel(self) -> None:
         self._is_cancelled = True
+        if self._link is not None:
+            self._link.kill()
         for worker in list(self._workers.values()):
             worker.kill()
 
-    def link_to(self, remote: Remote) -> Link:
-        from relaywatch.execute.link import Link
-
-        self._link = self._link or Link(remote)
-        return self._link
-
     def close(self) -> None:
-        if self._link is not None and not self._is_cancelled:
+        if self._link is not None:
             self._link.close()
         for _, worker in sorted(self._workers.items(), reverse=True):
             if worker.is_usable:
@@ -105,17 +143,18 @@ class Pool:
             else:
                 worker.stop()
         self._workers.clear()
+        if self._memo is not None:
+            self._memo.store.trim()
 
     def _worker(self, slot: int) -> Worker:
         if slot not in self._workers or not self._workers[slot].is_usable:
-            self._workers[slot] = self._begin(SPARES.take())
+            self._workers[slot] = self._admitted(SPARES.take())
         return self._workers[slot]
 
-    def _begin(self, worker: Worker) -> Worker:
+    def _admitted(self, worker: Worker) -> Worker:
         if self._is_cancelled:
             worker.stop()
             raise InterruptedError("the check was cancelled")
-        worker.begin(self._user_functions)
         return worker
 
     def _serve(self, seconds: float, request: jobs.Callback | jobs.RemoteLaunch) -> Any:
@@ -123,6 +162,10 @@ class Pool:
 
         if isinstance(request, jobs.RemoteLaunch):
             assert self._link is not None
-            return self._link.run(request, seconds)
+            return self._link.ask(request, seconds)
         with self._callback_lock:
             return call_registered(request)
+
+
+def _trouble(answer: Any) -> Trouble | None:
+    return answer.trouble if isinstance(answer, Failure) else None

@@ -43,9 +43,11 @@ class Tally:
         self._narrowest: str | None = None
         self._constants: set[tuple[str, str]] = set()
         self._widened = self._narrow = 0
+        self.calls_out = False
 
     def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
         census = load(kernel).census
+        self.calls_out |= load(kernel).calls_out
         self._seconds += result.seconds
         self._narrowest = narrowest([self._narrowest, census.narrowest_rounding])
         self._constants |= census.float_literals
@@ -61,7 +63,13 @@ class Tally:
     def run_of(self, calls: Sequence[CallResult]) -> Run:
         constants = frozenset(self._constants)
         return Run(
-            tuple(calls), self._seconds, self._narrowest, constants, self._widened, self._narrow
+            tuple(calls),
+            self._seconds,
+            self._narrowest,
+            constants,
+            self._widened,
+            self._narrow,
+            self.calls_out,
         )
 
 

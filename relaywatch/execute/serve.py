@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import resource
@@ -59,15 +60,18 @@ def _serve(channel: Channel) -> None:
     from relaywatch.ir.dialects import load_dialects
 
     load_dialects()
+    gc.freeze()  # or every collection walks all of TVM's modules
     sys.setrecursionlimit(1_000_000)  # after the imports, since Relay sets its own
     user = _UsersProcess(channel)
     user_functions = UserFunctions(user.ask)
     handlers = Handlers(user, user_functions)
     while True:
         job = channel.receive()
-        if isinstance(job, jobs.Begin):
+        if isinstance(job, jobs.End):
             channel.forget_blobs()
-            user_functions.expect(job.user_functions)
             handlers = Handlers(user, user_functions)
+        elif isinstance(job, jobs.Settings):
+            user_functions.expect(job.user_functions)
+            handlers.apply(job)
         else:
             channel.send(jobs.Answer(handlers.answer(job)))

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from relaywatch.execute import jobs
 from relaywatch.execute.channel import Channel
 from relaywatch.execute.jobs import Activity, Failure, Trouble
@@ -38,32 +40,42 @@ class Worker:
             )
         self._channel = Channel(ours.detach())
         self._owner = os.getpid()
-        self._pending_begin: jobs.Begin | None = None
+        self._settings = jobs.Settings()
         self.has_run_code = False
 
     @property
     def is_usable(self) -> bool:
         return self._owner == os.getpid() and self._process.poll() is None
 
-    def begin(self, user_functions: frozenset[str]) -> None:
-        # Sent with the first job, since a worker that is still starting reads nothing.
-        self._pending_begin = jobs.Begin(user_functions)
+    def memory_in_use(self) -> int:
+        """Without the libraries, which it shares with the user's process."""
+        try:
+            usage = psutil.Process(self._process.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(usage.rss - getattr(usage, "shared", 0))
 
     def end(self) -> None:
         """Free the check's tensors at both ends."""
         self._channel.forget_blobs()
         try:
-            self._channel.send(jobs.Begin(frozenset()))
+            self._channel.send(jobs.End())
         except OSError:
             self.stop()
 
-    def ask(self, job: jobs.Job, seconds: float, on_request: Callable[[Any], Any]) -> Any:
+    def ask(
+        self,
+        job: jobs.Job,
+        seconds: float,
+        on_request: Callable[[Any], Any],
+        settings: jobs.Settings | None = None,
+    ) -> Any:
         """The answer, or a `Failure`. `seconds` limits the time spent running, not building."""
         activity, left = Activity(is_running=False), seconds
         try:
-            if self._pending_begin is not None:
-                self._channel.send(self._pending_begin)
-                self._pending_begin = None
+            if settings is not None and settings is not self._settings:
+                self._channel.send(settings)
+                self._settings = settings
             self._channel.send(job)
             while True:
                 started = time.monotonic()

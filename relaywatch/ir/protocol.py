@@ -41,6 +41,10 @@ class Runtime(Protocol):
 class Program(Protocol):
     """A graph that is ready to run."""
 
+    @property
+    def calls_out(self) -> bool:
+        """Whether it calls a registered function, other than the VM's own."""
+
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
         """Takes and gives arrays, scalars, `Shape`s and tuples of them."""
 

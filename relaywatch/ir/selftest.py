@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from relaywatch.data.device import GPUS
 from relaywatch.ir.versions import has_module, has_tirx, package_version, require_tvm
-
-_DEVICES = ("cuda", "rocm", "opencl", "vulkan", "metal")
 
 
 def tvm_version() -> str:
@@ -43,7 +42,7 @@ def llvm() -> str:
 
 def devices() -> str:
     tvm = require_tvm()
-    present = [kind for kind in _DEVICES if tvm.device(kind, 0).exist]
+    present = [kind for kind in GPUS if tvm.device(kind, 0).exist]
     return ", ".join(["cpu", *present])
 
 

@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+import rpc_kit
 import tvm
 from device_kit import (
     GPUS,
@@ -11,14 +12,17 @@ from device_kit import (
     dropped_barrier,
     gpu_target,
     mirror,
+    opencl_library,
     wrong_extent,
 )
 from support import relax_faults as faults
-from support.relax_networks import tiny
+from support.relax_networks import function, tiny
 from support.watching import blame, statuses, watched
 from tvm import relax, te
+from tvm.relax import op
 
 from relaywatch import RelayWatch, UsageError
+from relaywatch.execute.spares import SPARES
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.functions import register_function, remove_function
 from relaywatch.ir.tir.nodes import tir
@@ -149,6 +153,32 @@ def test_a_hook_on_the_generated_source_is_part_of_codegen(target):
     assert blame(report) == ("drift", "codegen")
 
 
+@pytest.fixture
+def workers_environment(monkeypatch):
+    SPARES.retire_all()
+    yield monkeypatch
+    SPARES.retire_all()
+
+
+@pytest.mark.opencl
+def test_a_fault_that_only_the_device_has_shows_against_the_cpu(workers_environment):
+    workers_environment.setenv("TEST_OPENCL_PRELUDE", "#undef tanh\n#define tanh(x) sin(x)")
+    module = function({"x": (2, 8)}, lambda emit, x: op.exp(emit(op.tanh(op.abs(x)), "squashed")))
+    report = watched(compile_for, module, gpu_target("opencl"))
+    assert [finding.pass_name for finding in report.findings] == ["input"]
+    assert "wrong on opencl:0" in report.culprit.reason
+    assert report.culprit.tensor.name == "squashed"
+
+
+@pytest.mark.opencl
+def test_a_kernel_that_the_driver_rejects_is_run_on_the_cpu_or_skipped(workers_environment):
+    workers_environment.setenv("TEST_OPENCL_PRELUDE", "#error no")
+    report = watched(compile_for, tiny(), gpu_target("opencl"))
+    assert blame(report) == ("inconclusive", None)
+    assert statuses(report)["LegalizeOps"] == "exact"
+    assert any("ran on the CPU" in warning for warning in report.warnings)
+
+
 def test_unscheduled_kernels_run_on_the_device_that_is_named(target):
     fault = faults.on_tensor(0, faults.scaled(1.001))
     pipeline = tvm.transform.Sequential([fault, relax.transform.LegalizeOps()])
@@ -166,7 +196,7 @@ def test_a_kernel_that_was_never_scheduled_is_a_crash_in_codegen():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tir.transform, "VerifyMemory", lambda: tvm.transform.Sequential([]))
         report = watched(tvm.compile, module, target)
-    assert report.culprit.pass_name == "codegen"
+    assert blame(report) == ("crash", "codegen")
     assert "never scheduled" in report.culprit.reason
     assert report.culprit.suspects == ()
 
@@ -184,13 +214,8 @@ class TestWithoutTheDevice:
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
 
     @pytest.fixture(autouse=True)
-    def _no_gpu_is_visible(self, monkeypatch):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-        from relaywatch.execute.spares import SPARES
-
-        SPARES.retire_all()
-        yield
-        SPARES.retire_all()
+    def _no_gpu_is_visible(self, workers_environment):
+        workers_environment.setenv("CUDA_VISIBLE_DEVICES", "")
 
     def test_what_a_cpu_can_soundly_run_is_run_and_the_verdict_is_inconclusive(self):
         report = watched(compile_for, classifier(), self.target)
@@ -221,3 +246,15 @@ class TestWithoutTheDevice:
 def test_a_bad_device_is_refused_before_the_compile(device, words):
     with pytest.raises(UsageError, match=words):
         RelayWatch(device=device)
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("fault", [dropped_barrier, wrong_extent])
+def test_the_same_faults_are_blamed_on_a_remote_gpu(fault):
+    target = gpu_target("opencl")
+    with rpc_kit.server(load_library=str(opencl_library())) as server:
+        address = f"rpc://{rpc_kit.HOST}:{server.port}"
+        report = with_fault("s_tir.InferFragment", fault(), mirror(), target, device=address)
+    assert blame(report) == PLANTED
+    assert "skipped" not in statuses(report).values()
+    assert report.environment["device"] == "remote opencl:0"

@@ -32,6 +32,7 @@ from relaywatch.ir.weights import WeightTable
 
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
 _LATE = "relaywatch.late_operator"
+_REPEATABLE = re.compile(r"vm\.builtin\.(?!call_py_func)|relaywatch\.")
 _MISSING = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 
@@ -48,6 +49,7 @@ class RelaxProgram:
         self.own_kernels: dict[str, Kernel] = {
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
         }
+        self.calls_out = False
         self.constants: list[Tensor] = []
         self.late_calls: list[Any] = []
         self.late_programs: dict[Hashable, RelaxProgram] = {}
@@ -82,6 +84,8 @@ class RelaxProgram:
 
     def _route(self, binding: Any) -> list[Any]:
         call = binding.value
+        if kind_of(call) == "Call" and kind_of(call.op) == "ExternFunc":
+            self.calls_out |= not _REPEATABLE.match(str(call.op.global_symbol))
         if op_name(call) == "relax.vm.alloc_storage":
             size, _, dtype = list(call.args)[:3]
             return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]

@@ -44,6 +44,7 @@ class RelayProgram:
     weights: WeightTable
     tuned_layouts: Mapping[Any, str]
     traced: bool
+    calls_out: bool = False
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
         entry, evaluation = self.functions[function], _Evaluation(self, runtime)

@@ -13,7 +13,14 @@ from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Blob
 from relaywatch.ir.devices import exported, load_libraries, target_of
 from relaywatch.ir.tir import gpu_finish
-from relaywatch.ir.tir.finish import SYMBOL, finish, is_gpu_code, require_host_only
+from relaywatch.ir.tir.finish import (
+    SYMBOL,
+    calls_gpu_library,
+    flatten,
+    is_gpu_code,
+    pack,
+    require_host_only,
+)
 from relaywatch.ir.tir.kernel import Finished, LoadedKernel
 from relaywatch.ir.tir.nodes import attribute, is_device_kernel, is_packed
 from relaywatch.ir.tir.targets import CannotRunHere, generate, host_target, require_this_machine
@@ -21,6 +28,10 @@ from relaywatch.ir.tir.targets import CannotRunHere, generate, host_target, requ
 _CACHED_BUILDS = 1024
 _REMOTE_FILL = 0xFF  # this process cannot tell a remote kernel which fill to use
 _WARP_CALLS = ("tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up")
+
+
+class CannotWork(Exception):
+    """The kernel is sure to crash."""
 
 
 @dataclass(eq=False)
@@ -49,11 +60,13 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
     if device.kind == CPU:
         require_host_only(loaded.census)
     if kernel.engine is Engine.CODEGEN:
+        if _is_unbound(loaded):  # running it would corrupt the driver's memory
+            raise CannotWork("would touch the GPU's memory from the host: it was never scheduled")
         return build_as_user(loaded, device) if has_threads or device.is_remote else None
     if device.kind == CPU:
         target = _host(device)
-        module = finish(loaded.function, loaded.callees, loaded.census, target, fill=_REMOTE_FILL)
-        return _compile(Finished.of(module, target), CPU)
+        flat = flatten(loaded.function, loaded.callees, loaded.census, target)
+        return _compile(Finished.of(pack(flat, loaded.census, fill=_REMOTE_FILL), target), CPU)
     if has_threads:
         return _scheduled(loaded, kernel, device)
     if not (device.takes_unscheduled and loaded.census.block_has("iter_vars")):
@@ -65,9 +78,16 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
         return None
 
 
+def _is_unbound(loaded: LoadedKernel) -> bool:
+    """Whether it takes the device's tensors, and computes on the host."""
+    census = loaded.census
+    is_alone = is_packed(loaded.function) and not loaded.callees and not calls_gpu_library(census)
+    return is_alone and is_gpu_code(census) and census.has("BufferStore")
+
+
 def _scheduled(loaded: LoadedKernel, kernel: Kernel, device: Device) -> DeviceBuild | None:
     unbound = CannotRunHere("a kernel is not scheduled for the GPU that it is compiled for")
-    if is_packed(loaded.function) and not loaded.callees:
+    if _is_unbound(loaded):
         raise unbound
     if (own := _own_device(loaded)) not in (None, CPU, device.kind) and (
         loaded.census.calls(*_WARP_CALLS) or "LowerIntrin" in kernel.lowered_by
@@ -99,7 +119,7 @@ def build_as_user(loaded: LoadedKernel, device: Device | None) -> DeviceBuild:
     """A fully lowered kernel as it is. Without a device, it is only to see if that can be done."""
     function, memory = loaded.function, _own_device(loaded) or CPU
     if memory == CPU and is_gpu_code(loaded.census) and device is not None:
-        memory = device.kind  # it launches nothing, and yet expects the device's tensors
+        memory = device.kind  # it launches nothing itself, but calls a library that does
     if device is not None and memory not in (CPU, device.kind):
         raise CannotRunHere(f"code for {memory} cannot run on {device.kind}")
     target = attribute(function, "target")

@@ -9,7 +9,7 @@ from typing import Any
 
 import tvm
 
-from relaywatch.data.device import NEEDS_GPU
+from relaywatch.data.device import GPU_LIBRARY, NEEDS_GPU
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir.census import Census
 from relaywatch.ir.tir.nodes import BLOCKS, attribute, find_pass, is_packed, kind_of, rewrite, tir
@@ -18,7 +18,9 @@ from relaywatch.ir.versions import has_tirx
 
 SYMBOL = "kernel"
 _SERIAL, _THREAD_BINDING = 0, 4
+_StringImm: Any = getattr(tir, "StringImm", None) or tvm.ir.StringImm
 _ARGUMENTS = {"StorageFlatten": (64,), "NarrowDataType": (32,)}
+_IDLE_ATTRIBUTES = ("op_pattern", "tirx.is_entry_func", "tir.is_entry_func")
 _DEVICE_MARKS = {"thread_extent", "__tvm_set_device"}
 _DEVICE_CALLS = ("tvm_storage_sync", "tvm_thread_allreduce", "call_ffi_kernel")
 
@@ -28,7 +30,12 @@ def is_gpu_code(census: Census) -> bool:
 
 
 def _is_lowered_for_gpu(census: Census) -> bool:
-    return bool(_DEVICE_MARKS & census.strings) or census.calls(*_DEVICE_CALLS)
+    is_marked = bool(_DEVICE_MARKS & census.strings)
+    return is_marked or census.calls(*_DEVICE_CALLS) or calls_gpu_library(census)
+
+
+def calls_gpu_library(census: Census) -> bool:
+    return any(map(GPU_LIBRARY.match, census.strings))
 
 
 def require_host_only(census: Census) -> None:
@@ -37,19 +44,8 @@ def require_host_only(census: Census) -> None:
         raise Unsupported(NEEDS_GPU)
 
 
-def finish(
-    function: Any,
-    callees: dict[Any, Any],
-    census: Census,
-    target: Any,
-    *,
-    asserts: bool = True,
-    fill: int | None = None,
-) -> Any:
-    """A module whose function `SYMBOL` is ready for code generation.
-
-    Scratch memory starts as `fill`, or by default as whatever `set_scratch_fill` was last given.
-    """
+def flatten(function: Any, callees: dict[Any, Any], census: Census, target: Any) -> Any:
+    """A module of serial loops over flat buffers, whose entry is `SYMBOL`."""
     require_host_only(census)
     packed = is_packed(function)
     function = function.with_attr("global_symbol", symbol_for(packed))
@@ -59,19 +55,43 @@ def finish(
     if census.calls("likely"):
         functions = {variable: _without_hints(item) for variable, item in functions.items()}
     module = tvm.IRModule({v: _with_target(f, target) for v, f in functions.items()})
-    if not packed:
-        module = apply_passes(module, _flattening(function, census))
-        module = apply_passes(module, [*legalizers(census, "Compute"), "MakePackedAPI"])
-    module = apply_passes(
-        module, [*legalizers(census, "Storage"), *([] if asserts else ["SkipAssert"])]
-    )
-    if census.has("AllocBuffer", "Allocate", "BufferRealize") or _allocates(census):
-        module = tvm.IRModule({v: poison_scratch(f, fill) for v, f in module.functions.items()})
-    lowering = ["LowerTVMBuiltin"] if not packed or "device_type" in census.strings else []
+    if packed:
+        return module
+    return apply_passes(module, [*_flattening(function, census), *legalizers(census, "Compute")])
+
+
+def pack(flat: Any, census: Census, *, asserts: bool = True, fill: int | None = None) -> Any:
+    """Ready for code generation. In TVM's own order, so that its later snapshots come out equal.
+
+    Scratch memory starts as `fill`, or by default as whatever `set_scratch_fill` was last given.
+    """
+    packed = is_packed(flat[SYMBOL])
+    lowering = [*([] if packed else ["MakePackedAPI"]), *legalizers(census, "Storage")]
+    if not packed or "device_type" in census.strings:
+        lowering.append("LowerTVMBuiltin")
     lowering.append("LowerIntrin")
     if census.calls("tvm_access_ptr"):
         lowering.append("LowerDeviceStorageAccessInfo")
-    return apply_passes(module, lowering)
+    module = apply_passes(flat, [*lowering, *([] if asserts else ["SkipAssert"])])
+    functions = {variable: _anonymous(item) for variable, item in module.functions.items()}
+    if census.has("AllocBuffer", "Allocate", "BufferRealize") or _allocates(census):
+        functions = {variable: poison_scratch(item, fill) for variable, item in functions.items()}
+    return tvm.IRModule(functions)
+
+
+def _anonymous(function: Any) -> Any:
+    """Without the kernel's name, and without the attributes that code generation does not read."""
+
+    def unnamed(node: Any) -> Any:
+        if node.attr_key != "compute_scope":
+            return node
+        return tir.AttrStmt(node.node, node.attr_key, _StringImm("compute"), node.body)
+
+    if not is_packed(function):
+        return function
+    for key in _IDLE_ATTRIBUTES:
+        function = function.without_attr(key)
+    return function.with_body(rewrite(function.body, ["AttrStmt"], unnamed))
 
 
 def symbol_for(packed: bool) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
-from relaywatch.data.tensors import Blob, Tensor, Value
+from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
 from relaywatch.ir.tir.census import Census
-from relaywatch.ir.tir.finish import SYMBOL, finish, require_host_only
+from relaywatch.ir.tir.finish import SYMBOL, flatten, pack, require_host_only
 from relaywatch.ir.tir.nodes import (
     buffer_type,
     is_device_kernel,
@@ -20,6 +21,7 @@ from relaywatch.ir.tir.nodes import (
     parameter_buffers,
     to_dim,
 )
+from relaywatch.ir.tir.normal_form import normal_form
 from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
 from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.widen import widen
@@ -53,16 +55,24 @@ class Finished:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Build:
-    """Machine code. There is one object per distinct code, so results can be keyed by it."""
+    """Machine code, which is not made while its results are known. `key` says what it computes."""
 
-    function: Any
+    key: str
+    make: Callable[[], Any]
+
+    @cached_property
+    def function(self) -> Any:
+        return self.make()
+
+    @property
+    def is_made(self) -> bool:
+        return "function" in vars(self)
 
 
-@lru_cache(_CACHED_KERNELS)
-def _compile(finished: Finished) -> Build:
-    return Build(compile_function(finished.module, finished.target, SYMBOL))
+_BY_KEY: WeakValueDictionary[str, Build] = WeakValueDictionary()
+_BY_CODE: WeakValueDictionary[Finished, Build] = WeakValueDictionary()
 
 
 class LoadedKernel:
@@ -74,13 +84,24 @@ class LoadedKernel:
 
     def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
         if (opt_level, asserts) not in self._builds:
-            names_instructions = self.census.calls("call_llvm_intrin") or any(
-                name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.census.strings
-            )
-            target = host_target(opt_level, native=names_instructions)
-            module = finish(self.function, self.callees, self.census, target, asserts=asserts)
-            self._builds[opt_level, asserts] = _compile(Finished.of(module, target))
+            self._builds[opt_level, asserts] = self._find_build(opt_level, asserts)
         return self._builds[opt_level, asserts]
+
+    def _find_build(self, opt_level: int, asserts: bool) -> Build:
+        names_instructions = self.census.calls("call_llvm_intrin") or any(
+            name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.census.strings
+        )
+        target = host_target(opt_level, native=names_instructions)
+        flat = flatten(self.function, self.callees, self.census, target)
+        is_plain = not (asserts or self.callees or is_packed(self.function))
+        form = normal_form(flat[SYMBOL]) if is_plain else None
+        key = digest_of(f"{opt_level} {asserts} {form or self._source.digest}".encode())
+        finished = Finished.of(pack(flat, self.census, asserts=asserts), target)
+        # Packed snapshots have no normal form, but are the same code as the last that has.
+        build = _BY_KEY.get(key) or _BY_CODE.get(finished)
+        build = build or Build(key, partial(compile_function, finished.module, target, SYMBOL))
+        _BY_KEY[key] = _BY_CODE[finished] = build
+        return build
 
     @cached_property
     def _fixed_parameters(self) -> list[tuple[str, tuple[Dim, ...]] | None]:
@@ -97,17 +118,17 @@ class LoadedKernel:
     @cached_property
     def users_build(self) -> Build:
         require_host_only(self.census)
-        return Build(compile_as_user(self.function, self.callees))
+        return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
 
     @cached_property
     def widened(self) -> LoadedKernel | None:
         text = None if is_packed(self.function) else widen(self._source.text, self.census)
         return None if text is None else _load(Blob.of(text.encode()))
 
-    @property
+    @cached_property
     def calls_out(self) -> bool:
-        """Whether it may call a registered function, whose results cannot be cached."""
-        return self.census.calls("tvm_call_packed", "tvm_call_packed_lowered")
+        """Whether it may call a registered or an external function, which may do anything."""
+        return self.census.calls("tvm_call_packed", "tvm_call_packed_lowered", "call_extern")
 
     @property
     def is_ready_for_codegen(self) -> bool:

@@ -7,6 +7,7 @@
 #include <tvm/runtime/device_api.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <unordered_map>
@@ -167,7 +168,10 @@ class SourceModule : public ffi::ModuleObj {
   cl_program Compiled() {
     if (program_ != nullptr) return program_;
     OpenCL& cl = OpenCL::Get();
-    const char* text = source_.c_str();
+    // A test can make the device faulty with a few macros.
+    const char* prelude = std::getenv("TEST_OPENCL_PRELUDE");
+    const std::string whole = std::string(prelude == nullptr ? "" : prelude) + "\n" + source_;
+    const char* text = whole.c_str();
     cl_int status;
     cl_program program = clCreateProgramWithSource(cl.context, 1, &text, nullptr, &status);
     Require(status, "read a program");
