@@ -28,6 +28,7 @@ def test_the_demo_names_a_real_bug_and_show_repeats_it_without_tvm():
     culprit = open_run("my run").culprit
     assert demo.returncode == 0
     assert f"✗ drift: {culprit.pass_name} (step {culprit.step} of" in demo.stdout
+    assert "relaywatch reduce 'my run'" in demo.stdout
     assert "relaywatch show --steps 'my run'" in demo.stdout
     shown = run_python(WITHOUT_TVM, "show", "my run")
     assert shown.returncode == 1

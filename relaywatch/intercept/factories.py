@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.literals import LARGEST_LITERAL
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.passes.origins import Origin, forget_all, members_of, remember
 from relaywatch.ir.passes.stock import factories
@@ -76,7 +78,7 @@ def _make(original: Any, *arguments: Any) -> Any:
         changed = {
             p.name: _kept(given[p.name]) for p in parameters if given[p.name] is not p.default
         }
-        if changed:
+        if changed and not any(map(_holds_weights, changed.values())):
             leading = [changed.pop(p.name) for p in parameters[:1] if p.default is p.empty]
             for member in members_of(made):
                 remember(member.info, Origin(factory, leading, changed), by_tvm=_by_tvm(frame))
@@ -110,6 +112,12 @@ def _create(original: Any, made: Any, *arguments: Any) -> None:
 
 def _kept(value: Any) -> Any:
     return copy(value) if type(value) in (list, dict) else value
+
+
+def _holds_weights(value: Any) -> bool:
+    """They are too large to write as source, and must not be kept alive."""
+    shapes = (getattr(item, "shape", ()) for item in value.values()) if type(value) is dict else ()
+    return any(isinstance(s, tuple) and math.prod(s) > LARGEST_LITERAL for s in shapes)
 
 
 def _by_tvm(factory: FrameType) -> bool:

@@ -115,7 +115,7 @@ def _in_a_fork(task: Any, arguments: Any, keywords: Any, seconds: float) -> tupl
             kind, value = pickle.loads(pipe.recv_bytes())
             if kind != "note":
                 os.waitpid(child, 0)
-                return kind, value
+                return kind, value if kind == "answer" else (value, False, tuple(notes))
             notes.append(value)
         os.kill(child, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -135,6 +135,6 @@ def _perform(task: Callable[[], Any], pipe: Connection[Any, Any]) -> None:
         np.random.seed()  # or a pass that draws numbers would draw the same ones in every fork
         pipe.send(("answer", on_deep_stack(task)))
     except BaseException as error:
-        pipe.send(("refused", (brief(error),)))
+        pipe.send(("refused", brief(error)))
     finally:
         os._exit(0)

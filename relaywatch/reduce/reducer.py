@@ -36,6 +36,7 @@ from relaywatch.results import FORMAT, Report
 
 DEFAULT_SECONDS = 300.0
 _REPEATS = 3  # of the first case and of the last, to see whether the failure is flaky
+_REPEAT_SECONDS = 5
 _FEW_OPERATORS = 12  # shapes and values are tried one by one, which only a small graph repays
 _LEAST_STARTS = 4  # tried even with no time left, since without one there is no script
 _PHASES = 6
@@ -110,7 +111,8 @@ class _Reducer:
                 close = close or found
             if close is not None and case.passes != close.case.passes:
                 break
-        for number, case in enumerate(tried[:1] * 2 * _REPEATS if close is None else ()):
+        again = [case for case in tried[:1] if case.passes and not case.passes[-1].is_whole_build]
+        for number, case in enumerate(again * 2 * _REPEATS if close is None else ()):
             if (found := self._oracle.failure(case, self._name)) and found.symptom == wanted:
                 self._repeats = [False] * (number + 1) + [True]
                 self._oracle.is_flaky = True
@@ -177,9 +179,11 @@ class _Reducer:
                     return
 
     def _repeat(self, count: int) -> None:
-        oracle = self._oracle
+        oracle, started = self._oracle, monotonic()
         for _ in range(count):
             oracle.require_time()
+            if monotonic() - started > _REPEAT_SECONDS and all(self._repeats):
+                break
             found = oracle.failure(oracle.best.case, self._name)
             self._repeats.append(found is not None and found.symptom == oracle.best.symptom)
         oracle.is_flaky |= not all(self._repeats)

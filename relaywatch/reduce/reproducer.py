@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -94,10 +95,11 @@ class ScriptMaker:
                     yield script, None if is_mandatory else control
 
     def _listings(self, snapshot: Snapshot) -> Iterator[Listing]:
-        for task in (tasks.listing, tasks.json_listing):
+        """The text may not parse as the same module, and yet show the same failure."""
+        for forms in ((tasks.listing, tasks.loose_listing), (tasks.json_listing,)):
             with suppress(Refused):
-                if (listing := self._oracle.lab.call(task, snapshot)) is not None:
-                    yield listing
+                found = (self._oracle.lab.call(task, snapshot) for task in forms)
+                yield from islice(filter(None, found), 1)
 
     def _scripts(self, listing: Listing) -> Iterator[Script]:
         finding, case, reason = self._finding, self._case, self._finding.reason or ""

@@ -188,7 +188,8 @@ def _same(script: Script) -> str:
 def _applied(passes: Sequence[Pass]) -> Iterator[str]:
     for (target, context), group in groupby(passes, lambda p: (p.recipe.target, p.recipe.context)):
         scopes = [*([target] if target else []), f"tvm.transform.PassContext({context})"]
-        yield f"with {', '.join(scopes)}:"
+        line = f"with {', '.join(scopes)}:"
+        yield line if len(line) < _WIDTH - 8 else "with " + ", \\\n        ".join(scopes) + ":"
         for step in group:
             if step.is_whole_build:
                 yield f"    built = {step.maker.expression.removeprefix('lambda mod: ')}"

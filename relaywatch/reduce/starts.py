@@ -32,6 +32,7 @@ from relaywatch.reduce.lab import Refused
 from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.saved_run import SavedRun
 
+_MOST_EARLIER_STARTS = 2
 _MOST_CALLS = 4  # of one kernel
 _Inputs = tuple[Value, ...]
 
@@ -80,7 +81,9 @@ class Starts:
         inside = position  # a pass's own change comes after those of the passes inside it
         while inside and self._name in (self._steps[inside - 1].parents or ()):
             inside -= 1
-        yield from dict.fromkeys([*islice(usable, 1), position, inside])
+        # Saving a module can mend it, and then the fault needs the passes that spoiled it.
+        earlier = changes[: -1 - _MOST_EARLIER_STARTS : -1]
+        yield from dict.fromkeys([*islice(usable, 1), position, inside, *earlier])
 
     def _can_edit(self, position: int) -> bool:
         snapshot = self._run.snapshot_before(position)

@@ -149,6 +149,10 @@ def listing(snapshot: Snapshot) -> Listing | None:
     return listings.listing(restore(snapshot))
 
 
+def loose_listing(snapshot: Snapshot) -> Listing | None:
+    return listings.listing(restore(snapshot), exact=False)
+
+
 def json_listing(snapshot: Snapshot) -> Listing:
     return listings.json_listing(restore(snapshot))
 

@@ -1,6 +1,7 @@
 """Failing runs to reduce, and a way to run their scripts without RelayWatch."""
 
 import os
+import runpy
 import subprocess
 import sys
 
@@ -23,12 +24,17 @@ def run_alone(script, python=sys.executable):
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
 
 
-def watch_pass(make_pass, module, context=None, **options):
+def run_here(script):
+    """Its exit code, without the seconds that a new process takes."""
+    return runpy.run_path(str(script))["main"]()
+
+
+def watch_pass(make_pass, module, out="run", **options):
     """The pass is made once the watch exists."""
-    watch = RelayWatch(out="run", jobs=1, **options)
+    watch = RelayWatch(out=out, jobs=1, **options)
     made = make_pass()
     try:
-        with tvm.transform.PassContext(opt_level=3, instruments=[watch], **context or {}):
+        with tvm.transform.PassContext(opt_level=3, instruments=[watch]):
             made(module)
     except Exception:
         if watch.report.verdict != "crash":
@@ -78,3 +84,17 @@ def buried(operators):
     layouts = {"relax.nn.conv2d": ["NHWC", "OHWI"]}
     module = function({"x": (2, 8, 12, 12)}, body)
     return watch_pass(lambda: relax.transform.ConvertLayout(layouts), module)
+
+
+def folding_network(layers):
+    """Each layer has a constant of its own size to fold, and so a helper module to compile."""
+    from support.relax_networks import function
+    from tvm import relax
+
+    def body(emit, x):
+        for layer in range(layers):
+            scale = relax.op.sum(relax.op.sqrt(relax.const(np.ones(layer + 2, "float32"))))
+            x = emit(relax.op.tanh(relax.op.multiply(x, scale)))
+        return x
+
+    return function({"x": (2, 8)}, body)

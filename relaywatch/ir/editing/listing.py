@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm.script
 
 from relaywatch.data.cuts import Listing
 from relaywatch.data.tensors import Tensor
@@ -15,10 +16,11 @@ from relaywatch.ir.arrays import aligned_copy, to_numpy, to_tvm
 from relaywatch.ir.editing.editor import editor, tensor_data
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.passes.spelling import TO_TENSOR
-from relaywatch.ir.printing import kernel_text
+from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.tir.source import structural_equal
 from relaywatch.ir.versions import has_tirx
 
+_MOST_COMMENT_LINES = 200
 _RELAX_CONSTANT = re.compile(r'metadata\["([\w.]+)"\]\[(\d+)\]')
 _RELAY_CONSTANT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\]")
 _BINDING_TYPE = re.compile(r"^( +\w+): R\.(?:Tensor|Tuple)\(.*?\)(?= = )", re.MULTILINE)
@@ -27,11 +29,11 @@ _DEFAULTS = re.compile(r', out_dtype=(?:None|"void"|"")')
 _IMPORT = re.compile(r"^# (from \S+ import (?:\w+ as )?(\w+))$", re.MULTILINE)
 
 
-def listing(module: Any) -> Listing | None:
-    """None if its text does not parse back."""
+def listing(module: Any, *, exact: bool = True) -> Listing | None:
+    """None if its text does not parse back. Unless `exact`, it may parse as another module."""
     try:
         if has_tirx() or not ModuleView.of(module).graph:
-            return _tvmscript(module)
+            return _tvmscript(module, exact)
         return _relay_text(module)
     except Exception:  # the printers and the parsers raise anything
         return None
@@ -40,7 +42,9 @@ def listing(module: Any) -> Listing | None:
 def json_listing(module: Any) -> Listing:
     """Any module can be written so, though only this release of TVM is sure to read it."""
     text = re.sub(r"\n *", "", tvm.ir.save_json(module))
-    return Listing((), f"Module = tvm.ir.load_json({text!a})")
+    lines = [line for line in module_text(module).split("\n") if line and line[0] != "#"]
+    comment = "".join(f"# {ascii(line)[1:-1]}\n" for line in lines[:_MOST_COMMENT_LINES])
+    return Listing((), f"{comment}Module = tvm.ir.load_json({text!a})")
 
 
 def _with_markers(module: Any) -> tuple[Any, list[Tensor]]:
@@ -67,7 +71,7 @@ def _number(constant: Any) -> int:
     return int(to_numpy(constant.data if hasattr(constant, "data") else constant.value)[0])
 
 
-def _tvmscript(module: Any) -> Listing | None:
+def _tvmscript(module: Any, exact: bool) -> Listing | None:
     marked, constants = _with_markers(module)
     text = marked.script(show_meta=True)
     head, start, rest = text.partition("\n@I.ir_module")
@@ -84,17 +88,17 @@ def _tvmscript(module: Any) -> Listing | None:
     exec("\n".join(imports), scope)
     scope |= {f"k{i}": scope["relax"].const(tensor_data(c)) for i, c in enumerate(constants)}
     for source in (_DEFAULTS.sub("", _BINDING_TYPE.sub(r"\1", plain)), plain):
-        if _parses_as(source, scope, module):
+        if _parses_as(source, scope, module if exact else None):
             return Listing(imports, f"{names}\n\n{source}".strip(), tuple(constants))
     return None
 
 
-def _parses_as(source: str, scope: dict[str, Any], module: Any) -> bool:
+def _parses_as(source: str, scope: dict[str, Any], module: Any | None) -> bool:
     try:
         parsed = tvm.script.from_source(source, scope)
     except Exception:  # whatever the parser's builders raise
         return False
-    return structural_equal(parsed, module, map_free_vars=True)
+    return module is None or structural_equal(parsed, module, map_free_vars=True)
 
 
 def _relay_text(module: Any) -> Listing:

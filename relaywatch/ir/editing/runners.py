@@ -16,6 +16,7 @@ _KERNEL_LOWERING = {  # each with the words of an IR that needs it
     "LowerMatchBuffer": ("T.match_buffer",),
     "LowerOpaqueBlock": ("block(",),
     "FlattenBuffer": ("",),
+    "VectorizeLoop": ("T.vectorized",),
     "FP8ComputeLegalize": ("float8",),
     "BF16ComputeLegalize": ("bfloat16",),
     "MakePackedAPI": ("",),
@@ -121,7 +122,7 @@ def _kernel_runners(subject: Subject) -> list[Runner]:
     if subject.is_packed:
         names = names[names.index("MakePackedAPI") + 1 :]
     homes = {name: str(f.__module__).split(".")[1] for name in names if (f := find_pass(name))}
-    arguments = {"StorageFlatten": "64"}
+    arguments = {"StorageFlatten": "64", "VectorizeLoop": "False"}  # False makes the loops serial
     lines = [
         f"mod = {home}.transform.{n}({arguments.get(n, '')})(mod)\n" for n, home in homes.items()
     ]

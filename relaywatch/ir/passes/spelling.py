@@ -90,6 +90,8 @@ def _fields(config: Any) -> str:
     """A context makes its configuration objects from dictionaries."""
     if isinstance(config, tvm.transform.Pass) or not isinstance(config, tvm.runtime.Object):
         return _refuse(config)
-    names = (name for name in dir(config) if name[0] != "_" and name not in _NOT_FIELDS)
+    names = (
+        name for name in dir(config) if "_" not in (name[0], name[-1]) and name not in _NOT_FIELDS
+    )
     fields = {name: getattr(config, name) for name in names}
     return spell({name: value for name, value in fields.items() if not callable(value)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -36,7 +37,9 @@ def default_makers(target: str) -> dict[str, list[Maker]]:
     found: dict[str, list[Maker]] = {}
     for home, name, factory in factories():
         arguments = _USUAL_ARGUMENTS.get(name, "").format(target=target)
-        with suppress(Exception):  # it needs arguments, or a library that is not there
+        # It may need arguments, or a library that is not there, or be an old name.
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
             members = list(members_of(factory(*eval(f"[{arguments}]", {"tvm": tvm}))))
             excerpt = Excerpt()
             maker = excerpt.maker(f"{excerpt.library_name(home, name)}({arguments})")
