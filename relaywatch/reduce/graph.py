@@ -210,8 +210,9 @@ def _plan(
         item = items[index]
         if index not in needed:
             continue
+        roots = (root for root in _roots(sketch, index, {}) if root not in stays)
         is_severed = item.type.kind == "tensor" and any(
-            items[root].op is not None and root not in stays for root in _roots(sketch, index, {})
+            items[root].op is not None or items[root].type.kind == "tuple" for root in roots
         )
         if index in bypasses:
             aliases[index] = _resolved(index, bypasses)

@@ -221,6 +221,10 @@ class _Reducer:
             flaky = f"it failed in {failed} of {runs} replays" if failed < runs else LIKELY_RACE
         if made.doubt is not None:
             self._notes.append(f"{names.SCRIPT} does not reproduce the failure: {made.doubt}.")
+        if case.after is not None:
+            self._notes.append(
+                f"{names.SCRIPT} runs the module that the pass left, so a fix will not change it."
+            )
         if any(step.maker.path for step in case.passes):
             self._notes.append(
                 f"{names.SCRIPT} imports your own pass, which must be on PYTHONPATH."
@@ -253,7 +257,8 @@ class _Reducer:
         self._notes.append(
             f"{self._name} could not be made again, or does not fail when it is, so nothing was "
             f"shrunk. The modules round it are in {', '.join(files) or 'the run folder'}. "
-            "A pass's arguments are captured only once a RelayWatch exists."
+            "A pass's arguments are captured only once a RelayWatch exists, and only if they are "
+            "plain data or functions."
         )
         return files
 

@@ -65,6 +65,8 @@ class ScriptMaker:
         first = fallback = None
         for script, control in self._candidates():
             first = first or script
+            if fallback is not None and script.listing != fallback.listing:
+                break  # readable text is worth more than a control
             if not self._fails(script):
                 continue
             is_content, passes = self._run(control) if control else (False, set())
@@ -72,7 +74,7 @@ class ScriptMaker:
                 return replace(self._confirmed(script), has_control=True)
             if fallback is None and (control is None or self._finding.pass_name in passes):
                 fallback = script
-            if fallback is not None and control is None:
+            if fallback is not None and (control is None or is_content is None):
                 break
         if fallback is not None:
             return self._confirmed(fallback)

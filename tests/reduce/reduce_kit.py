@@ -63,8 +63,8 @@ def buried(operators):
         from tvm import relay
 
         def casts(x):  # SimplifyExpr drops the cast to uint8
-            signed = (x * relay.const(100.0)).astype("int8")
-            return signed.astype("uint8").astype("int32").astype("float32")
+            signed = (x * relay.const(-100.0)).astype("int8")
+            return relay.abs(signed.astype("uint8").astype("int32")).astype("float32")
 
         x = relay.var("x", shape=(2, 8, 12, 12))
         module = tvm.IRModule.from_expr(network(relay, relay.const, lambda y: y, x, casts))

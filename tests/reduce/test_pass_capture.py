@@ -20,7 +20,7 @@ TAG = "seen"
 
 
 def tagged(module):
-    return module.with_attr(TAG, 1)
+    return module.with_attr(TAG, tvm.ir.GlobalVar("yes"))
 
 
 @tvm.transform.module_pass(opt_level=0, name="MadeAtImport")
@@ -34,7 +34,7 @@ class Tagger:
         self.tag = tag
 
     def transform_module(self, module, _):
-        return module.with_attr(self.tag, 1)
+        return module.with_attr(self.tag, tvm.ir.GlobalVar("yes"))
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_pass_made_in_a_function_keeps_what_it_closed_over(watch):
     def make(tag):
         @tvm.transform.module_pass(opt_level=0, name=tag.title())
         def inner(module, _):
-            return module.with_attr(tag, 1)
+            return module.with_attr(tag, tvm.ir.GlobalVar("yes"))
 
         return inner
 
@@ -85,6 +85,19 @@ def test_a_pass_made_in_a_function_keeps_what_it_closed_over(watch):
 
 def test_an_instance_of_a_class_keeps_its_arguments(watch):
     assert tags_left_by(makers(Tagger('"); odd'))[0]) == ['"); odd']
+
+
+def test_a_local_class_is_copied_with_the_classes_that_it_uses(watch):
+    class Names:
+        def tag(self):
+            return TAG
+
+    @tvm.transform.module_pass(opt_level=0, name="Local")
+    class Local:
+        def transform_module(self, module, _):
+            return module.with_attr(Names().tag(), tvm.ir.GlobalVar("yes"))
+
+    assert tags_left_by(makers(Local())[0]) == [TAG]
 
 
 def test_the_context_and_the_target_are_kept():

@@ -73,7 +73,7 @@ def _number(constant: Any) -> int:
 
 def _tvmscript(module: Any, exact: bool) -> Listing | None:
     marked, constants = _with_markers(module)
-    text = marked.script(show_meta=True)
+    text = _mended(marked.script(show_meta=True))
     head, start, rest = text.partition("\n@I.ir_module")
     body = start + rest
     if constants:
@@ -91,6 +91,11 @@ def _tvmscript(module: Any, exact: bool) -> Listing | None:
         if _parses_as(source, scope, module if exact else None):
             return Listing(imports, f"{names}\n\n{source}".strip(), tuple(constants))
     return None
+
+
+def _mended(text: str) -> str:
+    """Old printers leave out an argument that their parsers want."""
+    return re.sub(r"(T\.realize\(\w+\[.*\])\)", r'\1, "")', text)
 
 
 def _parses_as(source: str, scope: dict[str, Any], module: Any | None) -> bool:
@@ -123,6 +128,8 @@ def _relay_text(module: Any) -> Listing:
 def with_sizes(module: Any, sizes: dict[int, int]) -> Any:
     """For kernels: each number in the text that is an old size becomes the new one."""
     text = re.sub(
-        r"(?<![\w.\"])\d+(?![\w.\"])", lambda m: str(sizes.get(int(m[0]), m[0])), module.script()
+        r"(?<![\w.\"])\d+(?![\w.\"])",
+        lambda m: str(sizes.get(int(m[0]), m[0])),
+        _mended(module.script()),
     )
     return tvm.script.from_source(text)

@@ -67,6 +67,8 @@ class Excerpt:
     def library_name(self, module: str, name: str) -> str:
         """By the shortest public path, such as `relax.transform.FuseOps`."""
         parts, value = module.split("."), getattr(sys.modules.get(module), name, None)
+        if value is not None and getattr(tvm.transform, name, None) is value:
+            return f"tvm.transform.{name}"
         homes = (parts[:count] for count in range(1, len(parts) + 1))
         home = next(
             (h for h in homes if getattr(sys.modules.get(".".join(h)), name, 0) is value), 0
@@ -98,7 +100,7 @@ class Excerpt:
             return self._lambda(code)
         if self._claim(name, code):
             try:
-                source = textwrap.dedent(inspect.getsource(code))
+                source = _source_of(code)
                 node = ast.parse(source).body[0]
             except (OSError, TypeError, SyntaxError) as error:
                 raise Unspellable(f"the source of {name} cannot be found") from error
@@ -126,8 +128,7 @@ class Excerpt:
         nodes = [node for node in tree.body if name in _names_bound(node)]
         if not nodes:
             raise Unspellable(f"the source of {name} cannot be found")
-        first = min(n.lineno for n in [nodes[-1], *getattr(nodes[-1], "decorator_list", ())])
-        self._add("\n".join(text.split("\n")[first - 1 : nodes[-1].end_lineno]), scope)
+        self._add(_statement(text, nodes[-1]), scope)
 
     def _claim(self, name: str, value: Any) -> bool:
         if name in self._bound and self._bound[name] is not value:
@@ -165,8 +166,6 @@ class Excerpt:
 
 
 def _holds_a_pass(value: Any) -> bool:
-    if inspect.isclass(value):
-        return issubclass(value, tvm.transform.Pass) and not is_always_there(value.__module__)
     items = value if type(value) in (list, tuple) else [value]
     return any(isinstance(item, tvm.transform.Pass) for item in items)
 
@@ -179,17 +178,50 @@ def _globals_used(code: Any) -> list[str]:
     ]
 
 
+def _source_of(code: Any) -> str:
+    """A class is found by its name, since TVM's decorators put another in its place."""
+    if not inspect.isclass(code):
+        return textwrap.dedent(inspect.getsource(code))
+    files = (function.__code__.co_filename for function in _functions_of(code))
+    text, tree = _parsed(next(files, None) or inspect.getfile(code))
+    nodes = [n for n in ast.walk(tree) if isinstance(n, ast.ClassDef) and n.name == code.__name__]
+    lines = {function.__code__.co_firstlineno for function in _functions_of(code)}
+    nodes.sort(key=lambda n: not any(n.lineno <= line <= (n.end_lineno or 0) for line in lines))
+    if not nodes:
+        raise OSError(code.__name__)
+    return _statement(text, nodes[0])
+
+
+def _statement(text: str, node: ast.stmt) -> str:
+    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+    return textwrap.dedent("\n".join(text.split("\n")[first - 1 : node.end_lineno]))
+
+
+def _functions_of(code: Any) -> list[Any]:
+    """The user's own. A decorator's class holds the user's in the closure of its `__init__`."""
+    if not inspect.isclass(code):
+        return [code]
+    inner = _closure(vars(code).get("__init__")).values()
+    classes = [code, *(c for c in inner if inspect.isclass(c) and c.__name__ == code.__name__)]
+    functions = (m for each in classes for m in vars(each).values() if inspect.isfunction(m))
+    return [f for f in functions if not is_always_there(f.__globals__.get("__name__"))]
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    found = {}
+    for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # not assigned yet
+            found[function.__code__.co_freevars[index]] = cell.cell_contents
+    return found
+
+
 def _scope_of(code: Any) -> _Scope:
     """Its globals, and what it or its methods have closed over."""
-    members = vars(code).values() if inspect.isclass(code) else [code]
-    functions = [member for member in members if inspect.isfunction(member)]
-    home = getattr(sys.modules.get(code.__module__), "__dict__", {})
-    scope = dict(getattr(code, "__globals__", home))
-    for function in functions:
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        for name, cell in cells:
-            with suppress(ValueError):  # not assigned yet
-                scope[name] = cell.cell_contents
+    scope = dict(getattr(sys.modules.get(code.__module__), "__dict__", {}))
+    for function in _functions_of(code):
+        scope |= function.__globals__
+    for function in _functions_of(code):
+        scope |= _closure(function)
     return scope
 
 
