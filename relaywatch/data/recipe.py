@@ -30,7 +30,16 @@ class Recipe:
         if data is None:
             return None
         makers = (
-            Maker(m["expression"], tuple(m["setup"]), m["path"], m["is_outer"])
+            Maker(
+                str(m["expression"]),
+                tuple(map(str, m["setup"])),
+                _text(m["path"]),
+                bool(m["is_outer"]),
+            )
             for m in data["makers"]
         )
-        return Recipe(tuple(makers), data["context"], data["target"])
+        return Recipe(tuple(makers), str(data["context"]), _text(data["target"]))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)

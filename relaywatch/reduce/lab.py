@@ -109,7 +109,8 @@ def _in_a_fork(task: Any, arguments: Any, keywords: Any, seconds: float) -> tupl
     if (child := os.fork()) == 0:
         _perform(lambda: task(*arguments, **keywords), Connection(writing, readable=False))
     os.close(writing)
-    notes, deadline = [], monotonic() + seconds
+    notes: list[Any] = []
+    deadline = monotonic() + seconds
     with Connection(reading, writable=False) as pipe, suppress(EOFError, OSError):
         while select.select([pipe], [], [], max(0, deadline - monotonic()))[0]:
             kind, value = pickle.loads(pipe.recv_bytes())

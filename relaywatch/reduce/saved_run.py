@@ -13,6 +13,7 @@ from relaywatch import options
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError, brief
+from relaywatch.ir.devices import target_of
 from relaywatch.ir.versions import environment
 from relaywatch.judge.budget import Budget
 from relaywatch.options import Options
@@ -22,7 +23,17 @@ from relaywatch.record.recording import RecordedModule, RecordedStep
 from relaywatch.record.settings import read_settings
 from relaywatch.results import Finding, Report
 
-_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    AttributeError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,8 @@ def open_culprit(report: Report) -> SavedRun:
         position = finding.step - min(s.index for s in report.steps if s.module == number) - 1
         if position > len(module.steps) or module.original is None:
             raise ValueError("its journal does not reach the culprit")
+        if module.target is not None:
+            target_of(module.target)
         inputs = _inputs(folder.path, number)
         return SavedRun(
             report, finding, folder, module, position, _options(folder, finding), inputs

@@ -32,7 +32,7 @@ def show(name, report):
     reduction = report.reduce()
     seconds = time.monotonic() - started
     done = reduction.script and run_alone(reduction.script)
-    fails = bool(done and done.returncode == 1 and "FAIL:" in done.stdout)
+    fails = reduction.reproduces and bool(done and done.returncode == 1 and "FAIL:" in done.stdout)
     lines = reduction.script and len(reduction.script.read_text().splitlines())
     print(
         f"{name:52} {'fails' if fails else 'MISSED':6} {seconds:5.1f} s  {lines} lines  "

@@ -55,20 +55,21 @@ def buried(operators):
         for block in range(blocks):
             y = emit(op.nn.conv2d(x, constant(weight(8, 8, 3, 3)), padding=(1, 1)))
             y = emit(op.nn.relu(emit(op.add(y, constant(weight(8, 1, 1))))))
-            x = emit(op.tanh(emit(op.add(x, y))))
+            x = emit(op.sin(emit(op.subtract(x, y))))
             x = fault(x) if block == blocks // 2 else x
         return x
 
     if is_relay:
         from tvm import relay
 
-        def casts(x):  # SimplifyExpr drops the cast to uint8
-            signed = (x * relay.const(-100.0)).astype("int8")
-            return relay.abs(signed.astype("uint8").astype("int32")).astype("float32")
+        def floors(x):  # EliminateCommonSubexpr takes the two bounds for one
+            return relay.log(relay.clip(x, 1e-10, 1)) - relay.log(relay.clip(x, 1e-12, 1))
 
         x = relay.var("x", shape=(2, 8, 12, 12))
-        module = tvm.IRModule.from_expr(network(relay, relay.const, lambda y: y, x, casts))
-        return watch_pass(relay.transform.SimplifyExpr, relay.transform.InferType()(module))
+        module = tvm.IRModule.from_expr(network(relay, relay.const, lambda y: y, x, floors))
+        return watch_pass(
+            relay.transform.EliminateCommonSubexpr, relay.transform.InferType()(module)
+        )
 
     from support.relax_networks import function
     from tvm import relax
