@@ -14,6 +14,7 @@ from relaywatch.check.symptoms import figures_of
 from relaywatch.check.version import FRESH, Version
 from relaywatch.data.graph import Graph, plain_op_name
 from relaywatch.data.snapshot import Engine, Kernel
+from relaywatch.data.tensors import Blob, Tensor, Value
 from relaywatch.execute.jobs import Failure, KernelCall, Run, other_fill
 from relaywatch.explain.origin import creator_of
 from relaywatch.results import Status
@@ -70,11 +71,13 @@ class LoopSteps:
             places = _one_of_each_kind(places)
 
         def swapped() -> tuple[KernelCall, ...]:
+            if self._programs.is_slow:
+                return tuple(map(_with_other_fill, places))
             run = self._programs.version(self._base.position).run(FRESH, swapped=True)
             twins = [] if isinstance(run, Failure) else _kernel_calls(run)
             if [called for called, _ in twins] == [called for called, _ in self._calls]:
                 return tuple(twins[index][1] for index in places.values())
-            return tuple(replace(call, fill=other_fill(call.fill)) for call in places)
+            return tuple(map(_with_other_fill, places))
 
         return Samples(tuple(places), swapped)
 
@@ -165,6 +168,18 @@ class LoopSteps:
                 graph = self._programs.graph(stage.position)
                 if graph is not None:
                     yield None if stage is stages[0] else stage.pass_name, graph
+
+
+def _with_other_fill(call: KernelCall) -> KernelCall:
+    """Without running the whole program again: only untouched memory is refilled."""
+    fill = other_fill(call.fill)
+
+    def refilled(value: Value) -> Value:
+        if not isinstance(value, Tensor) or not (value.blob.data == call.fill).all():
+            return value
+        return replace(value, blob=Blob.of(bytes([fill]) * value.blob.data.size))
+
+    return KernelCall(tuple(map(refilled, call.arguments)), call.places, fill)
 
 
 def _one_of_each_kind(places: dict[KernelCall, int]) -> dict[KernelCall, int]:

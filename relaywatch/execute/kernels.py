@@ -29,7 +29,7 @@ from relaywatch.execute.jobs import (
     Variation,
 )
 from relaywatch.execute.offload import Offloader
-from relaywatch.execute.results import ResultCache
+from relaywatch.execute.results import ResultCache, is_filled_in, with_blank_outputs
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir import interpreter
 from relaywatch.ir.tir.device_builds import CannotWork, DeviceBuild, build_as_user
@@ -75,10 +75,7 @@ class KernelRunner:
             return replace(result, is_widened=is_widened)
         try:
             build = self._build(name, loaded, kernel.engine, call)
-            run = partial(self._call, name, build, call)
-            result = (
-                run() if fresh else self.results.result(build.key, call, run, lasts=call.is_heavy)
-            )
+            result = (self._call if fresh else self._recall)(name, build, call)
         except Failed as error:
             # The mandatory lowering or LLVM may be what is broken. The interpreter needs neither.
             is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
@@ -131,6 +128,17 @@ class KernelRunner:
             raise Failed(Failure(trouble, brief(error), name)) from error
         finally:
             self.announce(Activity(is_running=True))
+
+    def _recall(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+        def cached(each: KernelCall) -> KernelResult:
+            run = partial(self._call, name, build, each)
+            return self.results.result(build.key, each, run, lasts=call.is_heavy)
+
+        if call.is_heavy and (blank := with_blank_outputs(call, build.outputs)):
+            result = cached(blank)
+            if is_filled_in(result, build.outputs):
+                return result
+        return cached(call)
 
     def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
         if not build.is_made:

@@ -11,11 +11,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+import numpy as np
+
 from relaywatch.data.device import Device, Remote
 from relaywatch.errors import brief
 from relaywatch.execute.jobs import Failed, Failure, FindDevice, KernelResult, RemoteLaunch, Trouble
 from relaywatch.execute.launch import failure_of, launch
-from relaywatch.ir.devices import connect
+from relaywatch.ir.devices import connect, upload
 
 _T = TypeVar("_T")
 _CONNECT_SECONDS = _TRANSFER_SECONDS = 60.0
@@ -70,6 +72,7 @@ class Link:
         return connect(self._remote, _SESSION_SECONDS)
 
     def _absence(self, device: Device) -> str | None:
+        _require_alive(self._session)
         try:
             if self._session.device(device.kind, device.index).exist:
                 return None
@@ -83,7 +86,7 @@ class Link:
         try:
             if file not in libraries:
                 session.upload(bytearray(request.library.data), file)
-                libraries[file] = session.load_module(file)
+                libraries[file] = session.get_function("tvm.rpc.server.load_module")(file)
             function = libraries[file][request.symbol]
         except Exception as error:
             _require_alive(session)
@@ -100,8 +103,8 @@ class Link:
 
 
 def _require_alive(session: Any) -> None:
-    if not session.cpu().exist:
-        raise _Lost
+    """Raises if the other end does not answer."""
+    upload(np.zeros(1, np.uint8), session.cpu())
 
 
 def _within(seconds: float, work: Callable[[], _T]) -> _T:

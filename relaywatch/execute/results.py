@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import lru_cache
 
-from relaywatch.data.tensors import Tensor
+import numpy as np
+
+from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.execute.jobs import KernelCall, KernelResult, Settings
 from relaywatch.execute.memo import Memo
+
+_HAVE_NAN = ("float16", "float32", "float64")
 
 
 class ResultCache:
@@ -43,6 +49,37 @@ class ResultCache:
         while self._bytes > self.limit:
             self._bytes -= self._results.popitem(last=False)[1].size
         return result
+
+
+def with_blank_outputs(call: KernelCall, outputs: frozenset[int]) -> KernelCall | None:
+    """The call with NaN in its outputs, if they are floats that share memory with nothing.
+
+    Planning memory changes what an output holds beforehand. If no NaN is left, that did not matter.
+    """
+    groups = [place[0] for place in call.places if place is not None]
+    arguments = list(call.arguments)
+    for index in outputs:
+        old, place = arguments[index], call.places[index]
+        if not (isinstance(old, Tensor) and old.dtype in _HAVE_NAN and place):
+            return None
+        if groups.count(place[0]) > 1:
+            return None
+        arguments[index] = replace(old, blob=_all_ones(old.blob.data.size))
+    return replace(call, arguments=tuple(arguments)) if outputs else None
+
+
+def is_filled_in(result: KernelResult, outputs: frozenset[int]) -> bool:
+    written = (result.written[index] for index in outputs)
+    return all(tensor is not None and not _has_nan(tensor) for tensor in written)
+
+
+def _has_nan(tensor: Tensor) -> bool:
+    return bool(np.isnan(tensor.array).any())
+
+
+@lru_cache(32)
+def _all_ones(size: int) -> Blob:
+    return Blob.of(b"\xff" * size)
 
 
 def _content(call: KernelCall) -> Hashable:

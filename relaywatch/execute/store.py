@@ -36,6 +36,7 @@ class Store:
     def __init__(self, place: CachePlace) -> None:
         self._folder, self._limit = place.folder / _ENTRIES, place.limit
         self._unchecked = 0
+        self._sound: set[str] = set()
 
     def problem(self) -> str | None:
         """Makes the folder. Entries are trusted as code is, so no one else may write to it."""
@@ -59,6 +60,7 @@ class Store:
             return None
         body = content if is_digest else content[32:]
         if (digest_of(body) == name) if is_digest else (_seal(name, body) == content[:32]):
+            self._sound.add(name)
             return body
         with suppress(OSError):
             path.unlink()
@@ -68,10 +70,10 @@ class Store:
         """A full disk only makes the next run slower."""
         size = -(-(len(body) + 32) // _BLOCK) * _BLOCK
         if size > self._limit * (1 - _KEPT_SHARE):
-            return None
+            return
+        if is_digest and (name in self._sound or self.read(name, is_digest=True) is not None):
+            return
         with suppress(OSError):
-            if is_digest and (self._folder / name).exists():
-                return os.utime(self._folder / name)
             with (self._folder / _LEDGER).open("ab") as ledger:
                 ledger.write(size.to_bytes(8, "little"))
             descriptor, partial = tempfile.mkstemp(prefix="partial-", dir=self._folder)
@@ -80,12 +82,12 @@ class Store:
                     file.write(b"" if is_digest else _seal(name, bytes(body)))
                     file.write(body)
                 Path(partial).replace(self._folder / name)
+                self._sound.add(name)
             finally:
                 Path(partial).unlink(missing_ok=True)
         self._unchecked += size
         if self._unchecked > self._limit / _CHECKS_PER_FILL:
             self.trim()
-        return None
 
     def trim(self) -> None:
         """Drops what was used longest ago, if the cache is over its limit."""

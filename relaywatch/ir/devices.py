@@ -6,6 +6,7 @@ import ctypes
 import json
 import mmap
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ from relaywatch.errors import UsageError
 from relaywatch.ir.functions import find_function
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.nodes import attribute
+from relaywatch.ir.tir.targets import is_for_this_system
 from relaywatch.ir.versions import has_tirx
 
 _CONNECT_ATTEMPTS = 1  # the caller retries
@@ -126,9 +128,13 @@ def view_of(memory: Any, shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def exported(library: Any) -> tuple[str, bytes]:
-    """A file's suffix and content. The server links objects, unless an NDK does so here."""
-    ndk = import_module("tvm.support.ndk" if has_tirx() else "tvm.contrib.ndk")
-    linker = {"fcompile": ndk.create_shared} if os.environ.get("TVM_NDK_CC") else {}
+    """A file's suffix and content. It is linked here if it can be, and else by the server."""
+    home = "tvm.support" if has_tirx() else "tvm.contrib"
+    linker = {}
+    if os.environ.get("TVM_NDK_CC"):
+        linker = {"fcompile": import_module(f"{home}.ndk").create_shared}
+    elif shutil.which("g++") and is_for_this_system(library):
+        linker = {"fcompile": import_module(f"{home}.cc").create_shared}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / f"kernel{'.so' if linker else '.tar'}"
         library.export_library(str(path), **linker)

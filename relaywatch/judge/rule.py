@@ -84,6 +84,8 @@ def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) 
     changed = differs(before, after)
     if not changed.any():
         return Ruling(Status.EXACT)
+    if _is_under_the_floor(before, after, precision):
+        return Ruling(Status.ROUNDING)
     undefined = evidence.undefined()
     defined = np.ones(before.shape, bool) if undefined is None else ~undefined
     if not (changed & defined).any():
@@ -100,6 +102,16 @@ def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) 
     if precision.computed is None:  # no arithmetic on floats, so nothing was rounded
         return Ruling(Status.DRIFT, changed & defined, defined)
     return _rule_on_finite(before, after, defined, precision, evidence)
+
+
+def _is_under_the_floor(before: Array, after: Array, precision: Precision) -> bool:
+    """The usual case, which needs no further execution."""
+    if precision.computed is None or not (
+        is_float(before.dtype.name) and is_float(after.dtype.name)
+    ):
+        return False
+    least = floor("float64" if precision.computed == "float64" else "float32")
+    return not (classes(before).any() or classes(after).any()) and distance(after, before) <= least
 
 
 def _rule_on_finite(

@@ -1,17 +1,9 @@
-"""GPU compiles, an OpenCL device for TVM, and RPC servers on this machine."""
+"""Relax compiles for a GPU, and faults to plant in them."""
 
-import ctypes
-import fcntl
-import hashlib
-import os
-import subprocess
-import tempfile
-from functools import cache
-from pathlib import Path
 
 import pytest
 import tvm
-import tvm_ffi
+from opencl_kit import load_opencl
 from support import relax_faults as faults
 from support.relax_networks import Weights, function
 from tvm import relax
@@ -20,34 +12,13 @@ from tvm.relax import op
 from relaywatch.ir.devices import has_runtime
 from relaywatch.ir.tir.nodes import dtype_of, kind_of, tir
 
-SOURCE = Path(__file__).parent / "opencl"
 GPUS = [pytest.param("opencl", marks=pytest.mark.opencl), "cuda"]
-
-
-@cache
-def opencl_library():
-    """Built once for each TVM and each version of the source."""
-    home, ffi = Path(tvm.__file__).parent, Path(tvm_ffi.__file__).parent
-    key = hashlib.sha256((SOURCE / "device.cc").read_bytes() + bytes(home)).hexdigest()[:16]
-    folder = Path(tempfile.gettempdir()) / f"relaywatch-tests-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    os.environ["POCL_CACHE_DIR"] = str(folder / "pocl")
-    library = folder / f"opencl-{key}.so"
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
-            includes = [SOURCE / "include", home / "include", home / "src/runtime", ffi / "include"]
-            command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden"]
-            command += [SOURCE / "device.cc", "-o", library, *(f"-I{path}" for path in includes)]
-            command += [f"-L{home}/lib", f"-L{ffi}/lib", "-ltvm_runtime", "-ltvm_ffi", "-lOpenCL"]
-            subprocess.run(command, check=True)
-    return library
 
 
 def gpu_target(kind):
     """The marker decides whether OpenCL tests run. CUDA's are skipped where there is none."""
-    if kind == "opencl" and not has_runtime(kind):
-        ctypes.CDLL(str(opencl_library()))
+    if kind == "opencl":
+        load_opencl()
     if kind == "cuda" and not (has_runtime(kind) and tvm.cuda().exist):
         pytest.skip("there is no CUDA device")
     # PoCL compiles a loop over each work group, and is slow to do so for large ones.

@@ -9,7 +9,7 @@ from tvm import rpc
 from tvm.rpc.tracker import Tracker
 
 HOST = "127.0.0.1"
-GZIP = b"\x1f\x8b\x08"  # how an uploaded library starts
+ELF = b"\x7fELF"  # how an uploaded library starts
 
 
 @contextmanager
@@ -61,7 +61,7 @@ class Cable:
                 for key, _ in selector.select():
                     if not (data := key.fileobj.recv(1 << 20)):
                         return
-                    if key.fileobj is near and GZIP in data:
+                    if key.fileobj is near and ELF in data:
                         self.uploads += 1
                         if fails(self.uploads):
                             self.cuts += 1

@@ -12,9 +12,9 @@ from device_kit import (
     dropped_barrier,
     gpu_target,
     mirror,
-    opencl_library,
     wrong_extent,
 )
+from opencl_kit import opencl_library
 from support import relax_faults as faults
 from support.relax_networks import function, tiny
 from support.watching import blame, statuses, watched

@@ -63,6 +63,16 @@ def test_the_users_own_session_is_used_and_left_open(form):
     assert report.environment["device"] == "remote cpu:0"
 
 
+def test_a_kernel_for_another_machine_is_sent_as_objects_and_a_refusal_blames_no_pass(server):
+    def cross_compile(module):
+        target = tvm.target.Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu"})
+        return (getattr(tvm, "compile", None) or tvm.build)(module, target=target)
+
+    report = watched(cross_compile, kernel(), device=f"rpc://{HOST}:{server.port}")
+    assert blame(report) == ("inconclusive", None)
+    assert "the remote machine cannot load it" in report.reason
+
+
 def test_a_device_is_requested_from_a_tracker():
     with (
         rpc_kit.tracker() as tracker,

@@ -46,13 +46,13 @@ class Index:
         """`by` is positive."""
         whole = Index.of(self.constant // by, {a: f // by for a, f in self.terms if f % by == 0})
         rest = self - whole * by
-        return whole + Index.variable(f"({rest})//{by}", rest.low // by, rest.high // by)
+        return whole + Index.variable(f"(({rest})//{by})", rest.low // by, rest.high // by)
 
     def __mod__(self, by: int) -> Index:
         rest = Index.of(self.constant % by, {a: f for a, f in self.terms if f % by})
         if rest.low // by == rest.high // by:
             return rest - Index(rest.low // by * by)
-        return Index.variable(f"({rest})%{by}", 0, by - 1)
+        return Index.variable(f"(({rest})%{by})", 0, by - 1)
 
     @property
     def low(self) -> int:

@@ -61,6 +61,7 @@ class Build:
 
     key: str
     make: Callable[[], Any]
+    outputs: frozenset[int] = frozenset()  # as in `NormalForm`
 
     @cached_property
     def function(self) -> Any:
@@ -95,11 +96,14 @@ class LoadedKernel:
         flat = flatten(self.function, self.callees, self.census, target)
         is_plain = not (asserts or self.callees or is_packed(self.function))
         form = normal_form(flat[SYMBOL]) if is_plain else None
-        key = digest_of(f"{opt_level} {asserts} {form or self._source.digest}".encode())
+        key = digest_of(
+            f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
+        )
         finished = Finished.of(pack(flat, self.census, asserts=asserts), target)
         # Packed snapshots have no normal form, but are the same code as the last that has.
         build = _BY_KEY.get(key) or _BY_CODE.get(finished)
-        build = build or Build(key, partial(compile_function, finished.module, target, SYMBOL))
+        make = partial(compile_function, finished.module, target, SYMBOL)
+        build = build or Build(key, make, form.outputs if form else frozenset())
         _BY_KEY[key] = _BY_CODE[finished] = build
         return build
 

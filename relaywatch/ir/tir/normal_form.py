@@ -7,6 +7,8 @@ and a kernel with anything unforeseen in it has no normal form.
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from relaywatch.ir.tir.index_form import ALWAYS, NEVER, Condition, Index
@@ -35,6 +37,9 @@ _OPERANDS = {
     "Broadcast": ("value",),
     "Select": ("condition", "true_value", "false_value"),
 }
+_ACCESS = re.compile(r"\bm(\d+)<")
+_STORE = re.compile(r"^m(\d+)<", re.MULTILINE)
+_ACCUMULATION = re.compile(r"^(m\d+<(\w+)>\[[^\[\]]*\]) = \2:Add<\2>\(\2:\1,", re.MULTILINE)
 _LONGEST_CALL = 3  # arithmetic has few operands; the rest may take pointers or names
 _IDLE_ATTRIBUTES = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit")
 
@@ -43,11 +48,23 @@ class _Unforeseen(Exception):
     pass
 
 
-def normal_form(function: Any) -> str | None:
+@dataclass(frozen=True)
+class NormalForm:
+    """`outputs` are the parameters that are written, and are read only to add to an element."""
+
+    text: str
+    outputs: frozenset[int]
+
+
+def normal_form(function: Any) -> NormalForm | None:
     try:
-        return _Writer(function).text()
+        text = _Writer(function).text()
     except _Unforeseen:
         return None
+    written = set(_STORE.findall(text))
+    read = set(_ACCESS.findall(_STORE.sub("", _ACCUMULATION.sub("", text))))
+    places = (int(number) - 1 for number in written - read)
+    return NormalForm(text, frozenset(place for place in places if place < len(function.params)))
 
 
 class _Writer:
@@ -229,9 +246,9 @@ def _computed(name: str, forms: list[_Form], dtype: str) -> Index | Condition | 
         return a & b
     if not (isinstance(a, Index) and isinstance(b, Index)):
         return None
-    margins = {"LE": b - a, "LT": b - a - Index(1), "GE": a - b, "GT": a - b - Index(1)}
-    if name in margins:
-        return Condition.not_negative(margins[name])
+    if name in ("LE", "LT", "GE", "GT"):
+        margin = b - a if name[0] == "L" else a - b
+        return Condition.not_negative(margin - Index(1) if name[1] == "T" else margin)
     if name == "EQ":
         return Condition.zero(a - b)
     if name in ("Add", "Sub"):

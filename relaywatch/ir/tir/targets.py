@@ -59,13 +59,26 @@ def generate(module: Any, target: Any) -> Any:
     return build(module, target)
 
 
-def require_this_machine(library: Any, target: Any) -> None:
+def _triple(library: Any) -> list[str]:
     # Only the generated code knows: a target without a triple means whatever LLVM was built for.
     source = library.inspect_source("ll") if has_tirx() else library.get_source("ll")
     triple = re.search(r'target triple = "([^"]*)"', source)
-    parts = triple.group(1).split("-") if triple else []
+    return triple.group(1).split("-") if triple else []
+
+
+def _is_this_machine(name: str) -> bool:
     here = platform.machine().lower()
-    if parts and _SAME_MACHINE.get(parts[0], parts[0]) != _SAME_MACHINE.get(here, here):
+    return _SAME_MACHINE.get(name, name) == _SAME_MACHINE.get(here, here)
+
+
+def is_for_this_system(library: Any) -> bool:
+    parts = _triple(library)
+    return bool(parts) and _is_this_machine(parts[0]) and parts[-2:] == ["linux", "gnu"]
+
+
+def require_this_machine(library: Any, target: Any) -> None:
+    parts, here = _triple(library), platform.machine().lower()
+    if parts and not _is_this_machine(parts[0]):
         raise CannotRunHere(f"code for {parts[0]} cannot run on this {here} machine")
     if missing := _missing_features(target):
         raise CannotRunHere(f"the target needs {', '.join(missing[:3])}, which this CPU lacks")
