@@ -114,7 +114,10 @@ class RelayTuning:
                 if config is not None:
                     answer = None if config.is_fallback else config
                     query = replace(self._first_asked[id(config)], answer=answer)
-                    self._watch.state.waiting.append((sighting, query))
+                    # An operator that is fused behind a tunable one leads to that one's workload.
+                    waiting = self._watch.state.waiting
+                    if all(query.workload is not other.workload for _, other in waiting):
+                        waiting.append((sighting, query))
         return implementation, outputs
 
     def _ask_auto_scheduler(self, original: Any, context: Any, *arguments: Any) -> Any:

@@ -57,10 +57,12 @@ def headline(comparison: Comparison) -> str:
 def remark(pair: Pair) -> str:
     first, second = pair.log.measured, pair.against.measured
     if pair.difference is None:
-        return f"not measured: {pair.log.problem or pair.against.problem}"
+        return pair.log.problem or pair.against.problem or ""
     change = duration(pair.difference, signed=True)
     if first is None or second is None or pair.log.calls != pair.against.calls:
-        return f"{change}, called {pair.log.calls} times under A and {pair.against.calls} under B"
+        return (
+            f"{change}, from {audit.counted(pair.log.calls, 'call')} against {pair.against.calls}"
+        )
     if pair.is_same_schedule:
         return "the same schedule in both"
     if standing(first, second) == "alike":

@@ -54,5 +54,6 @@ class LogUse:
 
     @property
     def name(self) -> str:
-        kind = f"the {self.tuner} {'database' if self.tuner is Tuner.META_SCHEDULE else 'log'}"
+        noun = "database" if self.tuner is Tuner.META_SCHEDULE else "log"
+        kind = f"the {self.tuner.replace(' ', '-')} {noun}"
         return f"{kind} {', '.join(self.files)}".rstrip()

@@ -124,7 +124,8 @@ def _match_database(sighting: Sighting, given: Log | None) -> Matched:
         return min((r for r in records if r.workload in wanted), key=rank, default=None)
 
     matches = [replace(item, record=record_for(item)) if item.is_tuned else item for item in asked]
-    return Matched(sighting, logs, records if logs or held else None, matches)
+    is_known = bool(logs) or any(map(tuner.is_readable, members))
+    return Matched(sighting, logs, records if is_known else None, matches)
 
 
 def _only_fit(sighting: Sighting, asked: Sequence[Match]) -> list[Log]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,11 +43,17 @@ class Usage(NamedTuple):
     calls: int
 
 
+@cache
+def _bench(device: DeviceChoice) -> building.Bench:
+    """An RPC server takes one session at a time, and a loaded library keeps its session open."""
+    return building.Bench(device)
+
+
 def time_kernels(
     tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: Place
 ) -> list[Timing | str]:
     """None is the untuned default. A text says why that one has no time."""
-    bench, target = building.Bench(place.device), place.target()
+    bench, target = _bench(place.device), place.target()
 
     def timer(record: Record | None) -> building.Timer:
         return bench.kernel_timer(adapter(tuner).as_measured(workload, record, target), target)
@@ -67,7 +73,7 @@ def time_model(
             (built, calls), _ = recorded(build, settings, watch)
         usages.append(_usages(watch, log, calls))
         builds.append(built)
-    bench, module = building.Bench(place.device), building.module_from_text(model)
+    bench, module = _bench(place.device), building.module_from_text(model)
     return usages, _in_turns([partial(bench.model_timer, one, module, target) for one in builds])
 
 

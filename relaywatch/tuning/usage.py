@@ -114,12 +114,14 @@ def _warnings(matched: Matched, use: LogUse) -> list[str]:
 
 
 def _why_unused(matched: Matched, use: LogUse) -> str:
-    if not matched.sighting.was_asked and use.tuner in _NEVER_ASKED:
-        return _NEVER_ASKED[use.tuner]
     if matched.records is not None and not matched.records:
         is_database = use.tuner is Tuner.META_SCHEDULE
         hint = " (TVM creates an empty database where it finds none)" if is_database else ""
         return f"it has no records. Check the path{hint}"
+    if matched.records and all(record.seconds is None for record in matched.records):
+        return "every measurement in it failed"
+    if not matched.sighting.was_asked and use.tuner in _NEVER_ASKED:
+        return _NEVER_ASKED[use.tuner]
     reasons = [kernel.reason for kernel in sorted(use.kernels, key=lambda k: k.nearest is None)]
     return reasons[0] or "" if reasons else "no kernel of this build can be tuned with it"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import database_kit as kit
 import pytest
 import tvm
+from support.dask_cluster import dask_cluster
 from support.watching import watched
 from tuning_kit import rulings, run, untidy
 from tvm import relax, te
@@ -91,6 +92,8 @@ def test_a_pass_made_before_the_block_is_traced_to_its_folder():
 
 def test_a_mistyped_folder_and_a_database_that_no_pass_applies_are_warnings():
     assert "has no records" in apply(2, "mistyped").warnings[0]
+    with ms.database.JSONDatabase(work_dir="mistyped"):
+        assert "has no records" in apply(2).warnings[0]
     with kit.write_database("db", kit.network(2), *RIGHT):
         report = watched(relax.transform.LegalizeOps(), kit.network(2))
     assert "MetaScheduleApplyDatabase never ran" in report.warnings[0]
@@ -193,8 +196,25 @@ def test_a_comparison_weights_kernels_by_their_calls():
     assert "&lt;a&gt;" in page and "<a>" not in page
 
 
+def test_the_untuned_default_makes_the_same_calls_and_a_miss_is_a_warning():
+    kit.write_database("db", kit.network(1), *RIGHT)
+    Path("model.json").write_text(tvm.ir.save_json(kit.network(2)))
+    result = run("tuning", "db", "--against", "default", "--model", "model.json", "--json")
+    calls = {(pair["log"]["calls"], pair["against"]["calls"]) for pair in result.data["workloads"]}
+    assert calls == {(2, 2), (1, 1)}
+    assert result.data["warnings"] == [f"db matches nothing in the model: {OTHER_BATCH}."]
+
+
 def test_another_tuners_log_is_refused_with_the_remedy():
     record = {"input": ["llvm", "t", [], {}], "config": {"entity": []}, "result": [[1.0], 0, 0, 0]}
     Path("old.log").write_text(json.dumps(record))
     with pytest.raises(UsageError, match="beside the TVM that wrote it"):
         run("tuning", "old.log")
+
+
+def test_an_audit_on_a_cluster_gives_the_same_rulings(tmp_path):
+    kit.write_database("db", kit.network(2), *MIXED)
+    with dask_cluster(tmp_path / "cluster") as cluster:
+        result = run("tuning", "db", "--all", "--scheduler", cluster.address, "--json")
+    assert rulings(result) == {1: "right", 2: "wrong", 3: "right", 4: "right", 5: "wrong"}
+    assert "sch.reverse_compute_at(" in result.data["records"][4]["instruction"]

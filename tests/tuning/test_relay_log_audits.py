@@ -62,6 +62,7 @@ def test_two_logs_are_compared_on_a_model():
     sides = {(p["log"]["line"], p["against"]["line"]): p for p in result.data["workloads"]}
     assert (result.code, set(sides)) == (0, {(1, 1), (2, None)})
     assert [sides[1, 1][side]["recorded_seconds"] for side in ("log", "against")] == [2e-5, 1e-5]
+    assert [pair["log"]["calls"] for pair in sides.values()] == [1, 1]
     assert result.data["model_log"]["median"] > 0
 
 

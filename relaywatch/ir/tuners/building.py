@@ -28,7 +28,7 @@ from relaywatch.ir.versions import has_tirx
 Timer = Callable[[], float]
 _Hook = Callable[[Any, Any], None]
 _LEAST_MILLISECONDS = 20
-_SESSION_SECONDS = 600
+_SESSION_SECONDS = 4 * 3600
 _NOT_FROM_A_LOG = ("cl-opt", "host", "features")  # LLVM's own options can write files
 
 
@@ -146,6 +146,9 @@ def build_model(module: Any, target: Any) -> tuple[Any, Counter[str]]:
 
     with target:
         module = relax.get_pipeline("zero")(module)
+        if not import_module("tvm.s_tir.meta_schedule").Database.current():
+            # The pipeline skips an empty database, but its misses are the untuned kernels.
+            module = relax.transform.MetaScheduleApplyDatabase()(module)
     for function in ModuleView.of(module).graph.values():
         relax.analysis.post_order_visit(function, count)
     pipeline = relax.get_default_pipeline(target) if "gpu" in target.keys else "default"

@@ -155,9 +155,13 @@ def members_of(database: Any) -> list[Any]:
     return [database] if inner is None else [leaf for item in inner for leaf in members_of(item)]
 
 
+def is_readable(database: Any) -> bool:
+    """Asking a database of the user's own making may have effects."""
+    return kind_of(database) in _STOCK_DATABASES
+
+
 def held_records(database: Any) -> list[Record]:
-    """Nothing for a database of the user's own making, where asking may have effects."""
-    if kind_of(database) not in _STOCK_DATABASES:
+    if not is_readable(database):
         return []
     workloads: dict[Any, Workload] = {}
     found = []
@@ -183,7 +187,7 @@ def with_trace(record: Record) -> Record:
 
 def matched_workload(database: Any, workload: Workload, target: Any) -> Workload | None:
     """A database may be set to match kernels that only share their anchor block."""
-    if kind_of(database) not in _STOCK_DATABASES:
+    if not is_readable(database):
         return None
     found = database.query_tuning_record(_module_of(workload), target, "main")
     return None if found is None else _as_workload(found.workload.mod)
