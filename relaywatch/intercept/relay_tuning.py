@@ -50,9 +50,9 @@ class RelayTuning:
             yield
 
     def note_open_logs(self) -> None:
-        """So that a log which is never asked is known too."""
-        self._autotvm_log()
-        self._auto_scheduler_log()
+        """As kernels are scheduled, so that a log which is never asked is known too."""
+        for sighting in filter(None, (self._autotvm_log(), self._auto_scheduler_log())):
+            sighting.was_due = True
 
     def _autotvm_log(self) -> Sighting | None:
         chain = _chain(dispatcher.DispatchContext.current, _AUTOTVM_LOGS)

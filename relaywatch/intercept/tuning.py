@@ -50,6 +50,7 @@ class Sighting:
     folder: Path = field(default_factory=Path.cwd)
     queries: list[Query] = field(default_factory=list)
     was_asked: bool = False
+    was_due: bool = False  # the compile got as far as the point where a log takes effect
     positions: list[Query] = field(default_factory=list)  # the uses of a graph-tuner log
 
 
@@ -117,9 +118,10 @@ class TuningWatch:
             if self.state.pass_name == APPLY_DATABASE:
                 paths = [path for made, path in self._work_dirs if made.same_as(info)]
                 sighting = self.sighting(Tuner.META_SCHEDULE, holders, [] if holders else paths)
+                sighting.was_due = True
                 self.state.applying = (info, sighting, self.state.module, ModuleView.of(module))
             elif holders and self.state.pass_name == "LegalizeOps":
-                self.sighting(Tuner.META_SCHEDULE, holders, [])
+                self.sighting(Tuner.META_SCHEDULE, holders, []).was_due = True
 
     def after_pass(self, module: Any, info: Any) -> None:
         if self.state.applying is None or not self.state.applying[0].same_as(info):

@@ -42,7 +42,8 @@ def with_tuning(
     """A fault here must not cost the verdict."""
     fault = watch.fault
     try:
-        matched = [match(sighting, given) for sighting in watch.sightings if fault is None]
+        due = [seen for seen in watch.sightings if seen.was_due or seen.positions]
+        matched = [match(sighting, given) for sighting in due if fault is None]
         uses = tuple(map(_log_use, matched))
         warnings = [w for pair in zip(matched, uses, strict=True) for w in _warnings(*pair)]
         report = replace(report, tuning=uses, warnings=(*warnings, *report.warnings))

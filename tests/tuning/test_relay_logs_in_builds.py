@@ -89,6 +89,13 @@ def test_records_in_memory_are_followed_without_a_place(unjudged):
     )
 
 
+def test_passes_that_schedule_nothing_do_not_blame_the_log(unjudged):
+    with autotvm.apply_history_best(write("tuned.log", *autotvm_lines(2))), HOST:
+        typed = relay.transform.InferType()(network(2))
+        report = watched(relay.transform.AlterOpLayout(), typed)
+    assert (report.tuning, report.warnings) == ((), ())
+
+
 def test_a_build_without_a_log_says_nothing_of_tuning(unjudged):
     assert build(network(2)).tuning == ()
 
