@@ -41,10 +41,8 @@ def parse_memory(memory: Any) -> int | None:
 def parse_size(name: str, value: Any) -> int:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     match = _SIZE.fullmatch(f"{value:.0f}" if is_number else str(value).strip().lower())
-    if match is None or not float(match[1]):
-        raise UsageError(
-            f"{name} must be a size such as '4GB' or a number of bytes, not {value!r}."
-        )
+    if match is None or float(match[1]) < (1e-3 if match[2] else 1000):  # a bare 4 lacks its unit
+        raise UsageError(f"Bad {name} {value!r}. Give a size, such as 4GB or 500MB.")
     unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
     return int(float(match[1]) * unit)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import tvm
 
+from relaywatch.check.head_start import HeadStart
 from relaywatch.conclude import check_recording, publish, unchecked
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
@@ -49,6 +50,7 @@ class Session:
         self._lock = threading.RLock()
         self._is_recording = True
         self._pool: Pool | None = None
+        self._head_start: HeadStart | None = None
         self._while_recording = ExitStack()
         self._while_recording.callback(self._journal.close)
         self._interrupts = self._while_recording.enter_context(Interrupts())
@@ -58,6 +60,7 @@ class Session:
 
     def _start(self) -> None:
         self._pool = Pool(self._options.jobs)
+        self._head_start = HeadStart(self._journal.recording, self._options, self._pool)
         if self._folder.error is None:
             self._while_recording.callback(
                 self._make_sentinel(self._options, self._folder.path).dismiss
@@ -148,6 +151,8 @@ class Session:
             report = unchecked(f"{_OWN_FAULT}: {brief(problem)}")
             self._cancel()
         finally:
+            if self._head_start is not None:
+                self._head_start.abandon()
             if self._pool is not None:
                 self._pool.close()
             self.report = publish(amend(report), self._folder)
@@ -160,6 +165,8 @@ class Session:
     def _check(self) -> Report:
         if self._pool is None:
             return unchecked(self._journal.recording.doubts[0])
+        if self._head_start is not None:
+            self._head_start.finish()
         self._pool.share_functions(function_names())
         recording, options = self._journal.recording, self._options
         report = check_recording(recording, options, self._pool, self._folder)

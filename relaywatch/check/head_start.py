@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ class HeadStart:
     def __init__(self, recording: Recording, options: Options, pool: Pool) -> None:
         self._recording, self._pool = recording, pool
         self._options = replace(options, reference=None, device=DeviceChoice(CPU))
-        self._is_over = threading.Event()
+        self._is_over, self._has_begun = threading.Event(), False
         self._thread = threading.Thread(target=self._run, daemon=True)
         if options.jobs > 1 and options.device.remote is None:
             self._thread.start()
@@ -31,18 +32,23 @@ class HeadStart:
         modules = self._recording.modules
         while not self._is_over.wait(_PATIENCE_SECONDS):
             if first := next((module for module in modules if len(module.steps) > 0), None):
+                self._has_begun = True
                 context = Context(self._options, self._pool, Unseen(), lambda name, arrays: None)
                 with suppress(Exception):
                     check(Recording([RecordedModule(first.original)]), context)
                 return
 
-    def stop(self) -> None:
-        """It does not begin after this."""
-        self._is_over.set()
-
     def finish(self) -> None:
         """Waits for it, so that the pool is free."""
-        self.stop()
+        self._end(self._pool.start_others)
+
+    def abandon(self) -> None:
+        self._end(self._pool.cancel)
+
+    def _end(self, if_busy: Callable[[], None]) -> None:
+        self._is_over.set()
         if self._thread.is_alive():
-            self._pool.start_others()
+            self._thread.join(0 if self._has_begun else _PATIENCE_SECONDS)
+        if self._thread.is_alive():
+            if_busy()
             self._thread.join()

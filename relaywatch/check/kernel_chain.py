@@ -9,7 +9,7 @@ from relaywatch.check.comparison import History, compare, restores_original
 from relaywatch.check.context import Context
 from relaywatch.check.graph_steps import RESTORED
 from relaywatch.check.outcome import Exhibits, Outcome, outcome_of
-from relaywatch.check.races import LIKELY_RACE, racing
+from relaywatch.check.races import KNOWN_FAULT, LIKELY_RACE, may_be_known_fault, racing
 from relaywatch.check.symptoms import memory_symptom
 from relaywatch.check.version import Version
 from relaywatch.check.walk import Walk
@@ -73,6 +73,10 @@ def check_kernel(
     if blamed is None or suspect is None:
         return outcomes, Engine.MINIMAL
     if suspect.engine is Engine.CODEGEN:
+        # A stray access may do harm only in the real build. The interpreter checks each one.
+        earlier = interpreted.walk() if samples.are_small else {}
+        if any(outcome.status.is_wrong for at, outcome in earlier.items() if at < blamed):
+            return earlier, Engine.INTERPRETER
         if outcomes[blamed].status is Status.CRASH:  # only it has run the argument checks
             return chain(Engine.ASSERTING).walk(), Engine.ASSERTING
     elif (
@@ -175,6 +179,8 @@ class _Chain:
             return Outcome(Status.EXACT)
         if comparison.status is Status.DRIFT and not race and restores_original(history, after):
             return Outcome(Status.ROUNDING, RESTORED)
+        if is_on_gpu and may_be_known_fault(history, comparison, varies=race is not None):
+            return Outcome(Status.SKIPPED, KNOWN_FAULT)
         telling = [r for r in comparison.telling if r.ruling.status is comparison.status]
         if not telling:
             return Outcome(comparison.status, comparison.mismatch, kernel=self._name)

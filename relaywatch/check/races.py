@@ -5,9 +5,25 @@ from __future__ import annotations
 from relaywatch.check.comparison import Comparison, History, compare
 from relaywatch.check.version import Version
 from relaywatch.judge.budget import Budget
+from relaywatch.judge.distance import differs
 
 LIKELY_RACE = "the result differs from run to run, which suggests a race or a stray read"
+KNOWN_FAULT = "its results cannot be told from those of the earlier fault"
 _FURTHER_RUNS = 2
+
+
+def may_be_known_fault(history: History, comparison: Comparison, *, varies: bool) -> bool:
+    """A race or a stray read gives other wrong values in each later build. That is no new bug."""
+    if not (history.is_tainted and comparison.wrong):
+        return False
+    right = history.versions[0].tensors()
+    for ruled in comparison.wrong:
+        wrong, want = ruled.ruling.wrong, right.get(ruled.slot)
+        if wrong is None or want is None or want.shape != ruled.before.shape:
+            return False
+        if not varies and (wrong & ~differs(ruled.before.array, want.array)).any():
+            return False
+    return True
 
 
 def racing(history: History, after: Version, budget: Budget | None = None) -> Comparison | None:

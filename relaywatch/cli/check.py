@@ -86,6 +86,8 @@ def command(
     seed: watch.Seed = 0,
     timeout: watch.Timeout = None,
     jobs: watch.Jobs = None,
+    no_cache: watch.NoCache = False,
+    memory: watch.Memory = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show what the framework and the importer print.")
@@ -122,6 +124,8 @@ def command(
         seed=seed,
         timeout=timeout,
         jobs=jobs,
+        cache=False if no_cache else None,
+        memory=memory,
     )
 
     def after_death(death: Death) -> int:

@@ -35,6 +35,8 @@ def command(
     seed: watch.Seed = 0,
     timeout: watch.Timeout = None,
     jobs: watch.Jobs = None,
+    no_cache: watch.NoCache = False,
+    memory: watch.Memory = None,
 ) -> None:
     """Run an unmodified script, and check every compile in it.
 
@@ -63,6 +65,8 @@ def command(
         seed=seed,
         timeout=timeout,
         jobs=jobs,
+        cache=False if no_cache else None,
+        memory=memory,
     )
     start = supervise(lambda death: exit_code(death.report, death.status))
     raise typer.Exit(run_watched(program, settings, start))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -12,6 +11,7 @@ import typer
 
 from relaywatch.cli import watch_options as watch
 from relaywatch.errors import UsageError
+from relaywatch.resources import parse_size
 
 _INTERRUPTED = 130
 
@@ -117,7 +117,7 @@ def command(
     resources = Resources(
         scheduler,
         None if jobs is None else options.parse_count("--jobs", jobs, 1),
-        None if memory is None else _parse_size(memory),
+        None if memory is None else parse_size("--memory", memory),
         options.parse_number("--run-timeout", run_timeout, 0.001),
     )
     options.parse(entry=entry, device=device, rtol=rtol, atol=atol, mode=mode, timeout=timeout)
@@ -179,10 +179,3 @@ def command(
         print(to_json(sweep), flush=True)
     is_interrupted = any(run.verdict is Outcome.PENDING for run in sweep.runs)
     raise typer.Exit(_INTERRUPTED if is_interrupted else sweep.verdict.exit_code)
-
-
-def _parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b?", text.strip().lower())
-    if match is None or not float(match[1]):
-        raise UsageError(f"Bad --memory {text!r}. Give a size, such as 4GB or 500MB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("mgt".index(match[2]) + 2))

@@ -45,6 +45,11 @@ Timeout = Annotated[
 Jobs = Annotated[
     int | None, typer.Option(help="Worker processes. Default: one per core, up to four.")
 ]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the disk cache.")]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="A budget such as 4GB. Default: the memory that is free."),
+]
 Reference = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="The expected outputs for --inputs, as .npy or .npz."),

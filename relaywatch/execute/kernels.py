@@ -33,7 +33,7 @@ from relaywatch.execute.results import ResultCache, is_filled_in, with_blank_out
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir import interpreter
 from relaywatch.ir.tir.device_builds import CannotWork, DeviceBuild, build_as_user
-from relaywatch.ir.tir.kernel import Build, LoadedKernel, is_kernels_own_fault, load
+from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, is_kernels_own_fault, load
 from relaywatch.ir.tir.poison import set_scratch_fill
 from relaywatch.ir.tir.targets import CannotRunHere
 from relaywatch.ir.values import to_tvm_value
@@ -117,6 +117,8 @@ class KernelRunner:
         self.announce(Activity(is_running=False, kernel=name))
         try:
             yield
+        except OutOfBounds as error:
+            raise Failed(Failure(Trouble.OUT_OF_BOUNDS, str(error), name)) from error
         except CannotWork as error:
             raise Failed(Failure(Trouble.DIED, str(error), name)) from error
         except CannotRunHere as error:
@@ -195,8 +197,9 @@ def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) ->
             {**functions, "": loaded.function}, "", Arena(call).arguments, fill=call.fill, wide=wide
         )
     except interpreter.Fault as error:
-        trouble = Trouble.OUT_OF_BOUNDS if "outside" in str(error) else Trouble.DIED
-        raise Failed(Failure(trouble, str(error), name)) from error
+        is_stray = "outside" in str(error) or "allocation holds" in str(error)
+        trouble = Trouble.OUT_OF_BOUNDS if is_stray else Trouble.DIED
+        raise Failed(Failure(trouble, f"has a fault: {error}", name)) from error
     except interpreter.NoOpinion as error:
         reason = f"the interpreter has no opinion ({error})"
         raise Failed(Failure(Trouble.UNSUPPORTED, reason, name)) from error

@@ -68,13 +68,13 @@ def make_plan(
     if by_position and (log is None or log.tuners != {Tuner.AUTOTVM}):
         raise UsageError("--graph-tuner needs an AutoTVM log. Name one with --tuning-log.")
     building.require_pipeline(pipeline)
-    makers = [_maker(item) for text in passes for item in _split(text)]
+    makers = [_maker(item) for text in passes for item in split_list(text)]
     if layout is not None:
         if layout.upper() not in _LAYOUTS:
             raise UsageError(f"Bad --layout {layout!r}. Give {' or '.join(_LAYOUTS)}.")
         makers.insert(0, partial(building.layout_pass, layout.upper()))
     own = [str(make().info.name) for make in makers]
-    names = [n for text in disabled for item in _split(text) for n in _pass_names(item, own)]
+    names = [n for text in disabled for item in split_list(text) for n in _pass_names(item, own)]
     return Plan(
         building.parse_target(target),
         opt_level,
@@ -86,7 +86,7 @@ def make_plan(
     )
 
 
-def _split(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """At the commas that are outside any brackets."""
     items, depth = [""], 0
     for char in text:

@@ -153,5 +153,5 @@ def render(comparison: Comparison) -> str:
         cells=cells,
         remark=remark,
         tone=tone,
-        style=page._assets(("theme.css", "page.css", "comparison.css")),
+        style=page.assets(("theme.css", "page.css", "comparison.css")),
     )

@@ -41,7 +41,7 @@ def render_page(report: Report) -> str:
     pictures: dict[int, Picture | None] = dict.fromkeys(wanted)
     graphs = [graph for index in drawn if (graph := diffs[index].graph)]
     pictures.update(zip(drawn, pictures_of(graphs), strict=True))
-    script = _assets(_SCRIPTS)
+    script = assets(_SCRIPTS)
     return template("report.html").render(
         report=report,
         diffs=diffs,
@@ -50,7 +50,7 @@ def render_page(report: Report) -> str:
         tree=pass_tree(report),
         chart=plot.error_plot(report),
         slowest=max((step.seconds for step in report.steps), default=0),
-        style=_assets(_STYLES),
+        style=assets(_STYLES),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -101,7 +101,7 @@ def _as_text(value: object) -> object:
 
 
 @cache
-def _assets(names: tuple[str, ...]) -> Markup:
+def assets(names: tuple[str, ...]) -> Markup:
     folder = files("relaywatch.report") / "templates"
     return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
 

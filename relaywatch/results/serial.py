@@ -22,8 +22,8 @@ _ONLY_IF_TUNED = {Report: ("tuning",), Finding: ("record", "instruction")}
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
-    body = _encode(report)
-    head = {"format": FORMAT, "verdict": body["verdict"], "culprit": _encode(report.culprit)}
+    body = to_json(report)
+    head = {"format": FORMAT, "verdict": body["verdict"], "culprit": to_json(report.culprit)}
     return {**head, **body}
 
 
@@ -33,12 +33,12 @@ def report_from_json(data: object) -> Report:
         raise ValueError('it has no "format" number')
     if data["format"] > FORMAT:
         raise ValueError(f"it has format {data['format']}, which needs a newer RelayWatch")
-    report: Report = _decode(Report, data, "report")
+    report: Report = from_json(Report, data, "report")
     return report
 
 
 def diff_to_json(diff: StepDiff) -> dict[str, Any]:
-    body = _encode(dataclasses.replace(diff, graph=None))
+    body = to_json(dataclasses.replace(diff, graph=None))
     if diff.graph is not None:
         sides = vars(diff.graph).items()
         body["graph"] = {side: [_brief_node(node) for node in nodes] for side, nodes in sides}
@@ -47,7 +47,7 @@ def diff_to_json(diff: StepDiff) -> dict[str, Any]:
 
 def result_to_json(result: object, **head: object) -> dict[str, Any]:
     """For the results of `relaywatch tuning`, which are printed and never read back."""
-    return {"format": FORMAT, **head, **_encode(result)}
+    return {"format": FORMAT, **head, **to_json(result)}
 
 
 def _brief_node(node: DiffNode) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _brief_node(node: DiffNode) -> dict[str, Any]:
 
 def diff_from_json(data: object) -> StepDiff:
     """Raises ValueError, as `report_from_json` does."""
-    diff: StepDiff = _decode(StepDiff, data, "diff")
+    diff: StepDiff = from_json(StepDiff, data, "diff")
     return diff
 
 
@@ -69,34 +69,34 @@ def _saved_fields(kind: Any) -> list[tuple[dataclasses.Field[Any], str, Any]]:
     return [(field, _KEYS.get(field.name, field.name), hints[field.name]) for field in fields]
 
 
-def _encode(value: Any) -> Any:
+def to_json(value: Any) -> Any:
     kind: Any = type(value)
     if value is None or kind in (str, int, bool):
         return value
     if dataclasses.is_dataclass(value):
-        body = {key: _encode(getattr(value, field.name)) for field, key, _ in _saved_fields(kind)}
+        body = {key: to_json(getattr(value, field.name)) for field, key, _ in _saved_fields(kind)}
         return {
             k: item for k, item in body.items() if item or k not in _ONLY_IF_TUNED.get(kind, ())
         }
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, tuple):
-        return [_encode(item) for item in value]
+        return [to_json(item) for item in value]
     if isinstance(value, Mapping):
-        return {key: _encode(item) for key, item in value.items()}
+        return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         return None  # JSON has no spelling for these
     return value
 
 
-def _decode(kind: Any, value: Any, where: str) -> Any:
+def from_json(kind: Any, value: Any, where: str) -> Any:
     origin, members = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
-        return None if value is None else _decode(members[0], value, where)
+        return None if value is None else from_json(members[0], value, where)
     if origin is tuple and isinstance(value, list):
-        return tuple(_decode(members[0], item, f"{where}[{i}]") for i, item in enumerate(value))
+        return tuple(from_json(members[0], item, f"{where}[{i}]") for i, item in enumerate(value))
     if origin is Mapping and isinstance(value, dict):
-        return {key: _decode(members[1], item, f"{where}.{key}") for key, item in value.items()}
+        return {key: from_json(members[1], item, f"{where}.{key}") for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _decode_fields(kind, value, where)
     if isinstance(value, float) and not math.isfinite(value):
@@ -114,7 +114,7 @@ def _decode_fields(kind: Any, data: dict[str, Any], where: str) -> Any:
     values = {}
     for field, key, hint in _saved_fields(kind):
         if key in data:
-            values[field.name] = _decode(hint, data[key], f"{where}.{key}")
+            values[field.name] = from_json(hint, data[key], f"{where}.{key}")
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{where} lacks {key!r}")
     return kind(**values)

@@ -6,9 +6,9 @@ import json
 from dataclasses import asdict
 from xml.etree import ElementTree
 
-from relaywatch.report.page import _assets, template
+from relaywatch.report.page import assets, template
 from relaywatch.report.visible import visible
-from relaywatch.results.serial import _encode
+from relaywatch.results.serial import to_json
 from relaywatch.sweep import words
 from relaywatch.sweep.bugs import bugs_of, unchecked_of
 from relaywatch.sweep.folder import FORMAT
@@ -21,7 +21,7 @@ from relaywatch.sweep.settings import AXES, spell, varying
 def as_json(sweep: Sweep) -> str:
     bugs = [
         {
-            **_encode(bug.cause),
+            **to_json(bug.cause),
             "where": bug.where,
             "models": bug.models,
             "runs": [{"model": run.model, "setting": asdict(run.setting)} for run in bug.runs],
@@ -31,7 +31,7 @@ def as_json(sweep: Sweep) -> str:
     ]
     readings = {model: read_row(runs) for model, runs in by_model(sweep.runs).items()}
     head = {"format": FORMAT, "verdict": sweep.verdict, "exit_code": sweep.verdict.exit_code}
-    return json.dumps({**head, "bugs": bugs, "readings": readings, **_encode(sweep)}, indent=1)
+    return json.dumps({**head, "bugs": bugs, "readings": readings, **to_json(sweep)}, indent=1)
 
 
 def as_junit(sweep: Sweep) -> str:
@@ -83,5 +83,5 @@ def as_page(sweep: Sweep) -> str:
         read_row=read_row,
         bugs=bugs_of(sweep),
         unchecked=unchecked_of(sweep),
-        style=_assets(("theme.css", "page.css", "sweep.css")),
+        style=assets(("theme.css", "page.css", "sweep.css")),
     )

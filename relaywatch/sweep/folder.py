@@ -18,7 +18,7 @@ import xxhash
 
 from relaywatch.errors import UsageError
 from relaywatch.record.folder import RUNS
-from relaywatch.results.serial import _decode, _encode
+from relaywatch.results.serial import from_json, to_json
 from relaywatch.sweep.runs import Outcome, Run, Sweep
 
 FORMAT = 1
@@ -40,7 +40,7 @@ class SweepFolder:
         """An error does not count, since its cause may have been outside the sweep."""
         with suppress(OSError, ValueError, RecursionError):
             saved = _read(self.path / self.place_of(run) / _RESULT)
-            found: Run = _decode(Run, saved.get("run"), "run")
+            found: Run = from_json(Run, saved.get("run"), "run")
             is_same = (found.model, found.setting) == (run.model, run.setting)
             is_whole = found.link is not None and (self.path / found.link).exists()
             if saved.get("fingerprint") == fingerprint and is_same and is_whole:
@@ -57,7 +57,7 @@ class SweepFolder:
         return folder
 
     def keep(self, run: Run, fingerprint: str) -> None:
-        saved = {"format": FORMAT, "fingerprint": fingerprint, "run": _encode(run)}
+        saved = {"format": FORMAT, "fingerprint": fingerprint, "run": to_json(run)}
         write_whole(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
 
 
@@ -137,7 +137,7 @@ def open_sweep(path: Path) -> Sweep:
     """Given its folder, its `sweep.json`, or what `--json` printed."""
     file = path / RESULTS if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
     try:
-        sweep: Sweep = _decode(Sweep, _read(file), "the sweep")
+        sweep: Sweep = from_json(Sweep, _read(file), "the sweep")
     except (OSError, ValueError, RecursionError) as error:
         why = error.strerror if isinstance(error, OSError) else error
         raise UsageError(

@@ -40,9 +40,9 @@ class Shared:
             self.add_file(option, file, before=name + equals)
 
     def add_passes(self, texts: Sequence[str]) -> None:
-        from relaywatch.models.plan import _split
+        from relaywatch.models.plan import split_list
 
-        for item in (item for text in texts for item in _split(text)):
+        for item in (item for text in texts for item in split_list(text)):
             source = item.partition("(")[0].rpartition(":")[0]
             if source.endswith(".py"):
                 self.add_file("--passes", source, after=item.removeprefix(source))

@@ -193,13 +193,19 @@ def test_writers_that_share_it_and_are_killed_leave_only_whole_entries():
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("4GB", 4 * 10**9), ("1.5 GiB", 3 << 29), ("500m", 5 * 10**8), (2e9, 2 * 10**9), ("64", 64)],
+    [
+        ("4GB", 4 * 10**9),
+        ("1.5 GiB", 3 << 29),
+        ("500m", 5 * 10**8),
+        (2e9, 2 * 10**9),
+        ("6400", 6400),
+    ],
 )
 def test_sizes_are_read_as_people_write_them(text, count):
     assert parse_size("memory", text) == count
 
 
-@pytest.mark.parametrize("text", ["lots", "-1GB", "0", True, float("nan")])
+@pytest.mark.parametrize("text", ["lots", "-1GB", "0", 4, True, float("nan")])
 def test_a_bad_size_is_refused(text):
-    with pytest.raises(UsageError, match="such as '4GB'"):
+    with pytest.raises(UsageError, match="such as 4GB"):
         parse_size("memory", text)

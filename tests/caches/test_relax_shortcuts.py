@@ -62,6 +62,23 @@ def test_faults_are_still_blamed(place, fault, mode):
     assert [finding.pass_name for finding in report.findings] == [faults.PLANTED]
 
 
+def test_a_write_past_the_end_of_scratch_memory_is_blamed_where_it_appears():
+    module = function({"x": (96, 96)}, lambda emit, x: op.nn.softmax(x))
+
+    def also_one_past(store):
+        if store.buffer.name != "T_softmax_exp":
+            return None
+        far = faults.tir.BufferStore(store.buffer, store.value, [store.indices[0] + 1])
+        return faults.tir.SeqStmt([store, far])
+
+    with faults.planted_after(
+        "tirx.FlattenBuffer", faults.in_kernel("softmax", "BufferStore", also_one_past)
+    ):
+        report = watched(compile_llvm, module)
+    assert blame(report) == ("drift", faults.PLANTED)
+    assert "element 9216 of T_softmax_exp, which has 9216" in report.culprit.reason
+
+
 def test_bisect_runs_only_the_last_snapshot_of_a_clean_compile():
     ran = statuses(watched(compile_llvm, network(), mode="bisect", jobs=2))
     assert [name for name, status in ran.items() if status != "skipped"] == ["codegen"]

@@ -1,6 +1,5 @@
 """Relax compiles for a GPU, and faults to plant in them."""
 
-
 import pytest
 import tvm
 from opencl_kit import load_opencl

@@ -53,7 +53,7 @@ def flatten(function: Any, callees: dict[Any, Any], census: Census, target: Any)
     if census.loop_kinds - {_SERIAL} or "virtual_thread" in census.strings:
         functions = {variable: _serial_loops(item) for variable, item in functions.items()}
     if census.calls("likely"):
-        functions = {variable: _without_hints(item) for variable, item in functions.items()}
+        functions = {variable: without_hints(item) for variable, item in functions.items()}
     module = tvm.IRModule({v: _with_target(f, target) for v, f in functions.items()})
     if packed:
         return module
@@ -139,7 +139,7 @@ def apply_passes(module: Any, names: list[str]) -> Any:
     return module
 
 
-def _without_hints(function: Any) -> Any:
+def without_hints(function: Any) -> Any:
     """The simplifier usually removes `likely`, and older code generators do not know it."""
 
     def plain(call: Any) -> Any:

@@ -15,7 +15,7 @@ import tvm
 from relaywatch.data.snapshot import SYNC_SCOPES, sync_mark
 from relaywatch.ir.protocol import Unsupported
 from relaywatch.ir.tir.census import Census
-from relaywatch.ir.tir.finish import SYMBOL, apply_passes, legalizers, symbol_for
+from relaywatch.ir.tir.finish import SYMBOL, apply_passes, legalizers, symbol_for, without_hints
 from relaywatch.ir.tir.nodes import (
     BLOCKS,
     attribute,
@@ -63,6 +63,8 @@ def finish_for_gpu(
     }
     alone = tvm.target.Target({k: v for k, v in target.export().items() if k != "host"})
     functions |= {variable: item.with_attr("target", alone) for variable, item in callees.items()}
+    if census.calls("likely"):
+        functions = {variable: without_hints(item) for variable, item in functions.items()}
     module = tvm.IRModule(functions)
     is_split = packed or any(map(is_device_kernel, callees.values()))
 

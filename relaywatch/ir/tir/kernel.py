@@ -72,6 +72,10 @@ class Build:
         return "function" in vars(self)
 
 
+class OutOfBounds(Exception):
+    """Scratch memory has no guard zones, so this is found by reading the kernel."""
+
+
 _BY_KEY: WeakValueDictionary[str, Build] = WeakValueDictionary()
 _BY_CODE: WeakValueDictionary[Finished, Build] = WeakValueDictionary()
 
@@ -96,6 +100,8 @@ class LoadedKernel:
         flat = flatten(self.function, self.callees, self.census, target)
         is_plain = not (asserts or self.callees or is_packed(self.function))
         form = normal_form(flat[SYMBOL]) if is_plain else None
+        if form is not None and form.trespass is not None:
+            raise OutOfBounds(form.trespass)
         key = digest_of(
             f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
         )

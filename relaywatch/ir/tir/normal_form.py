@@ -7,6 +7,7 @@ and a kernel with anything unforeseen in it has no normal form.
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -54,17 +55,20 @@ class NormalForm:
 
     text: str
     outputs: frozenset[int]
+    trespass: str | None = None  # a store that is sure to miss its scratch memory
 
 
 def normal_form(function: Any) -> NormalForm | None:
     try:
-        text = _Writer(function).text()
+        writer = _Writer(function)
+        text = writer.text()
     except _Unforeseen:
         return None
     written = set(_STORE.findall(text))
     read = set(_ACCESS.findall(_STORE.sub("", _ACCUMULATION.sub("", text))))
     places = (int(number) - 1 for number in written - read)
-    return NormalForm(text, frozenset(place for place in places if place < len(function.params)))
+    outputs = frozenset(place for place in places if place < len(function.params))
+    return NormalForm(text, outputs, writer.trespass)
 
 
 class _Writer:
@@ -74,6 +78,9 @@ class _Writer:
         self._memories: dict[int, str] = {}
         self._lines: list[str] = []
         self._count = 0
+        self._scratch: dict[tuple[str, str], int] = {}  # elements, by name and type
+        self._doubts = 0  # the branches, and loops of varying length, that are open
+        self.trespass: str | None = None
 
     def text(self) -> str:
         for key in ("tirx.noalias", "tir.noalias"):
@@ -89,6 +96,21 @@ class _Writer:
     def _declare(self, owner: Any, verb: str, dtype: Any, shape: Any) -> None:
         name = self._memories[identity(owner)] = self._fresh("m")
         self._lines.append(f"{verb} {name} {dtype} {[str(self._index(dim)) for dim in shape]}")
+
+        if verb == "allocate":
+            self._scratch[name, str(dtype)] = math.prod(self._index(dim).high for dim in shape)
+
+    def _store(self, store: Any) -> None:
+        self._lines.append(f"{self._place(store)} = {self._typed(store.value)}")
+        index, buffer = self._form(store.indices[0]), store.buffer
+        size = self._scratch.get((self._memory_of(buffer), str(buffer_type(buffer).dtype)))
+        if size is None or self._doubts or not isinstance(index, Index):
+            return
+        is_reached = all(atom.name.isidentifier() for atom, _ in index.terms)
+        if is_reached and not 0 <= index.low <= index.high < size:
+            element = index.low if index.low < 0 else index.high
+            place = f"element {element} of {buffer.name}, which has {size}"
+            self.trespass = f"writes out of bounds: {place}"
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1
@@ -109,7 +131,7 @@ class _Writer:
         elif kind == "For":
             self._loop(node, depth)
         elif kind == "BufferStore":
-            self._lines.append(f"{self._place(node)} = {self._typed(node.value)}")
+            self._store(node)
         elif kind == "IfThenElse":
             self._branch(node, depth)
         elif kind in ("Bind", "LetStmt"):
@@ -131,7 +153,9 @@ class _Writer:
         if extent == Index(1):
             return self._scoped(loop.body, depth, bound)
         self._lines.append(f"for {extent}")
+        self._doubts += bool(extent.terms)
         self._scoped(loop.body, depth + 1, bound)
+        self._doubts -= bool(extent.terms)
         return self._lines.append("end")
 
     def _branch(self, node: Any, depth: int) -> None:
@@ -139,10 +163,12 @@ class _Writer:
         if condition == ALWAYS and node.else_case is None:
             return self._scoped(node.then_case, depth)
         self._lines.append(f"if {self._typed(node.condition)}")
+        self._doubts += 1
         for case, end in ((node.then_case, "else"), (node.else_case, "end")):
             if case is not None:
                 self._scoped(case, depth)
             self._lines.append(end)
+        self._doubts -= 1
         return None
 
     def _bind(self, node: Any, depth: int) -> None:

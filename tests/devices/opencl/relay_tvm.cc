@@ -36,6 +36,7 @@ class RunnableModule : public rt::ModuleNode {
       stream.Read(&key);
       Signature& signature = signatures_[key];
       stream.Read(&signature.name);
+      signature.name = key;  // the saved one is empty
       stream.Read(&signature.types);
       stream.Read(&signature.axes);
     }
