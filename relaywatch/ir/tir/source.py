@@ -35,7 +35,7 @@ def load_kernel(text: str) -> tuple[Any, dict[Any, Any]]:
 
 def is_same_kernel(first: Any, second: Any) -> bool:
     """Equality alone would do, but old versions compare floats with a tolerance."""
-    return structural_hash(first) == structural_hash(second) and structural_equal(first, second)
+    return structural_equal(first, second) and structural_hash(first) == structural_hash(second)
 
 
 def structural_hash(node: Any, *, map_free_vars: bool = False) -> int:
