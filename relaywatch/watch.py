@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from relaywatch import options
@@ -46,6 +47,8 @@ class RelayWatch:
         seed: For the generated inputs.
         timeout: Seconds that a snapshot may run. By default, 20 plus 50 times the original's.
         jobs: The number of worker processes. By default one per core, up to four.
+        cache: False for no disk cache, or its folder. By default as `RELAYWATCH_CACHE` says.
+        memory: A budget such as "4GB", for this process and the workers together.
     """
 
     def __init__(
@@ -63,8 +66,10 @@ class RelayWatch:
         seed: int = 0,
         timeout: float | None = None,
         jobs: int | None = None,
+        cache: bool | str | os.PathLike[str] | None = None,
+        memory: int | str | None = None,
     ) -> None:
-        self._options = options.parse(
+        parsed = options.parse(
             inputs=inputs,
             reference=reference,
             entry=entry,
@@ -77,26 +82,40 @@ class RelayWatch:
             seed=seed,
             timeout=timeout,
             jobs=jobs,
+            cache=cache,
+            memory=memory,
         )
-        require_device(self._options.device)
-        self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
-        self._reports: list[Report] = []
-        weakref.finalize(self, capture_factories())  # passes are often made before the block
+        require_device(parsed.device)
+        self._hooks = _Hooks(parsed)
 
     @property
     def report(self) -> Report:
         """The report of the last block."""
-        if not self._reports:
+        if not self._hooks.reports:
             raise UsageError(
                 "There is no report yet. Read `watch.report` after the "
                 "`with PassContext(instruments=[watch])` block has ended."
             )
-        return self._reports[-1]
+        return self._hooks.reports[-1]
 
     @property
     def reports(self) -> tuple[Report, ...]:
         """One for each block that this watch was used in."""
-        return tuple(self._reports)
+        return tuple(self._hooks.reports)
+
+    # TVM keeps these. Methods of the watch itself would keep it, and its inputs, alive for good.
+    enter_pass_ctx = property(attrgetter("_hooks.enter_pass_ctx"))
+    exit_pass_ctx = property(attrgetter("_hooks.exit_pass_ctx"))
+    run_before_pass = property(attrgetter("_hooks.run_before_pass"))
+    run_after_pass = property(attrgetter("_hooks.run_after_pass"))
+
+
+class _Hooks:
+    def __init__(self, parsed: options.Options) -> None:
+        self._options = parsed
+        self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
+        self.reports: list[Report] = []
+        weakref.finalize(self, capture_factories())  # passes are often made before the block
 
     def enter_pass_ctx(self) -> None:
         block = self._blocks.get(threading.get_ident())
@@ -107,7 +126,7 @@ class RelayWatch:
 
     def _next_options(self) -> options.Options:
         """A later block must not overwrite an earlier one's run."""
-        number, out = len(self._reports) + len(self._blocks) + 1, self._options.out
+        number, out = len(self.reports) + len(self._blocks) + 1, self._options.out
         if out is None or number == 1:
             return self._options
         return replace(self._options, out=out.with_name(f"{out.name}-{number}"))
@@ -142,10 +161,11 @@ class RelayWatch:
                 raise
         finally:
             if session.report is not None:
-                self._reports.append(session.report)
+                self.reports.append(session.report)
         if session.was_interrupted:
             raise KeyboardInterrupt
-        report = self.report
+        report = session.report
+        assert report is not None
         with suppress(OSError, ValueError):  # a closed or full stream
             terminal.print_summary(report)
         if may_raise and report.culprit is not None and self._options.on_drift == "raise":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 from rich.text import Text
@@ -27,7 +26,7 @@ def make_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name in filter(lambda name: find_spec(f"{__name__}.{name}"), _COMMANDS):
+    for name in _COMMANDS:
         module = import_module(f"{__name__}.{name}")
         app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(
             module.command

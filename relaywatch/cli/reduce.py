@@ -48,7 +48,7 @@ def summary(reduction: Reduction) -> Text:
         head = Text(f"✓ repro.py reproduces the failure in {name}", "bold green")
     files = [("script", str(reduction.script))] * (reduction.script is not None)
     files.append(("issue", str(reduction.issue)))
-    tables = (terminal._table(rows, 10_000) for rows in (_rows(reduction), files))
+    tables = (terminal.table(rows, terminal.PIPED_WIDTH) for rows in (_rows(reduction), files))
     return Text("\n").join([head, *(line for table in tables for line in table)])
 
 

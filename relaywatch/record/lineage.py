@@ -12,6 +12,7 @@ from relaywatch.ir.devices import bound_targets
 from relaywatch.ir.dialects import dialect_of
 from relaywatch.ir.modules import ModuleView, is_part_of, same_objects
 from relaywatch.ir.protocol import Unsupported
+from relaywatch.ir.tir.nodes import is_device_kernel
 from relaywatch.record.journal import Journal
 from relaywatch.record.recording import RecordedStep
 from relaywatch.record.saver import Saver
@@ -61,6 +62,10 @@ class Lineage:
     def continues_with(self, view: ModuleView) -> bool:
         """Whether a pass that is handed `view` is being applied to this module."""
         if not view.graph:  # the loop-level passes are given the kernels alone
+            # Relay starts on the device's half from a module whose host half is out of date.
+            on_device = {name: f for name, f in view.kernels.items() if is_device_kernel(f)}
+            if on_device and is_part_of(on_device, self.head.kernels):
+                return True
             own = view.kernels.keys() & self.head.kernels.keys()
             shared = {name: view.kernels[name] for name in own}
             is_whole = len(own) == len(view.kernels) or bool(self.head.graph)

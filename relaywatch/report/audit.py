@@ -96,4 +96,4 @@ def _shortened(rows: list[wording.Row], most: int) -> list[wording.Row]:
 
 
 def table(rows: Sequence[wording.Row]) -> list[Text]:
-    return list(terminal._table(rows, terminal._PIPED_WIDTH))
+    return list(terminal.table(rows, terminal.PIPED_WIDTH))

@@ -20,7 +20,7 @@ from relaywatch.results import Report, Status, Verdict
 _STYLES = {Verdict.CLEAN: "bold green", Verdict.INCONCLUSIVE: "bold yellow"}
 _LABEL_STYLES = {"warning": "yellow", "skipped": "yellow", "lossy": "yellow"}
 _ASCII = str.maketrans({"✓": "+", "✗": "x", "→": "->", "…": "..."})
-_PIPED_WIDTH = 10_000  # a line that is not wrapped can be searched for
+PIPED_WIDTH = 10_000  # a line that is not wrapped can be searched for
 _MOST_FINDINGS = 5
 
 
@@ -32,20 +32,20 @@ def inert(text: str) -> str:
     )
 
 
-def summary(report: Report, width: int = _PIPED_WIDTH) -> Text:
+def summary(report: Report, width: int = PIPED_WIDTH) -> Text:
     style = _STYLES.get(report.verdict, "bold red")
     lines = [Text(f"{wording.MARKS[report.verdict]} {inert(wording.headline(report))}", style)]
     for finding in report.findings[:_MOST_FINDINGS]:
         if finding is not report.culprit:
             also = inert(wording.finding_headline(report, finding))
             lines += [Text(), Text(f"✗ also {also}", "bold red")]
-        lines += _table(wording.finding_rows(report, finding), width)
+        lines += table(wording.finding_rows(report, finding), width)
     if (hidden := len(report.findings) - _MOST_FINDINGS) > 0:
         lines += [Text(), Text(f"  and {hidden} more wrong steps, in the report")]
     if report.steps:
         lines += [Text(), Text(f"  {wording.tally(report)}")]
-    lines += _table(wording.aside_rows(report), width)
-    lines += _table(_pointers(report), _PIPED_WIDTH)
+    lines += table(wording.aside_rows(report), width)
+    lines += table(_pointers(report), PIPED_WIDTH)
     return Text("\n").join(lines)
 
 
@@ -77,7 +77,7 @@ def _pointers(report: Report) -> list[wording.Row]:
     return rows
 
 
-def _table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
+def table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
     if rows:
         yield Text()
     labels = [inert(label) for label, _ in rows]
@@ -95,7 +95,7 @@ def _table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
 
 def print_summary(report: Report, file: TextIO | None = None) -> None:
     console = _console(file)
-    write(summary(report, console.width if console.is_terminal else _PIPED_WIDTH), file)
+    write(summary(report, console.width if console.is_terminal else PIPED_WIDTH), file)
 
 
 def write(text: Text, file: TextIO | None = None) -> None:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from relaywatch.report import terminal
 from relaywatch.report.progress import ProgressBar
-from relaywatch.report.terminal import _PIPED_WIDTH, _table, inert
+from relaywatch.report.terminal import PIPED_WIDTH, inert, table
 from relaywatch.sweep import words
 from relaywatch.sweep.bugs import bugs_of, unchecked_of
 from relaywatch.sweep.folder import INDEX
@@ -40,33 +40,33 @@ def show_progress(ended: Iterable[Run], total: int, sweep: Sweep) -> None:
 
 def print_summary(sweep: Sweep, folder: Path, file: TextIO) -> None:
     console = Console(file=file)
-    width = console.width if console.is_terminal else _PIPED_WIDTH
+    width = console.width if console.is_terminal else PIPED_WIDTH
     style = STYLES[sweep.verdict].removeprefix("bold ")
     lines = [Text(), Text(words.headline(sweep), f"bold {style}")]
     lines += matrix(sweep, width if console.is_terminal else _PIPED_MATRIX_WIDTH)
     tally = [f"{words.MARKS[o]} {count} {o}" for o, count in words.tally(sweep).items()]
     lines += [Text(), Text(f"  {'   '.join(tally)}", "dim")]
-    lines += _table([(str(change), text) for change, text in words.changes(sweep)], width)
+    lines += table([(str(change), text) for change, text in words.changes(sweep)], width)
     bugs = bugs_of(sweep)
     for bug in bugs:
         title = f"✗ {inert(words.bug_title(bug))}{' (known)' if bug.is_known else ''}"
         lines += [Text(), Text(title, "" if bug.is_known else "bold red")]
         report = str(folder / str(bug.example.link))
         rows = [("wrong", bug.where), ("in", words.extent(bug.runs)), ("report", report)]
-        lines += list(_table(rows, _PIPED_WIDTH))[1:]
+        lines += list(table(rows, PIPED_WIDTH))[1:]
     for runs in unchecked_of(sweep):
         if (first := runs[0]).verdict is not Outcome.PENDING:
             known = " (known)" if first.change is Change.KNOWN else ""
             title = f"{words.MARKS[first.verdict]} {first.verdict} in {words.extent(runs)}{known}"
             lines += [Text(), Text(inert(title), "yellow"), Text(f"  {inert(first.message)}")]
-    lines += _table([("warning", warning) for warning in sweep.warnings], width)
+    lines += table([("warning", warning) for warning in sweep.warnings], width)
     pointers = [("index", str(folder / INDEX))]
     if Outcome.PENDING in words.tally(sweep):
         pointers.append(("next", "run the same command again to resume"))
     elif bugs:
         example = (folder / str(bugs[0].example.link)).parent
         pointers.append(("next", f"relaywatch show {shlex.quote(str(example))}"))
-    lines += _table(pointers, _PIPED_WIDTH)
+    lines += table(pointers, PIPED_WIDTH)
     text = Text("\n").join(lines)
     if not console.encoding.startswith("utf"):
         text = Text(text.plain.replace("≥", ">=").replace("≤", "<="))

@@ -131,6 +131,7 @@ def test_an_edit_to_tvms_own_files_is_another_build(monkeypatch):
 
 
 def test_it_can_be_turned_off(executions, monkeypatch):
+    assert blame(watched(WRONG, kernel(), cache=False)) == ("drift", "Edit")
     monkeypatch.setenv("RELAYWATCH_CACHE", "off")
     assert blame(watched(WRONG, kernel())) == ("drift", "Edit")
     assert not CACHE.exists()

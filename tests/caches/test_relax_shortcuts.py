@@ -95,11 +95,11 @@ def test_an_original_that_leaves_elements_undefined_is_still_masked_and_reported
 
 
 class TestMemoryBudget:
-    def test_a_model_that_cannot_fit_is_refused_before_anything_runs(self, monkeypatch):
-        monkeypatch.setenv("RELAYWATCH_MEMORY", str(psutil.Process().memory_info().rss + 10**9))
+    def test_a_model_that_cannot_fit_is_refused_before_anything_runs(self):
+        budget = psutil.Process().memory_info().rss + 10**9
         huge = function({"x": (2, 1 << 28)}, lambda emit, x: op.tanh(x))
         with pytest.raises(UsageError, match=r"needs about .* GB .* Raise `memory`"):
-            watched(transform.LegalizeOps(), huge)
+            watched(transform.LegalizeOps(), huge, memory=budget)
 
     def test_a_tight_budget_means_one_worker_and_the_same_verdict(self, monkeypatch):
         workers, ask = set(), Worker.ask

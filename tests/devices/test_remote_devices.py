@@ -1,5 +1,8 @@
 """Snapshots on the far side of TVM's RPC."""
 
+import gc
+import weakref
+
 import pytest
 import rpc_kit
 import tvm
@@ -54,11 +57,14 @@ def test_a_whole_compile_is_checked_on_a_server(server):
 
 
 @pytest.mark.parametrize("form", [lambda session: session, lambda session: session.cpu()])
-def test_the_users_own_session_is_used_and_left_open(form):
-    with rpc_kit.server() as own:
-        session = tvm.rpc.connect(HOST, own.port)
-        report = watched(PIPELINE, kernel(), device=form(session))
-        assert session.cpu().exist
+def test_the_users_own_session_is_used_and_left_open(server, form):
+    session = tvm.rpc.connect(HOST, server.port)
+    report = watched(PIPELINE, kernel(), device=form(session))
+    session.upload(bytearray(b"still open"), "note")
+    held = weakref.ref(session)
+    del session
+    gc.collect()
+    assert held() is None  # or the server would take no one else
     assert blame(report) == ("drift", "Wrong")
     assert report.environment["device"] == "remote cpu:0"
 
