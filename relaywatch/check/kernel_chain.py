@@ -179,17 +179,18 @@ class _Chain:
             return Outcome(Status.EXACT)
         if comparison.status is Status.DRIFT and not race and restores_original(history, after):
             return Outcome(Status.ROUNDING, RESTORED)
-        if is_on_gpu and may_be_known_fault(history, comparison, varies=race is not None):
-            return Outcome(Status.SKIPPED, KNOWN_FAULT)
         telling = [r for r in comparison.telling if r.ruling.status is comparison.status]
         if not telling:
             return Outcome(comparison.status, comparison.mismatch, kernel=self._name)
         ruled = telling[-1]  # outputs come last
         tensor = WrongTensor(ruled.slot.name, self._name, ruled.figures)
         symptom = memory_symptom(after, ruled) if comparison.status is Status.DRIFT else None
+        symptom = LIKELY_RACE if race else symptom
+        if (is_on_gpu or symptom) and may_be_known_fault(history, comparison):
+            return Outcome(Status.SKIPPED, KNOWN_FAULT)
         return Outcome(
             comparison.status,
-            LIKELY_RACE if race else symptom,
+            symptom,
             kernel=self._name,
             tensor=tensor,
             exhibits=Exhibits([ruled]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from relaywatch.check.comparison import Comparison, History, compare
 from relaywatch.check.version import Version
 from relaywatch.judge.budget import Budget
@@ -12,18 +14,26 @@ KNOWN_FAULT = "its results cannot be told from those of the earlier fault"
 _FURTHER_RUNS = 2
 
 
-def may_be_known_fault(history: History, comparison: Comparison, *, varies: bool) -> bool:
+def may_be_known_fault(history: History, comparison: Comparison) -> bool:
     """A race or a stray read gives other wrong values in each later build. That is no new bug."""
     if not (history.is_tainted and comparison.wrong):
         return False
+    if _varies(history.versions[-1]):
+        return True
     right = history.versions[0].tensors()
     for ruled in comparison.wrong:
         wrong, want = ruled.ruling.wrong, right.get(ruled.slot)
         if wrong is None or want is None or want.shape != ruled.before.shape:
             return False
-        if not varies and (wrong & ~differs(ruled.before.array, want.array)).any():
+        earlier = (version.tensors().get(ruled.slot, want) for version in history.versions)
+        known = [differs(t.array, want.array) for t in earlier if t.shape == want.shape]
+        if (wrong & ~np.logical_or.reduce(known)).any():
             return False
     return True
+
+
+def _varies(version: Version) -> bool:
+    return version.rerun(1).tensors() != version.tensors()
 
 
 def racing(history: History, after: Version, budget: Budget | None = None) -> Comparison | None:

@@ -119,6 +119,7 @@ def dies_on_sine(module, _):
     return module
 
 
+@pytest.mark.slow
 def test_a_segfault_shrinks_and_its_script_survives_it():
     run_script(
         """

@@ -31,6 +31,7 @@ def test_every_level_of_the_stock_pipelines_is_executed():
     assert levels | {"tirx.FlattenBuffer", "tirx.MakePackedAPI", "tirx.LowerIntrin"} <= set(ran)
 
 
+@pytest.mark.slow
 def test_a_resnet_18_ends_clean():
     pipeline = Sequential([transform.DecomposeOpsForInference(), relax.get_pipeline("zero")])
     report = watched(lambda: compile_llvm(pipeline(resnet(image=32))))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tvm
 from support import relax_faults as faults
-from support.relax_networks import function, tiny
+from support.relax_networks import compile_llvm, function, tiny, two_heads
 from support.watching import blame, watched
 from tvm import relax, te
 from tvm.ir.transform import Sequential
@@ -124,3 +124,10 @@ class Module:
     x = np.arange(4, dtype="float32")
     report = watched(lambda: tvm.compile(fault(module), "llvm"), inputs=[x], reference=x * 2 + 1)
     assert blame(report) == (("drift", faults.PLANTED) if is_wrong else ("clean", None))
+
+
+def test_a_stray_read_that_gives_other_values_in_the_real_build_is_one_bug():
+    fault = faults.in_kernel("conv2d", "For", faults.extent_changed(-1), which=lambda count: 2)
+    with faults.planted_after("tirx.NarrowDataType", fault):
+        report = watched(compile_llvm, two_heads())
+    assert [finding.pass_name for finding in report.findings] == [faults.PLANTED]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tvm
-from support.relax_networks import function
+from support.relax_networks import convnet, function
 from support.watching import statuses, watched
 from tvm import relax, s_tir, te
 from tvm.relax import op
@@ -101,3 +101,9 @@ def test_fused_multiply_add_in_codegen_is_rounding():
     report = watched(tvm.compile, dot("float32"), tvm.target.Target({"kind": "llvm", "mcpu": cpu}))
     assert report.verdict == "clean"
     assert statuses(report)["codegen"] in ("exact", "rounding")
+
+
+def test_a_float16_batch_norm_can_be_run_before_it_is_decomposed():
+    report = watched(relax.transform.DecomposeOpsForInference(), convnet(dtype="float16"))
+    assert report.verdict == "clean"
+    assert set(statuses(report).values()) <= {"exact", "rounding"}

@@ -13,6 +13,7 @@ from tvm import relax, te, topi
 def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
     return {
         "relax.nn.conv2d": _conv2d,
+        "relax.nn.batch_norm": _batch_norm,
         "relax.ewise_fma": _fused_multiply_add,
         "relax.wrap_param": lambda _, call: relax.op.astype(call.args[0], call.attrs.dtype),
         "relax.builtin.stop_lift_params": lambda _, call: call.args[0],
@@ -21,6 +22,19 @@ def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
 
 def _stock(builder: Any, call: Any) -> Any:
     return tvm.ir.Op.get(call.op.name).get_attr("FLegalize")(builder, call)
+
+
+def _batch_norm(builder: Any, call: Any) -> Any:
+    """TVM's own lowering gives float32 for a narrower type, and so breaks what uses the result."""
+    lowered = builder.normalize(_stock(builder, call))
+    wanted = [str(field.dtype) for field in call.ty.fields]
+    if [str(field.dtype) for field in lowered.ty.fields] == wanted:
+        return lowered
+    results = builder.emit(lowered)
+    items = [builder.emit(relax.TupleGetItem(results, index)) for index in range(len(wanted))]
+    return relax.Tuple(
+        [builder.emit_te(topi.cast, *pair) for pair in zip(items, wanted, strict=True)]
+    )
 
 
 def _fused_multiply_add(builder: Any, call: Any) -> Any:
