@@ -23,7 +23,7 @@ from relaywatch.record.recording import RecordedModule, RecordedStep
 from relaywatch.resources import describe_size
 
 _IDLE_WORKER = 350_000_000  # TVM, LLVM and the kernels that it builds
-_MOST_CACHED = 300_000_000
+_MOST_CACHED = {True: 100_000_000, False: 500_000_000}  # by whether the disk has them too
 _SYMBOLIC_SIZE = 17
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -65,7 +65,7 @@ def fit_in_memory(context: Context, module: RecordedModule, entries: list[str]) 
         context.warn(f"The check may need {describe_size(worker - room)} more memory than is free.")
     count = max(1, min(context.options.jobs, room // worker))
     share = max(room // count, worker)
-    context.pool.limit(count, min(_MOST_CACHED, share - worker), share)
+    context.pool.limit(count, min(_MOST_CACHED[context.pool.shares_results], share - worker), share)
 
 
 def _tensor_bytes(context: Context, original: Snapshot, entries: list[str]) -> tuple[int, int]:

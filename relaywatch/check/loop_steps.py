@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -66,9 +66,6 @@ class LoopSteps:
 
     def _samples(self, name: str) -> Samples:
         places = {call: index for index, (called, call) in enumerate(self._calls) if called == name}
-
-        if self._programs.is_slow:
-            places = _one_of_each_kind(places)
 
         def swapped() -> tuple[KernelCall, ...]:
             if self._programs.is_slow:
@@ -180,19 +177,6 @@ def _with_other_fill(call: KernelCall) -> KernelCall:
         return replace(value, blob=Blob.of(bytes([fill]) * value.blob.data.size))
 
     return KernelCall(tuple(map(refilled, call.arguments)), call.places, fill)
-
-
-def _one_of_each_kind(places: dict[KernelCall, int]) -> dict[KernelCall, int]:
-    """Of large calls on floats, the last for each set of shapes: they take the same paths.
-
-    That one has the fill that `max` cannot swallow.
-    """
-    kinds: dict[Hashable, KernelCall] = {}
-    for call in places:
-        shapes = tuple(getattr(argument, "shape", argument) for argument in call.arguments)
-        is_like_others = call.is_heavy and call.has_only_floats
-        kinds[(shapes, call.places) if is_like_others else call] = call
-    return {call: index for call, index in places.items() if call in kinds.values()}
 
 
 def _kernel_calls(run: Run) -> list[tuple[str, KernelCall]]:

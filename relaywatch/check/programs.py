@@ -144,7 +144,8 @@ class Programs:
         def execute(variation: Variation, swapped: bool) -> Run | Failure:
             calls = self.calls(position, swapped=swapped)
             record = position in self._recording and not (variation.wide or variation.nudge)
-            return self._ask(RunProgram(snapshot, self.entry, calls, variation, False, record))
+            job = RunProgram(snapshot, self.entry, calls, variation, False, record, _SLOW_SECONDS)
+            return self._ask(job)
 
         return Version(execute, self._argument_names(position))
 

@@ -129,7 +129,8 @@ class Handlers:
             failure = runtime.failure or self._user_functions.take_failure()
             raise Failed(failure or Failure(Trouble.DIED, f"raises {brief(error)}")) from error
         runtime.tally.calls_out |= program.calls_out
-        return runtime.tally.run_of(results)
+        run = runtime.tally.run_of(results)
+        return _thinned(run) if run.seconds > job.thinned_above else run
 
     def _program(self, snapshot: Snapshot, entry: str, traced: bool) -> Program:
         if snapshot.graph is None or entry in snapshot.kernels:
@@ -197,6 +198,15 @@ class _ProgramCall:
         if isinstance(leaf, str):
             return Tensor.of(np.frombuffer(leaf.encode(), np.uint8))
         return Tensor.of(np.array(leaf)) if isinstance(leaf, bool | int | float) else None
+
+
+def _thinned(run: Run) -> Run:
+    kept = set(jobs.one_of_each_kind(item for call in run.calls for item in call.kernel_calls))
+    calls = (
+        replace(call, kernel_calls=tuple(item for item in call.kernel_calls if item in kept))
+        for call in run.calls
+    )
+    return replace(run, calls=tuple(calls))
 
 
 def _load_graph(source: GraphSource) -> LoadedGraph:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol, TypeAlias
@@ -138,6 +139,7 @@ class RunProgram:
     variation: Variation = Variation()
     traced: bool = False
     record_kernel_calls: bool = False
+    thinned_above: float = math.inf  # seconds; a slower run records one call of each kind
     device: Device | None = None
 
 
@@ -193,6 +195,19 @@ class Failed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.reason)
         self.failure = failure
+
+
+def one_of_each_kind(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:
+    """Of large calls on floats, the last for each set of shapes: they take the same paths.
+
+    That one has the fill that `max` cannot swallow.
+    """
+    kinds: dict[Hashable, tuple[str, KernelCall]] = {}
+    for name, call in calls:
+        shapes = tuple(getattr(argument, "shape", argument) for argument in call.arguments)
+        is_like_others = call.is_heavy and call.has_only_floats
+        kinds[name, (shapes, call.places) if is_like_others else call] = name, call
+    return list(kinds.values())
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import logging
 import os
@@ -9,6 +10,7 @@ import resource
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from relaywatch.errors import brief
@@ -40,6 +42,12 @@ def _exit_when_orphaned(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(_ORPHAN_POLL_SECONDS)
     os._exit(0)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the holes that a run's tensors leave among the few that stay."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _UsersProcess:
@@ -75,3 +83,5 @@ def _serve(channel: Channel) -> None:
             handlers.apply(job)
         else:
             channel.send(jobs.Answer(handlers.answer(job)))
+            if isinstance(job, jobs.RunProgram):
+                _return_freed_memory()

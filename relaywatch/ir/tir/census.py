@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
@@ -19,18 +19,19 @@ class Census:
     """Reads both of TVM's JSON layouts. A field that refers to a node holds that node's index."""
 
     def __init__(self, text: str) -> None:
-        self._nodes: list[Any] = json.loads(text)["nodes"]
-        self._by_kind: dict[str, list[Any]] = defaultdict(list)
-        for node in self._nodes:
-            kind = (node.get("type") or node.get("type_key") or "").rpartition(".")[2]
-            self._by_kind[kind].append(_content(node))
+        self._text = text
+        self._kinds = frozenset(_parsed(text)[1])
+
+    @property
+    def _nodes(self) -> list[Any]:
+        return _parsed(self._text)[0]
 
     def has(self, *kinds: str) -> bool:
-        return any(self._by_kind.get(kind) for kind in kinds)
+        return not self._kinds.isdisjoint(kinds)
 
     def _all(self, *kinds: str) -> Iterator[Any]:
-        for kind in kinds:
-            yield from self._by_kind.get(kind, ())
+        for kind in self._kinds.intersection(kinds):
+            yield from _parsed(self._text)[1][kind]
 
     def _at(self, index: int | str) -> Any:
         return _content(self._nodes[int(index)])
@@ -112,6 +113,17 @@ class Census:
     def float_literals(self) -> frozenset[tuple[str, str]]:
         literals = ((self._dtype(item), str(item["value"])) for item in self._all("FloatImm"))
         return frozenset(literal for literal in literals if _is_known(literal[0]))
+
+
+@lru_cache(8)
+def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
+    """The nodes, and their fields by kind. They take ten times the text, so few are kept."""
+    nodes = json.loads(text)["nodes"]
+    by_kind: dict[str, list[Any]] = defaultdict(list)
+    for node in nodes:
+        kind = (node.get("type") or node.get("type_key") or "").rpartition(".")[2]
+        by_kind[kind].append(_content(node))
+    return nodes, by_kind
 
 
 def _content(node: Any) -> Any:
