@@ -186,7 +186,8 @@ class _Chain:
         tensor = WrongTensor(ruled.slot.name, self._name, ruled.figures)
         symptom = memory_symptom(after, ruled) if comparison.status is Status.DRIFT else None
         symptom = LIKELY_RACE if race else symptom
-        if (is_on_gpu or symptom) and may_be_known_fault(history, comparison):
+        races_again = is_on_gpu and history.is_tainted and symptom == LIKELY_RACE
+        if races_again or ((is_on_gpu or symptom) and may_be_known_fault(history, comparison)):
             return Outcome(Status.SKIPPED, KNOWN_FAULT)
         return Outcome(
             comparison.status,

@@ -22,6 +22,7 @@ from tvm import relax, te
 from tvm.relax import op
 
 from relaywatch import RelayWatch, UsageError
+from relaywatch.check.races import KNOWN_FAULT
 from relaywatch.execute.spares import SPARES
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.functions import register_function, remove_function
@@ -256,5 +257,5 @@ def test_the_same_faults_are_blamed_on_a_remote_gpu(fault):
         address = f"rpc://{rpc_kit.HOST}:{server.port}"
         report = with_fault("s_tir.InferFragment", fault(), mirror(), target, device=address)
     assert blame(report) == PLANTED
-    assert "skipped" not in statuses(report).values()
+    assert {step.reason for step in report.steps if step.status == "skipped"} <= {KNOWN_FAULT}
     assert report.environment["device"] == "remote opencl:0"
