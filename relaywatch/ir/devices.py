@@ -20,6 +20,7 @@ import tvm
 from relaywatch.data.device import CPU, Device, DeviceChoice, Remote, TargetText
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
+from relaywatch.ir.fingerprint import mapped_files
 from relaywatch.ir.functions import find_function
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.nodes import attribute
@@ -89,11 +90,7 @@ def libraries_providing(kind: str) -> tuple[str, ...]:
     """Those that this process has loaded beside TVM's own, and that register such a device."""
     if kind == CPU or not has_runtime(kind):
         return ()
-    try:
-        lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    except OSError:
-        return ()
-    mapped = {line.split(None, 5)[-1] for line in lines if ".so" in line}
+    mapped = {path for path in mapped_files() if ".so" in path}
     foreign = (path for path in sorted(mapped) if not Path(path).name.startswith("libtvm"))
     return tuple(path for path in foreign if _registers(Path(path), kind))
 

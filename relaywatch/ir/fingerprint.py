@@ -37,10 +37,14 @@ def _code_in(package: Path) -> Iterator[str]:
         yield from (f"{folder}/{name}" for name in names if name.endswith((".py", ".so", ".dylib")))
 
 
+def mapped_files() -> set[str]:
+    """Those that this process has in its memory, such as its libraries."""
+    return {line.split(None, 5)[-1] for line in _lines("/proc/self/maps")}
+
+
 def _libraries() -> set[str]:
     """A source build keeps them outside the package."""
-    mapped = (line.split(None, 5)[-1] for line in _lines("/proc/self/maps"))
-    return {path for path in mapped if Path(path).name.startswith(("libtvm", "libLLVM"))}
+    return {path for path in mapped_files() if Path(path).name.startswith(("libtvm", "libLLVM"))}
 
 
 def _cpu() -> list[str]:
