@@ -2,50 +2,60 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from relaywatch.errors import DriftError, RelayWatchError, UnsupportedTVMError, UsageError
 from relaywatch.results import (
     Changes,
     Finding,
+    FindingKind,
     OutputFigures,
     Report,
+    SkipCode,
     Status,
     Step,
     StepDiff,
+    StepKind,
     Verdict,
+    WarningCode,
     WrongTensor,
 )
-from relaywatch.results.display import Display, Writer
 
 if TYPE_CHECKING:
-    from relaywatch.record.folder import open_run
-    from relaywatch.watch import RelayWatch
+    from relaywatch.runfolder.reader import open_run
+    from relaywatch.watch.instrument import RelayWatch
 
 __all__ = [
     "Changes",
     "DriftError",
     "Finding",
+    "FindingKind",
     "OutputFigures",
     "RelayWatch",
     "RelayWatchError",
     "Report",
+    "SkipCode",
     "Status",
     "Step",
     "StepDiff",
+    "StepKind",
     "UnsupportedTVMError",
     "UsageError",
     "Verdict",
+    "WarningCode",
     "WrongTensor",
     "open_run",
 ]
-_LAZY = {"RelayWatch": "relaywatch.watch", "open_run": "relaywatch.record.folder"}
-Display.writer = lambda: cast(Writer, import_module("relaywatch.report.display"))
 
 
 def __getattr__(name: str) -> Any:
-    """TVM is imported only once a watch is wanted: opening a saved run does not need it."""
-    if name not in _LAZY:
-        raise AttributeError(f"module 'relaywatch' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    """Import these on first use, so that opening a saved run does not import TVM."""
+    if name == "RelayWatch":
+        from relaywatch.watch.instrument import RelayWatch
+
+        return RelayWatch
+    if name == "open_run":
+        from relaywatch.runfolder.reader import open_run
+
+        return open_run
+    raise AttributeError(f"module 'relaywatch' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The exceptions that users can catch."""
+"""The exceptions that users can catch, and the ones that the stages share."""
 
 from __future__ import annotations
 
@@ -23,6 +23,19 @@ class DriftError(RelayWatchError):
     def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+class Unsupported(Exception):
+    """RelayWatch cannot handle this module. It never reaches users, and never blames a pass."""
+
+
+class NeedsGpu(Unsupported):
+    """A kernel is so far lowered for a GPU that running its threads in turn would be wrong."""
+
+
+def reason_of(error: BaseException) -> str:
+    """Return the message of one of our own errors as it is, and any other as `brief` does."""
+    return str(error) if isinstance(error, RelayWatchError | Unsupported) else brief(error)
 
 
 def brief(error: BaseException, limit: int = 400) -> str:

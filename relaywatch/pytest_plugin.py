@@ -12,7 +12,7 @@ import pytest
 from relaywatch.errors import RelayWatchError
 
 if TYPE_CHECKING:
-    from relaywatch.cli.suite import SuiteWatch, WatchedTest
+    from relaywatch.watch.suite import SuiteWatch, WatchedTest
 
 _SUITE: pytest.StashKey[SuiteWatch] = pytest.StashKey()
 _TEST: pytest.StashKey[WatchedTest] = pytest.StashKey()
@@ -58,7 +58,7 @@ def _watches_all(config: pytest.Config) -> bool:
 
 def _suite(config: pytest.Config) -> SuiteWatch:
     if _SUITE not in config.stash:
-        from relaywatch.cli.suite import SuiteWatch
+        from relaywatch.watch.suite import SuiteWatch
 
         patches = ExitStack()
         config.add_cleanup(patches.close)

@@ -1,1 +1,56 @@
-"""Walks the steps of a recording, and assigns blame."""
+"""Checks a recording, and gives its report. `check` is the only entry point.
+
+`module.py` checks each recorded module, `function.py` each of its entry functions, and `steps/`
+each step. `verdict.py` then turns the outcomes into the findings and the verdict.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from relaywatch.check.context import Context, NoProgress, Progress, SaveInputs, WarningLog
+from relaywatch.check.diffs import diffs_of
+from relaywatch.check.entries import choose_entries
+from relaywatch.check.memory_budget import fit_in_memory, open_cache
+from relaywatch.check.module import CheckedModule, check_module
+from relaywatch.check.plan import plan_module
+from relaywatch.check.verdict import make_report
+from relaywatch.data.recording import Recording
+from relaywatch.execute.pool import Pool
+from relaywatch.options import Options
+from relaywatch.results import Report
+
+__all__ = ["check"]
+
+
+def check(
+    recording: Recording,
+    options: Options,
+    pool: Pool,
+    *,
+    progress: Progress | None = None,
+    save_inputs: SaveInputs | None = None,
+) -> Report:
+    """Run the recording's snapshots on the pool's workers, and report which steps are wrong.
+
+    Raises `UsageError` if the options fit none of the recorded modules.
+    """
+    context = Context(options, pool, progress or NoProgress(), save_inputs, WarningLog())
+    open_cache(context)
+    plans = [plan_module(context, number, item) for number, item in enumerate(recording.modules)]
+    if not all(plan.is_idle for plan in plans):
+        # Building a module inside the block runs passes on its unfinished forms.
+        plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
+    work = list(zip(plans, choose_entries(context, plans), strict=True))
+    context.progress.expect(sum(plan.change_count * len(entries) for plan, entries in work))
+    modules: list[CheckedModule] = []
+    for plan, entries in work:
+        names = [entry.name for entry in entries]
+        fit_in_memory(context, recording.modules[plan.number], names)
+        module = check_module(context, plan, entries, recording.stray_error is not None)
+        first_index = sum(len(earlier.steps) for earlier in modules)
+        diffs = diffs_of(context, names, module.steps, first_index)
+        # The compared tensors are large, and were kept only for the diffs.
+        steps = [replace(s, outcome=replace(s.outcome, compared_values=None)) for s in module.steps]
+        modules.append(replace(module, steps=steps, diffs=diffs))
+    return make_report(recording, modules, context.warnings)

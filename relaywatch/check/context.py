@@ -2,54 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
 
+from relaywatch.data.graph import Graph
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array
+from relaywatch.execute.failure import Failure
+from relaywatch.execute.jobs import GetDataflow
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
+from relaywatch.results import WarningCode
 
-ORIGINAL_SECONDS = 1800.0
+_ORIGINAL_SECONDS = 1800.0
 _LEAST_SECONDS = 20.0
 _SLOWDOWN_ALLOWED = 50
 
+# Takes the numbers of a module, of its entry function and of the call, and the arrays by name.
+SaveInputs: TypeAlias = Callable[[int, int, int, Mapping[str, Array]], None]
+
 
 class Progress(Protocol):
-    """Amounts are in steps that changed a module."""
-
-    def expect(self, total: float) -> None: ...
-
-    def advance(self, amount: float, doing: str) -> None: ...
-
-
-class Unseen:
-    """Progress that no one is shown."""
+    """Is told how far a check has come. Amounts are in steps that changed a module."""
 
     def expect(self, total: float) -> None:
-        pass
+        """Set the amount of work."""
 
     def advance(self, amount: float, doing: str) -> None:
-        pass
+        """Add to the work done, and name the pass or kernel that is being checked."""
 
 
-@dataclass
+class NoProgress:
+    """A `Progress` that shows nothing."""
+
+    def expect(self, total: float) -> None:
+        """Do nothing."""
+
+    def advance(self, amount: float, doing: str) -> None:
+        """Do nothing."""
+
+
+class WarningLog:
+    """The warnings of one check, in order. One that is repeated is kept once."""
+
+    def __init__(self) -> None:
+        self.codes_by_message: dict[str, WarningCode] = {}
+
+    def add(self, code: WarningCode, message: str) -> None:
+        """Add a warning."""
+        self.codes_by_message.setdefault(message, code)
+
+
+@dataclass(frozen=True)
 class Context:
+    """The options and the workers of one check, and the places where its side results go."""
+
     options: Options
     pool: Pool
     progress: Progress
-    save_inputs: Callable[[str, dict[str, Array]], None]
-    warnings: list[str] = field(default_factory=list)
-    ended_in_error: bool = False
-    reference_subject: tuple[Snapshot, str] | None = None
-
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    save_inputs: SaveInputs | None
+    warnings: WarningLog
 
     def seconds_allowed(self, usual: float | None) -> float:
-        """For a snapshot whose predecessor takes `usual` seconds; None for the original."""
+        """Return a snapshot's time limit. `usual` is the original's time, if that is known."""
         if self.options.timeout is not None:
             return self.options.timeout
-        return ORIGINAL_SECONDS if usual is None else _LEAST_SECONDS + _SLOWDOWN_ALLOWED * usual
+        return _ORIGINAL_SECONDS if usual is None else _LEAST_SECONDS + _SLOWDOWN_ALLOWED * usual
+
+    def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
+        """Return the dataflow graph of a function, or None if it cannot be read."""
+        graph = self.pool.ask(GetDataflow(snapshot, entry))
+        return None if isinstance(graph, Failure) else graph

@@ -1,178 +1,67 @@
-"""What each step did to the module. It is worked out once the verdict no longer depends on it."""
+"""Gives `explain/diff` what it needs to say what each step did, once the outcomes are known."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from relaywatch.check.context import Context
-from relaywatch.check.module import CODEGEN, CheckedStep
-from relaywatch.check.outcome import Outcome
+from relaywatch.check.module import CheckedStep
 from relaywatch.data.graph import Graph
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.errors import brief
-from relaywatch.execute.jobs import Outline, Print
-from relaywatch.explain.diff.compare import compare_flows
-from relaywatch.explain.diff.facts import changes_in
-from relaywatch.explain.diff.flow import Flow, flow_of, in_place_kernels
-from relaywatch.explain.diff.maps import error_map
-from relaywatch.explain.diff.sentence import ONLY_NAMES, counted, line_counts, text_sentence
-from relaywatch.explain.diff.text import diff_texts
-from relaywatch.explain.diff.values import Values, place_events
-from relaywatch.results import Changes, ErrorMap, Status, StepDiff, TextDiff
-
-MODULE = "module"
-_UNSEEN = "a change that does not show in the printed IR"
-_MOST_MAPS = 4
-# Printing is slow, so a step that is right and changes many kernels is shown by examples.
-_FEW_KERNELS, _EXAMPLE_KERNELS, _MOST_KERNELS = 6, 2, 16
-_MOST_LINES = {False: 300, True: 3000}  # by whether the step is wrong
+from relaywatch.execute.failure import Failure
+from relaywatch.execute.jobs import PrintIR
+from relaywatch.explain.diff.build import DiffBuilder, StepFacts
+from relaywatch.results import StepDiff, WarningCode
 
 
-class Differ:
-    """For the steps of one module, in order: a graph's layouts are handed on to the next."""
-
-    def __init__(self, context: Context, entries: Sequence[str]) -> None:
-        self._context, self._entries = context, entries
-        self._last: tuple[GraphSource | None, Flow] | None = None
-        self._text = lru_cache(64)(self._print)
-
-    def diff(self, index: int, step: CheckedStep) -> StepDiff | None:
+def diffs_of(
+    context: Context, entries: Sequence[str], steps: Sequence[CheckedStep], first_index: int
+) -> dict[int, StepDiff]:
+    """Return the diffs of one module's steps, by their index in the report."""
+    builder, diffs = DiffBuilder(_WorkerReader(context), entries), {}
+    for index, step in enumerate(steps, first_index):
         try:
-            with _collection_paused():
-                diff = self._diff(index, step)
+            if diff := builder.diff(_facts(index, step)):
+                diffs[index] = diff
         except InterruptedError:
             raise
-        except Exception as error:  # the verdict is worth more than its picture
-            self._context.warn(
+        except Exception as error:  # a fault in a diff must not cost the verdict
+            context.warnings.add(
+                WarningCode.INTERNAL_ERROR,
                 f"No diff of {step.recorded.pass_name} could be made, which is a bug in RelayWatch "
-                f"({brief(error)}). The verdict stands."
+                f"({brief(error)}). The verdict stands.",
             )
-            return None
-        if diff and diff.changes.summary == ONLY_NAMES and step.outcome.status.is_wrong:
-            return replace(diff, changes=replace(diff.changes, summary=_UNSEEN))
-        return diff
-
-    def _diff(self, index: int, step: CheckedStep) -> StepDiff | None:
-        before, after, outcome = step.before, step.after, step.outcome
-        name, maps = step.recorded.pass_name, _maps(outcome)
-        if before is None or after is None:
-            if not maps:
-                return None
-            return StepDiff(index, name, Changes("the module as it arrived", "graph"), maps=maps)
-        if name == CODEGEN:
-            built = text_sentence(
-                after.kernels_changed_since(before), "passed to code generation", ()
-            )
-            return StepDiff(index, name, Changes(built, "loop"), maps=maps)
-        kernels = _KernelChanges(before, after, outcome.kernel)
-        is_wrong = outcome.status.is_wrong
-        is_loop_level = before.graph == after.graph
-        names = kernels.all if is_loop_level else kernels.rewritten
-        shown = names if is_wrong or len(names) <= _FEW_KERNELS else names[:_EXAMPLE_KERNELS]
-        shown = shown[:_MOST_KERNELS]
-        texts = []
-        for kernel in shown:
-            sides = [self._text(snapshot.kernels.get(kernel)) for snapshot in (before, after)]
-            if sides[0] is not None and sides[1] is not None:
-                text = diff_texts(kernel, sides[0], sides[1], _MOST_LINES[is_wrong])
-                texts += [text] if text else []
-                kernels.renamed |= set() if text else {kernel}
-        omitted = len(names) - len(shown)
-        changes = Changes(kernels.sentence(texts) or ONLY_NAMES, "loop")
-        diff = StepDiff(index, name, changes, None, tuple(texts), maps, omitted)
-        return diff if is_loop_level else self._with_graph(diff, step, kernels)
-
-    def _with_graph(self, diff: StepDiff, step: CheckedStep, kernels: _KernelChanges) -> StepDiff:
-        assert step.before is not None and step.after is not None
-        outcome, kernel_clause = step.outcome, kernels.sentence(diff.texts)
-        sides = [self._text(snapshot.graph) for snapshot in (step.before, step.after)]
-        text, is_printed = None, None not in sides
-        if sides[0] is not None and sides[1] is not None:
-            text = diff_texts(MODULE, sides[0], sides[1], _MOST_LINES[outcome.status.is_wrong])
-            diff = replace(diff, texts=(text, *diff.texts) if text else diff.texts)
-        old, new = self._flow(step.before), self._flow(step.after)
-        if old is None or new is None:
-            summary = f"the module was rewritten{f': {line_counts([text])}' if text else ''}"
-            return replace(diff, changes=Changes(summary, "graph"))
-        graph = compare_flows(old, new, frozenset(kernels.renamed))
-        changes = changes_in(graph, old, new)
-        if not changes.summary:
-            detail = f"in the text, {line_counts([text])}" if text else kernel_clause
-            same = f"same dataflow; {detail}" if detail else ONLY_NAMES
-            changes = replace(changes, summary=same if is_printed else "same dataflow")
-        traces = outcome.exhibits.traces if outcome.exhibits else None
-        events = traces() if traces and outcome.status is not Status.EXACT else ((), ())
-        values = Values(graph, place_events(old, events[0]), place_events(new, events[1]))
-        graph, inner = values.measured(outcome.tensor)
-        is_new_map = inner and all(replace(m, name=inner.name) != inner for m in diff.maps)
-        maps = (inner, *diff.maps) if inner and is_new_map else diff.maps
-        return replace(diff, changes=changes, graph=graph, maps=maps)
-
-    def _flow(self, snapshot: Snapshot) -> Flow | None:
-        digests = {name: kernel.source.digest for name, kernel in snapshot.kernels.items()}
-        if self._last is not None and self._last[0] == snapshot.graph:
-            for vertex in self._last[1].vertices.values():
-                if vertex.kind == "kernel":  # loop-level steps may have come between
-                    vertex.content = digests.get(vertex.op)
-            return self._last[1]
-        graphs = {entry: self._outline(snapshot, entry) for entry in self._entries}
-        if not (found := {entry: graph for entry, graph in graphs.items() if graph is not None}):
-            return None
-        self._last = snapshot.graph, flow_of(found, digests)
-        return self._last[1]
-
-    def _outline(self, snapshot: Snapshot, entry: str) -> Graph | None:
-        """With only those kernels that must be read, since reading them is the slow part."""
-        if snapshot.graph is None or entry in snapshot.kernels:
-            return None
-        graph = self._context.pool.ask(Outline(replace(snapshot, kernels={}), entry))
-        if isinstance(graph, Graph) and (names := in_place_kernels(graph) & set(snapshot.kernels)):
-            kernels = {name: snapshot.kernels[name] for name in names}
-            graph = self._context.pool.ask(Outline(replace(snapshot, kernels=kernels), entry))
-        return graph if isinstance(graph, Graph) else None
-
-    def _print(self, part: GraphSource | Kernel | None) -> str | None:
-        """None if TVM cannot print it."""
-        text = "" if part is None else self._context.pool.ask(Print(part))
-        return text if isinstance(text, str) else None
+    return diffs
 
 
-class _KernelChanges:
-    def __init__(self, before: Snapshot, after: Snapshot, suspect: str | None) -> None:
-        changed = sorted(after.kernels_changed_since(before), key=lambda name: name != suspect)
-        self.rewritten = [name for name in changed if name in before.kernels]
-        self._added = [name for name in changed if name not in before.kernels]
-        self._removed = [name for name in before.kernels if name not in after.kernels]
-        self.all = [*changed, *self._removed]
-        self.renamed: set[str] = set()
-
-    def sentence(self, texts: Sequence[TextDiff]) -> str:
-        rewritten = [name for name in self.rewritten if name not in self.renamed]
-        texts = [text for text in texts if text.name in rewritten]
-        clauses = [text_sentence(rewritten, "rewritten", texts)] if rewritten else []
-        for names, verb in ((self._added, "added"), (self._removed, "removed")):
-            clauses += [f"{counted(len(names), 'kernel')} {verb}"] if names else []
-        return "; ".join(clauses)
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """A graph is many small objects with no cycles. Making them sets off useless collections."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _facts(index: int, step: CheckedStep) -> StepFacts:
+    outcome, values = step.outcome, step.outcome.compared_values
+    masks = ((item.slot.name, item.ruling.wrong) for item in (values.compared if values else ()))
+    return StepFacts(
+        index=index,
+        pass_name=step.recorded.pass_name,
+        kind=step.recorded.kind,
+        status=outcome.status,
+        before=step.before,
+        after=step.after,
+        wrong_kernel=outcome.kernel,
+        wrong_tensor=outcome.tensor,
+        wrong_elements=[(name, mask) for name, mask in masks if mask is not None],
+        traces=values.traces if values else None,
+    )
 
 
-def _maps(outcome: Outcome) -> tuple[ErrorMap, ...]:
-    ruled = outcome.exhibits.ruled if outcome.exhibits else ()
-    masks = [(r.slot.name, r.ruling.wrong) for r in ruled if r.ruling.wrong is not None]
-    maps = (error_map(name, mask) for name, mask in masks[:_MOST_MAPS])
-    return tuple(found for found in maps if found is not None)
+@dataclass(frozen=True)
+class _WorkerReader:
+    """Implements `explain.diff.build.SnapshotReader` with the check's workers."""
+
+    context: Context
+
+    def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
+        return self.context.dataflow(snapshot, entry)
+
+    def text(self, part: GraphSource | Kernel) -> str | None:
+        text = self.context.pool.ask(PrintIR(part))
+        return None if isinstance(text, Failure) else text

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from relaywatch.errors import RelayWatchError
-from relaywatch.report import terminal
+from relaywatch.report.text import terminal
 
 BAD_USAGE = 2
 # Each is a module with a function `command`, and optionally Click's `CONTEXT_SETTINGS`.

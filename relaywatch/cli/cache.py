@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from relaywatch.data.text import describe_size
 from relaywatch.errors import UsageError
-from relaywatch.execute.store import Store
-from relaywatch.report import terminal
-from relaywatch.resources import CACHE, describe_size, parse_cache
+from relaywatch.execute.cache.files import CacheFiles
+from relaywatch.options.sizes import CACHE, parse_cache
+from relaywatch.report.text import terminal
 
 
 def command(
@@ -21,7 +22,7 @@ def command(
     place = parse_cache(None)
     line = f"The cache is off. Unset {CACHE} to use it."
     if place is not None:
-        store = Store(place)
+        store = CacheFiles(place)
         try:
             if clear:
                 store.clear()

@@ -10,7 +10,7 @@ import typer
 
 from relaywatch.cli import watch_options as watch
 from relaywatch.errors import UsageError
-from relaywatch.report import terminal
+from relaywatch.report.text import terminal
 
 
 def _many(metavar: str, text: str) -> object:
@@ -96,12 +96,12 @@ def command(
     """Import a model, compile it, and compare it with its own framework."""
     from relaywatch import options
     from relaywatch.cli.supervisor import Death, supervise
-    from relaywatch.ir.versions import require_tvm
+    from relaywatch.ir.compat import require_tvm
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.formats import format_of
     from relaywatch.models.model import Permissions
     from relaywatch.models.shapes import parse_shapes
-    from relaywatch.tuning.logs import Log
+    from relaywatch.tuning.logs.log import Log
 
     # What can be refused without importing TVM or a framework is refused at once.
     format_of(model)
@@ -135,7 +135,7 @@ def command(
 
     start = supervise(after_death)
     require_tvm()
-    from relaywatch.ir.devices import require_device
+    from relaywatch.ir.compat.devices import require_device
     from relaywatch.models.job import Job, Request
     from relaywatch.models.plan import make_plan
 

@@ -12,8 +12,8 @@ import typer
 from rich.text import Text
 
 from relaywatch.errors import UnsupportedTVMError
-from relaywatch.ir.versions import INSTALL_TVM, require_tvm
-from relaywatch.report import terminal
+from relaywatch.ir.compat import INSTALL_TVM, require_tvm
+from relaywatch.report.text import terminal
 from relaywatch.results import Verdict
 
 
@@ -23,7 +23,7 @@ def command(
     """Compile a small network that hits a real bug in TVM, and name the pass."""
     tvm = require_tvm()
     from relaywatch.ir.dialects import load_dialects
-    from relaywatch.watch import RelayWatch
+    from relaywatch.watch.instrument import RelayWatch
 
     if not load_dialects():
         raise UnsupportedTVMError(f"TVM {tvm.__version__} is not supported. Run: {INSTALL_TVM}")

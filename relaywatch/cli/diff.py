@@ -10,8 +10,8 @@ import typer
 from rich.text import Text
 
 from relaywatch.errors import UsageError
-from relaywatch.record.folder import open_run
-from relaywatch.report import terminal
+from relaywatch.report.text import terminal
+from relaywatch.runfolder.reader import open_run
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import typer
 from rich.text import Text
 
-from relaywatch.execute.processes import start_python
-from relaywatch.ir.versions import INSTALL_TVM
-from relaywatch.report import terminal
+from relaywatch.ir.compat import INSTALL_TVM
+from relaywatch.process.launch import start_python
+from relaywatch.report.text import terminal
 
 _PROBE_SECONDS = 300
 _PROBES = """
@@ -69,7 +69,7 @@ def _results() -> Iterator[tuple[_Check, str, str]]:
     while pending:
         arguments = [check.probe for check in pending]
         process = start_python(
-            _PROBES, arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            _PROBES, arguments, {}, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
         try:
             output = process.communicate(timeout=_PROBE_SECONDS)[0]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from relaywatch.record.folder import open_run
-from relaywatch.report import terminal, wording
+from relaywatch.report.text import terminal, wording
 from relaywatch.results import Verdict
+from relaywatch.runfolder.reader import open_run
 
 if TYPE_CHECKING:
     from relaywatch.reduce import Reduction
@@ -32,7 +32,7 @@ def command(
     executed again, so reduce only runs that you trust. Exits 0 if repro.py reproduces the failure,
     and 3 if it does not.
     """
-    from relaywatch.ir.versions import require_tvm
+    from relaywatch.ir.compat import require_tvm
 
     report = open_run(run)
     require_tvm()

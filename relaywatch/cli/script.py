@@ -9,20 +9,20 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relaywatch.cli.watch_options import say
 from relaywatch.errors import UsageError
-from relaywatch.ir.versions import require_tvm
+from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
-from relaywatch.report import terminal
-from relaywatch.results import Report
+from relaywatch.report.text import terminal
+from relaywatch.results import Report, WarningCode, with_warning
 
 if TYPE_CHECKING:
-    from relaywatch.session import Session
+    from relaywatch.watch.session import Session
 
 INTERRUPTED = 130
 _CUT_SHORT = "The script was interrupted. Only the passes that had run were checked."
@@ -91,7 +91,9 @@ def run_watched(script: Script, options: Options, start: Callable[[Options], Ses
 def _finish(session: Session, ending: BaseException | None, *, is_inside_a_pass: bool) -> Report:
     if isinstance(ending, KeyboardInterrupt) and not is_inside_a_pass:
         say("Interrupted. Checking what was compiled; press Ctrl-C again to stop.")
-        session.finish(lambda report: replace(report, warnings=(*report.warnings, _CUT_SHORT)))
+        session.finish(
+            lambda report: with_warning(report, WarningCode.COMPILE_UNFINISHED, _CUT_SHORT)
+        )
     elif ending is None or isinstance(ending, SystemExit):
         session.finish()
     else:

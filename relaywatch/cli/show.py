@@ -10,9 +10,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from relaywatch.record.folder import open_run
-from relaywatch.report import terminal
-from relaywatch.results import report_to_json
+from relaywatch.report.text import terminal
+from relaywatch.runfolder.reader import read_report
 
 
 def command(
@@ -23,9 +22,9 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Print a saved run. The exit code is that of its verdict."""
-    report = open_run(run)
+    report, saved = read_report(run)
     if as_json:
-        print(json.dumps(report_to_json(report), indent=1))
+        print(json.dumps(saved, indent=1))
     else:
         if steps:
             terminal.write(terminal.step_list(report) + Text("\n"), sys.stdout)

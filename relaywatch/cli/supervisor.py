@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import atexit
 import os
-import pickle
 import signal
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 import typer
 
 from relaywatch.errors import UsageError
-from relaywatch.ir.versions import require_tvm
+from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
 from relaywatch.results import Report
+from relaywatch.watch.crash_guard import GuardFile, take_over
 
 if TYPE_CHECKING:
-    from relaywatch.session import Session
+    from relaywatch.watch.session import Session
 
 Start = Callable[[Options], "Session"]
 
@@ -47,11 +47,8 @@ def supervise(on_death: Callable[[Death], int]) -> Start:
     code = _wait_for(child)
     status = 128 - code if code < 0 else code
     handover.seek(0)
-    if message := handover.read():
-        from relaywatch.sentinel import take_over
-
-        if report := take_over(*pickle.loads(message)):  # written by our own child
-            raise typer.Exit(on_death(Death(report, status)))
+    if (message := handover.read()) and (report := take_over(message)):
+        raise typer.Exit(on_death(Death(report, status)))
     if code < 0 and -code not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE):
         raise UsageError(
             f"The process died of {signal.Signals(-code).name} while no compile was being watched. "
@@ -69,30 +66,15 @@ def _capture_passes() -> None:
 
 
 def _start_alone(options: Options) -> Session:
-    from relaywatch.session import Session
+    from relaywatch.watch.session import Session
 
     return Session(options)
 
 
 def _start_supervised(options: Options, handover: IO[bytes]) -> Session:
-    from relaywatch.session import Session
+    from relaywatch.watch.session import Session
 
-    return Session(options, sentinel=lambda options, folder: _Handover(options, folder, handover))
-
-
-class _Handover:
-    """While the file is not empty, the report is the parent's to write."""
-
-    def __init__(self, options: Options, folder: Path, file: IO[bytes]) -> None:
-        from relaywatch.sentinel import message_for
-
-        self._file = file
-        file.write(pickle.dumps((message_for(options), str(folder))))
-        file.flush()
-
-    def dismiss(self) -> None:
-        with suppress(OSError):  # a script may have closed every descriptor
-            self._file.truncate(0)
+    return Session(options, partial(GuardFile, handover))
 
 
 def _wait_for(child: int) -> int:

@@ -11,7 +11,7 @@ import typer
 
 from relaywatch.cli import watch_options as watch
 from relaywatch.errors import UsageError
-from relaywatch.resources import parse_size
+from relaywatch.options.sizes import parse_size
 
 _INTERRUPTED = 130
 
@@ -94,17 +94,17 @@ def command(
 ) -> None:
     """Check many models across batch sizes, levels, layouts, targets and seeds."""
     from relaywatch import options
-    from relaywatch.ir.versions import require_tvm
+    from relaywatch.ir.compat import require_tvm
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.shapes import parse_shapes
-    from relaywatch.sweep.conduct import Request, conduct
-    from relaywatch.sweep.driver import Resources
-    from relaywatch.sweep.exports import as_json as to_json
-    from relaywatch.sweep.runs import Outcome
-    from relaywatch.sweep.settings import parse_settings
-    from relaywatch.sweep.shared import Shared
-    from relaywatch.sweep.summary import print_summary
-    from relaywatch.tuning.logs import Log
+    from relaywatch.sweep import Request, conduct
+    from relaywatch.sweep.output.exports import as_json as to_json
+    from relaywatch.sweep.output.summary import print_summary
+    from relaywatch.sweep.plan.axes import parse_settings
+    from relaywatch.sweep.plan.check_arguments import Shared
+    from relaywatch.sweep.results.runs import Outcome
+    from relaywatch.sweep.run.scheduler import Resources
+    from relaywatch.tuning.logs.log import Log
 
     # An option that would fail every run is refused once, before any of them.
     settings = parse_settings(

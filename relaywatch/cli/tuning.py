@@ -14,13 +14,13 @@ from rich.text import Text
 
 from relaywatch.cli import watch_options as watch
 from relaywatch.errors import UsageError
-from relaywatch.report import terminal
-from relaywatch.results.serial import result_to_json
+from relaywatch.report.text import terminal
+from relaywatch.results.json import result_to_json
 
 if TYPE_CHECKING:
     from relaywatch.results.audits import Audit, Comparison
-    from relaywatch.tuning.audit import Spread
-    from relaywatch.tuning.helper import Templates
+    from relaywatch.tuning.audit.audit import Spread
+    from relaywatch.tuning.child import Templates
 
 _DEFAULT = "default"
 
@@ -91,10 +91,10 @@ def command(
 ) -> None:
     """Check each schedule of a tuning log against the unscheduled kernel, or compare two logs."""
     from relaywatch import options
-    from relaywatch.ir.versions import require_tvm
-    from relaywatch.report.progress import ProgressBar
-    from relaywatch.tuning.clean import require_new
-    from relaywatch.tuning.logs import Log
+    from relaywatch.ir.compat import require_tvm
+    from relaywatch.report.text.progress import ProgressBar
+    from relaywatch.tuning.logs.clean import require_new
+    from relaywatch.tuning.logs.log import Log
 
     if against is None:
         _refuse({"--html": html, "--out": out}, "is for the chart of a comparison. Add --against.")
@@ -116,10 +116,10 @@ def command(
     )
     require_tvm()
     from relaywatch.ir.building import parse_target
-    from relaywatch.ir.devices import require_device
-    from relaywatch.tuning.audit import audit
-    from relaywatch.tuning.checking import Settings
-    from relaywatch.tuning.compare import compare
+    from relaywatch.ir.compat.devices import require_device
+    from relaywatch.tuning.audit.audit import audit
+    from relaywatch.tuning.audit.checking import Settings
+    from relaywatch.tuning.speed.compare import compare
 
     for each in filter(None, (first, other)):
         each.require_usable()
@@ -153,7 +153,7 @@ def _refuse(given: Mapping[str, object], why: str) -> None:
 
 
 def _read_templates(path: Path) -> Templates:
-    from relaywatch.tuning.helper import Templates
+    from relaywatch.tuning.child import Templates
 
     try:
         return Templates(str(path.absolute()), path.read_bytes())
@@ -175,7 +175,7 @@ def _load_model(path: Path, shapes: list[str], batch: int | None) -> str:
 
 def _spread(scheduler: str | None, jobs: int | None) -> Spread | None:
     from relaywatch.cluster import run_tasks
-    from relaywatch.tuning.checking import check_batch, lost_batch
+    from relaywatch.tuning.audit.checking import check_batch, lost_batch
 
     if scheduler is None and jobs in (None, 1):
         return None
@@ -183,7 +183,7 @@ def _spread(scheduler: str | None, jobs: int | None) -> Spread | None:
 
 
 def _show_audit(found: Audit, as_json: bool) -> None:
-    from relaywatch.report.audit import summary
+    from relaywatch.report.text.audit import summary
 
     terminal.write(summary(found), sys.stderr if as_json else sys.stdout)
     if as_json:
@@ -191,8 +191,9 @@ def _show_audit(found: Audit, as_json: bool) -> None:
 
 
 def _show_comparison(found: Comparison, html: Path | None, out: Path | None, as_json: bool) -> None:
-    from relaywatch.record.folder import RunFolder
-    from relaywatch.report import audit, comparison
+    from relaywatch.report import comparison
+    from relaywatch.report.text import audit
+    from relaywatch.runfolder.folder import RunFolder
 
     if html is None:
         html = (out or RunFolder.create(None).path) / "tuning.html"

@@ -9,7 +9,7 @@ from typing import Annotated, TextIO
 
 import typer
 
-from relaywatch.report import terminal
+from relaywatch.report.text import terminal
 from relaywatch.results import Report, report_to_json
 
 Entry = Annotated[

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from typing import TypeVar
 
-from relaywatch.cluster.child import Lost, Raised
+from relaywatch.cluster.task import Lost, Raised
 from relaywatch.errors import RelayWatchError
 
 __all__ = ["run_tasks"]

@@ -10,8 +10,9 @@ from itertools import islice
 from multiprocessing.connection import wait
 from typing import Any
 
-from relaywatch.cluster import machine
-from relaywatch.cluster.child import ATTEMPTS, Child, Lost, pack
+from relaywatch.cluster.task import ATTEMPTS, Lost, finish_task, new_child, pack, start_task
+from relaywatch.process import limits
+from relaywatch.process.child import Child
 
 
 @dataclass
@@ -27,7 +28,7 @@ def run_locally(
     jobs: int | None,
     memory_of: Callable[[Any], int] | None,
 ) -> Generator[tuple[Any, Any], None, None]:
-    most, spare = jobs or machine.cores(), machine.spare_memory()
+    most, spare = jobs or limits.cores(), limits.spare_memory()
     new = (_Task(item, memory_of(item) if memory_of else 0) for item in items)
     waiting: deque[_Task] = deque()
     running: dict[Child, _Task] = {}
@@ -39,15 +40,15 @@ def run_locally(
                 in_use = sum(task.memory for task in running.values())
                 if not waiting or (running and in_use + waiting[0].memory > spare):
                     break
-                child = idle.pop() if idle else Child({})
+                child = idle.pop() if idle else new_child({})
                 running[child] = task = waiting.popleft()
                 task.attempts += 1
-                child.start(pack(function, task.item))
+                start_task(child, pack(function, task.item))
             if not running:
                 return
-            ready = wait([child.connection for child in running])
-            child = next(child for child in running if child.connection in ready)
-            outcome = child.finish()
+            ready = wait([child.fileno() for child in running])
+            child = next(child for child in running if child.fileno() in ready)
+            outcome = finish_task(child)
             task = running.pop(child)
             if not isinstance(outcome, Lost):
                 idle.append(child)

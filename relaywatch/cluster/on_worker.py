@@ -10,9 +10,9 @@ from functools import lru_cache
 
 import distributed
 
-from relaywatch.cluster.child import ATTEMPTS, Child, Lost, Raised, pack
+from relaywatch.cluster.task import ATTEMPTS, Lost, Raised, finish_task, new_child, pack, start_task
 from relaywatch.errors import UsageError
-from relaywatch.ir.identity import versions
+from relaywatch.ir.compat import versions
 
 
 def run_task(token: str, expected: Mapping[str, str], task: bytes | None) -> bytes:
@@ -49,12 +49,12 @@ def _in_a_child(task: bytes) -> bytes:
     if (limit := worker.memory_manager.memory_limit) and "RELAYWATCH_MEMORY" not in os.environ:
         environment["RELAYWATCH_MEMORY"] = f"{limit // worker.state.nthreads // 10**6}MB"
     for _ in range(ATTEMPTS):
-        with closing(Child(environment, worker.local_directory)) as child:
-            child.start(task)
-            while not child.connection.poll(0.5):
+        with closing(new_child(environment, worker.local_directory)) as child:
+            start_task(child, task)
+            while not child.wait(0.5):
                 # Dask cannot stop a thread, so a client's Ctrl-C would leave the task running.
                 if getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled":
                     raise distributed.Reschedule
-            if not isinstance(outcome := child.finish(), Lost):
+            if not isinstance(outcome := finish_task(child), Lost):
                 return outcome
     return pickle.dumps(outcome)

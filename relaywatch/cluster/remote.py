@@ -16,10 +16,10 @@ from typing import Any
 
 from rich.text import Text
 
-from relaywatch.cluster.child import Lost, Raised, pack
+from relaywatch.cluster.task import Lost, Raised, pack
 from relaywatch.errors import RelayWatchError, UsageError, brief
-from relaywatch.ir.identity import versions
-from relaywatch.report import terminal
+from relaywatch.ir.compat import versions
+from relaywatch.report.text import terminal
 
 CONNECT_SECONDS = 15
 SECONDS_WITHOUT_WORKERS = 300

@@ -9,7 +9,6 @@ from typing import Any
 
 CPU = "cpu"
 GPUS = ("cuda", "opencl", "metal", "vulkan", "rocm")
-NEEDS_GPU = "it is GPU code that cannot soundly run on a CPU"
 GPU_LIBRARY = re.compile(
     r"tvm\.contrib\.(cublas|cudnn|curand|cutlass|thrust|rocblas|hipblas|miopen|mps)\b"
 )
@@ -64,7 +63,12 @@ class Device:
     is_remote: bool = False
     target: TargetText | None = None  # the user's, if it is known
     libraries: tuple[str, ...] = ()  # what the user loaded to give TVM this device
-    takes_unscheduled: bool = True
+    takes_unscheduled: bool = True  # whether kernels with no GPU schedule get a fallback one
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it is anything but a remote machine's CPU."""
+        return self.kind != CPU
 
     def __str__(self) -> str:
         return f"{'remote ' if self.is_remote else ''}{self.kind}:{self.index}"

@@ -12,17 +12,17 @@ from relaywatch.data.tensors import Tensor, Value
 
 
 @dataclass(frozen=True)
-class Need:
+class ValueConstraint:
     """What a use of a tensor asks of its values."""
 
     below: int | None = None  # an index into this many elements
     positive: bool = False
     fan_in: int | None = None  # a weight, of which this many are summed into each result
 
-    def __or__(self, other: Need) -> Need:
+    def __or__(self, other: ValueConstraint) -> ValueConstraint:
         bounds = [bound for bound in (self.below, other.below) if bound is not None]
         positive = self.positive or other.positive
-        return Need(min(bounds, default=None), positive, self.fan_in or other.fan_in)
+        return ValueConstraint(min(bounds, default=None), positive, self.fan_in or other.fan_in)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Node:
     attrs: Mapping[str, object] = field(default_factory=dict)
     value: Value = None
     group: str | None = None
-    needs: tuple[Need, ...] = ()  # of a kernel's inputs, from its loops
+    constraints: tuple[ValueConstraint, ...] = ()  # of a kernel's inputs, from its loops
     call: int | None = None  # tells apart the calls of `group`
     writes: tuple[int, ...] = ()  # the inputs, by position, that a kernel is known to write to
 

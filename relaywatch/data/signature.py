@@ -90,5 +90,15 @@ class Signature:
     is_kernel: bool = False
     upper_bounds: Mapping[str, int] = field(default_factory=dict)
 
+    @property
+    def leaves(self) -> list[Type]:
+        """The types of its parameters, with each tuple replaced by its members."""
+        return [leaf for parameter in self.parameters for leaf in parameter.type.leaves()]
+
+    @property
+    def has_untyped_tensor(self) -> bool:
+        """Whether it takes a tensor whose element type is not declared."""
+        return any(leaf.kind == "tensor" and not leaf.dtype for leaf in self.leaves)
+
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{p.name}: {p.type}' for p in self.parameters)})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from relaywatch.ir.versions import has_module
+from relaywatch.ir.compat.features import has_module
 
 
 class Listener(Protocol):

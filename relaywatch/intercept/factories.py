@@ -17,8 +17,8 @@ import tvm
 
 from relaywatch.data.literals import LARGEST_LITERAL
 from relaywatch.intercept.patches import patched
-from relaywatch.ir.passes.origins import Origin, forget_all, members_of, remember
-from relaywatch.ir.passes.stock import factories
+from relaywatch.ir.passes.builtin import factories
+from relaywatch.ir.passes.constructors import Origin, forget_all, members_of, remember
 
 _CALLER = 2  # of a wrapper, beyond `patched`'s own frame
 _patches = ExitStack()

@@ -15,7 +15,7 @@ from tvm.autotvm.task import dispatcher
 
 from relaywatch.intercept.log_paths import calling_frames
 from relaywatch.intercept.patches import patched
-from relaywatch.intercept.tuning import Query, Sighting, TuningWatch
+from relaywatch.intercept.tuning import ObservedLog, Query, TuningWatch
 from relaywatch.results.tuning import Tuner
 
 _AUTOTVM_LOGS = (dispatcher.ApplyHistoryBest, dispatcher.ApplyGraphBest)
@@ -54,18 +54,18 @@ class RelayTuning:
         for sighting in filter(None, (self._autotvm_log(), self._auto_scheduler_log())):
             sighting.was_due = True
 
-    def _autotvm_log(self) -> Sighting | None:
+    def _autotvm_log(self) -> ObservedLog | None:
         chain = _chain(dispatcher.DispatchContext.current, _AUTOTVM_LOGS)
         chain = [context for context in chain if not self._is_tvms_own(context)]
         if chain and isinstance(chain[0], dispatcher.ApplyGraphBest):
             return self._sighting(Tuner.GRAPH_TUNER, chain[:1])
         return self._sighting(Tuner.AUTOTVM, chain)
 
-    def _auto_scheduler_log(self) -> Sighting | None:
+    def _auto_scheduler_log(self) -> ObservedLog | None:
         chain = _chain(auto_scheduler.DispatchContext.current, auto_scheduler.ApplyHistoryBest)
         return self._sighting(Tuner.AUTO_SCHEDULER, chain)
 
-    def _sighting(self, tuner: Tuner, chain: list[Any]) -> Sighting | None:
+    def _sighting(self, tuner: Tuner, chain: list[Any]) -> ObservedLog | None:
         extraction = autotvm.task.TaskExtractEnv.current
         if not chain or TracingEnvironment.current or (extraction and extraction.tracing):
             return None

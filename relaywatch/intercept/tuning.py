@@ -16,11 +16,13 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.recording import OpenStep
 from relaywatch.errors import brief
 from relaywatch.intercept.log_paths import mentioned_paths
 from relaywatch.intercept.patches import patched
+from relaywatch.ir.compat.features import has_module, has_tirx
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.versions import has_module, has_tirx
+from relaywatch.results import StepKind
 from relaywatch.results.tuning import Tuner
 
 APPLY_DATABASE = "MetaScheduleApplyDatabase"
@@ -40,7 +42,7 @@ class Query:
 
 
 @dataclass
-class Sighting:
+class ObservedLog:
     """`holders` are the open contexts or databases, innermost first."""
 
     tuner: Tuner
@@ -57,13 +59,13 @@ class Sighting:
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.module, self.pass_name = 0, ""
-        self.waiting: list[tuple[Sighting, Query]] = []
-        self.applying: tuple[Any, Sighting, int, ModuleView] | None = None
+        self.waiting: list[tuple[ObservedLog, Query]] = []
+        self.applying: tuple[Any, ObservedLog, int, ModuleView] | None = None
 
 
 class TuningWatch:
     def __init__(self) -> None:
-        self.sightings: list[Sighting] = []
+        self.sightings: list[ObservedLog] = []
         self.fault: str | None = None
         self.state = _ThreadState()
         self._work_dirs: list[tuple[Any, str]] = []
@@ -88,15 +90,18 @@ class TuningWatch:
         except Exception as error:
             self.fault = self.fault or brief(error)
 
-    def sighting(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> Sighting:
+    def sighting(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> ObservedLog:
         for seen in self.sightings:
             if seen.tuner is tuner and list(seen.holders) == list(holders) and seen.paths == paths:
                 return seen
-        self.sightings.append(Sighting(tuner, holders, paths))
+        self.sightings.append(ObservedLog(tuner, holders, paths))
         return self.sightings[-1]
 
-    def now_in(self, module: int, pass_name: str, kernel: str | None, is_scheduling: bool) -> None:
+    def set_open_pass(self, place: OpenStep | None) -> None:
         """Relay schedules a kernel, and names it only as its first loop-level pass begins."""
+        module, step = place or (0, None)
+        pass_name, kernel = (step.pass_name, step.kernel) if step else ("", None)
+        is_scheduling = step is not None and step.kind is StepKind.SCHEDULE
         state = self.state
         state.module, state.pass_name = module, pass_name
         with self.guarded():
@@ -108,7 +113,7 @@ class TuningWatch:
                 self._relay.note_open_logs()
 
     def before_pass(self, module: Any, info: Any) -> None:
-        """To be called after `now_in`."""
+        """To be called after `set_open_pass`."""
         package = sys.modules.get("tvm.s_tir.meta_schedule")
         if package is None or self.state.pass_name != str(info.name).strip():
             return

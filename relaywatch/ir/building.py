@@ -13,9 +13,9 @@ from typing import Any
 import tvm
 
 from relaywatch.errors import UsageError, brief
+from relaywatch.ir.compat.features import has_tirx
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.tir.targets import host_target
-from relaywatch.ir.versions import has_tirx
+from relaywatch.ir.tir.lowering.targets import host_target
 
 _RELAX_KERNEL_LAYOUTS = {"NHWC": "OHWI", "NCHW": "OIHW"}
 _PIPELINES = ("zero", "default", "target")

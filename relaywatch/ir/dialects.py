@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from relaywatch.ir.protocol import Dialect, Unsupported
-from relaywatch.ir.versions import has_module, has_tirx, require_tvm
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.features import has_module, has_tirx, require_tvm
+from relaywatch.ir.protocol import Dialect
 
 
 @cache

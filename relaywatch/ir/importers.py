@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import tvm
 
 from relaywatch.errors import UsageError
-from relaywatch.ir.versions import has_module, has_tirx
+from relaywatch.ir.compat.features import has_module, has_tirx
 
 _Shapes = Mapping[str, Sequence[int]]
 _Result = tuple[Any, dict[str, str]]

@@ -12,15 +12,11 @@ from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Array, Tensor
 
 
-class Unsupported(Exception):
-    """RelayWatch cannot execute this. It says nothing about the pass that made it."""
-
-
 class Runtime(Protocol):
     """Runs the kernels of a program, and watches its tensors."""
 
     @property
-    def fill(self) -> int:
+    def poison_byte(self) -> int:
         """The byte that uninitialised memory holds."""
 
     def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
@@ -58,7 +54,7 @@ class LoadedGraph(Protocol):
 
     def signatures(self) -> list[Signature]: ...
 
-    def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:
+    def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
         """Why the module is ill-formed, if it is."""
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph: ...

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relaywatch.data.device import GPUS
-from relaywatch.ir.versions import has_module, has_tirx, package_version, require_tvm
+from relaywatch.ir.compat.features import has_module, has_tirx, package_version, require_tvm
 
 
 def tvm_version() -> str:
@@ -28,7 +28,7 @@ def saving() -> str:
 
 
 def llvm() -> str:
-    from relaywatch.ir.arrays import aligned_copy, to_tvm
+    from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
     from relaywatch.ir.tir.kernel import load
     from relaywatch.ir.tir.source import save_kernel
 

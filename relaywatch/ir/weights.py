@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from relaywatch.data.tensors import Array, Tensor
-from relaywatch.ir.arrays import aligned_copy, aligned_empty, to_numpy, to_tvm
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty, to_numpy, to_tvm
 
 # Lowering reads the values of small constants: axes, paddings, scales.
 _LARGEST_EMBEDDED = 256

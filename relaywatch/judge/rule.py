@@ -24,7 +24,7 @@ from relaywatch.judge.distance import (
     relative_l2,
     scaled_errors,
 )
-from relaywatch.results import Status
+from relaywatch.results import FindingKind, Status
 
 # Two correct orders of summation have errors of one size, but not the same errors.
 NOISE_MARGIN = 6.0
@@ -64,7 +64,7 @@ class Evidence(Protocol):
 
     def exact_original(self) -> Array | None: ...
 
-    def nudged(self) -> Sequence[Array]:
+    def perturbed(self) -> Sequence[Array]:
         """The side before the step, on inputs moved by a few units in the last place."""
 
 
@@ -75,12 +75,15 @@ class Ruling:
     defined: Array | None = None  # which elements were compared, if not all
     rounding_l2: float | None = None
     note: str | None = None
+    kind: FindingKind = FindingKind.WRONG_VALUES  # meaningful only for a drift
 
 
 def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) -> Ruling:
     if before.shape != after.shape:
         types = [describe_type(side.dtype.name, side.shape) for side in (before, after)]
-        return Ruling(Status.DRIFT, note=f"was {types[0]}, is now {types[1]}")
+        return Ruling(
+            Status.DRIFT, note=f"was {types[0]}, is now {types[1]}", kind=FindingKind.WRONG_SHAPE
+        )
     changed = differs(before, after)
     if not changed.any():
         return Ruling(Status.EXACT)
@@ -98,7 +101,8 @@ def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) 
             flipped &= classes(after) != classes(exact)
         if flipped.any():
             wrong = flipped | (defined & _clearly_off(after, before, floor(precision.computed)))
-            return Ruling(Status.DRIFT, wrong, defined, note=describe_class_change(after[flipped]))
+            note = describe_class_change(after[flipped])
+            return Ruling(Status.DRIFT, wrong, defined, note=note, kind=FindingKind.NOT_FINITE)
     if precision.computed is None:  # no arithmetic on floats, so nothing was rounded
         return Ruling(Status.DRIFT, changed & defined, defined)
     return _rule_on_finite(before, after, defined, precision, evidence)
@@ -132,8 +136,8 @@ def _rule_on_finite(
     exact = None if finest == "float64" else evidence.exact_before()
     noise = Distance() if exact is None else apart(before, exact)
     if exact is None and is_continuous:
-        for nudged in evidence.nudged():
-            noise |= _robust_noise(nudged[defined], before[defined])
+        for perturbed in evidence.perturbed():
+            noise |= _robust_noise(perturbed[defined], before[defined])
     allowed = least | noise * NOISE_MARGIN
     pair = None if exact is None else evidence.widened()
     explained = False
@@ -149,7 +153,7 @@ def _rule_on_finite(
 
     wrong = defined & _clearly_off(after, before, allowed if is_continuous else Distance())
     if not explained and (inexact or precision.new_constants):
-        explained = _only_at_boundaries(before, after, wrong, evidence.nudged())
+        explained = _only_at_boundaries(before, after, wrong, evidence.perturbed())
         if explained:
             return Ruling(Status.ROUNDING, defined=defined, note="near ties fell the other way")
     rounding_l2 = None if exact is None else relative_l2(before[defined], exact[defined])
@@ -170,10 +174,10 @@ def _clearly_off(got: Array, want: Array, allowed: Distance) -> Array:
     return errors > (allowed.worst if (errors > allowed.worst).any() else allowed.typical)
 
 
-def _robust_noise(nudged: Array, before: Array) -> Distance:
+def _robust_noise(perturbed: Array, before: Array) -> Distance:
     """The response to a nudge, less the jumps of comparisons, which would excuse anything."""
-    smooth = scaled_errors(nudged, before) < 1e-2
-    return distance(nudged[smooth], before[smooth])
+    smooth = scaled_errors(perturbed, before) < 1e-2
+    return distance(perturbed[smooth], before[smooth])
 
 
 def _few_flips(
@@ -185,13 +189,15 @@ def _few_flips(
     return bool(remaining <= NOISE_MARGIN * np.count_nonzero(differs(before, exact) & defined))
 
 
-def _only_at_boundaries(before: Array, after: Array, wrong: Array, nudged: Sequence[Array]) -> bool:
+def _only_at_boundaries(
+    before: Array, after: Array, wrong: Array, perturbed: Sequence[Array]
+) -> bool:
     """Whether each wrong element moves as far when the inputs move by a rounding error."""
-    if not nudged or not wrong.any():
+    if not perturbed or not wrong.any():
         return False
     start = as_numbers(before)[wrong]
     with np.errstate(invalid="ignore"):
-        reach = np.fmax.reduce([np.abs(as_numbers(run)[wrong] - start) for run in nudged])
+        reach = np.fmax.reduce([np.abs(as_numbers(run)[wrong] - start) for run in perturbed])
         return bool(((reach > 0) & (np.abs(as_numbers(after)[wrong] - start) <= 2 * reach)).all())
 
 

@@ -19,22 +19,22 @@ def open_model(path: Path, permissions: Permissions, entry: str | None = None) -
     """Each loader is imported here, as it is needed, since each imports TVM."""
     kind = format_of(path)
     if kind == "keras":
-        from relaywatch.models.keras_model import KerasModel
+        from relaywatch.models.loaders.keras_model import KerasModel
 
         return KerasModel(path, permissions)
     if kind == "saved_model":
-        from relaywatch.models.saved_model import SavedModel
+        from relaywatch.models.loaders.saved_model import SavedModel
 
         return SavedModel(path if path.is_dir() else path.parent, permissions)
     if kind == "tflite":
-        from relaywatch.models.tflite_model import TFLiteModel
+        from relaywatch.models.loaders.tflite_model import TFLiteModel
 
         return TFLiteModel(path.read_bytes(), str(path))
     if kind == "onnx":
-        from relaywatch.models.onnx_model import OnnxModel
+        from relaywatch.models.loaders.onnx_model import OnnxModel
 
         return OnnxModel(path)
-    from relaywatch.models.tvm_module import TvmModule
+    from relaywatch.models.loaders.tvm_module import TvmModule
 
     return TvmModule(path, kind, entry)
 

@@ -13,14 +13,14 @@ from relaywatch.errors import UsageError, brief
 from relaywatch.models.arrays import Named, attention_masks, fit_arrays
 from relaywatch.models.formats import open_model
 from relaywatch.models.frameworks import quiet
+from relaywatch.models.loaders.tvm_module import TvmModule
 from relaywatch.models.model import CHANNELS_FIRST, Imported, Input, Permissions, Shapes
 from relaywatch.models.plan import Plan
 from relaywatch.models.reference import FrameworkReference
 from relaywatch.models.shapes import Typed, choose
-from relaywatch.models.tvm_module import TvmModule
 from relaywatch.options import Options
-from relaywatch.results import Report, Verdict
-from relaywatch.session import Session
+from relaywatch.results import Report, SkipCode, Verdict, WarningCode, with_warning
+from relaywatch.watch.session import Session
 
 _BATCH_OF_ONE = (
     "The batch size is 1, which hides mistakes on the batch axis. Check a larger one too, if "
@@ -65,7 +65,7 @@ class Job:
             options,
             inputs=_for_module({**masks, **self._given}, imported),
             reference=self._reference or options.reference,
-            reference_budget=None if options.budget else imported.reference_budget,
+            reference_tolerance=None if options.tolerance else imported.reference_tolerance,
         )
 
     @property
@@ -89,43 +89,44 @@ class Job:
 
     def run(self, plan: Plan, start: Callable[[Options], Session]) -> Report:
         session = start(self._options)
-        session.tuning_log = plan.log
         try:
             with redirect_stdout(sys.stderr):  # a pass that prints must not spoil --json
                 plan.run(self._imported.module, session.instrument())
         except BaseException as error:
-            self._finish(session, plan, brief(error))
+            report = self._finish(session, plan, brief(error))
             if not isinstance(error, Exception):
                 raise
-        else:
-            self._finish(session, plan, None)
-        assert session.report is not None
-        return session.report
+            return report
+        return self._finish(session, plan, None)
 
-    def _finish(self, session: Session, plan: Plan, failure: str | None) -> None:
+    def _finish(self, session: Session, plan: Plan, failure: str | None) -> Report:
         def amend(report: Report) -> Report:
             if self._reference is not None:
                 report = self._reference.name_the_suspect(report)
             if failure is not None and report.verdict is Verdict.CLEAN:
                 reason = f"the compile failed outside any pass: {failure}"
-                report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
-            return replace(report, warnings=(*report.warnings, *self._warnings(report, plan)))
+                report = replace(
+                    report,
+                    verdict=Verdict.INCONCLUSIVE,
+                    reason=reason,
+                    reason_code=SkipCode.COMPILE_FAILED,
+                )
+            return self._with_warnings(report, plan)
 
         try:
-            session.finish(amend)
+            return session.finish(amend, plan.log)
         except UsageError as error:
             raise (self._reference and self._reference.problem) or error from None
 
-    def _warnings(self, report: Report, plan: Plan) -> list[str]:
+    def _with_warnings(self, report: Report, plan: Plan) -> Report:
         ran = {step.pass_name for step in report.steps}
-        warnings = [
-            f"{name} ran in spite of --disable-pass: TVM calls it directly."
-            for name in plan.disabled
-            if name in ran
-        ]
+        for name in plan.disabled:
+            if name in ran:
+                message = f"{name} ran in spite of --disable-pass: TVM calls it directly."
+                report = with_warning(report, WarningCode.PASS_NOT_DISABLED, message)
         if self._imported.framework and _is_single(self._shapes):
-            warnings.append(_BATCH_OF_ONE)
-        return warnings
+            report = with_warning(report, WarningCode.BATCH_OF_ONE, _BATCH_OF_ONE)
+        return report
 
 
 def _is_single(shapes: Shapes) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from relaywatch.data.tensors import Array, describe_type
-from relaywatch.judge.budget import Budget
+from relaywatch.judge.tolerance import Tolerance
 
 Shapes = Mapping[str, tuple[int, ...]]
 Runner = Callable[[Mapping[str, Array]], Sequence[Array]]
@@ -51,7 +51,7 @@ class Imported:
     reference: Runner | None = None
     converted: Runner | None = None
     channels_first: frozenset[str] = frozenset()  # inputs that the importer turned to NCHW
-    reference_budget: Budget | None = None
+    reference_tolerance: Tolerance | None = None
 
 
 class Model(Protocol):

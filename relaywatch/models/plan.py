@@ -15,12 +15,12 @@ from typing import Any
 
 from relaywatch.errors import UsageError
 from relaywatch.ir import building
-from relaywatch.ir.functions import function_names
+from relaywatch.ir.compat.registry import function_names
 from relaywatch.models.frameworks import failing_as
 from relaywatch.models.user_code import run_file
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.applying import applied
-from relaywatch.tuning.logs import Log
+from relaywatch.tuning.logs.log import Log
+from relaywatch.tuning.usage.applying import applied
 
 _LAYOUTS = ("NCHW", "NHWC")
 _EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."

@@ -12,15 +12,15 @@ import numpy as np
 
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.tensors import Array
-from relaywatch.judge.budget import Budget
 from relaywatch.judge.distance import as_numbers
+from relaywatch.judge.tolerance import Tolerance
 
 _STEPS = 3
 _SHARE_OF_RANGE = 0.05
 
 
 @dataclass(frozen=True)
-class QuantisedBudget(Budget):
+class QuantisedTolerance(Tolerance):
     """`step` is the quantisation step of the float outputs, where the file gives it."""
 
     step: float = 0.0
@@ -32,7 +32,7 @@ class QuantisedBudget(Budget):
         values = as_numbers(want).astype(np.float64)
         finite = values[np.isfinite(values)]
         if want.dtype == bool or not finite.size:
-            return Budget().exceeded(got, want)
+            return Tolerance().exceeded(got, want)
         step = self.step if is_float(want.dtype.name) else 1.0
         allowed = max(_STEPS * step * 1.001, _SHARE_OF_RANGE * float(np.ptp(finite)))
-        return Budget(atol=allowed).exceeded(got, want)
+        return Tolerance(atol=allowed).exceeded(got, want)

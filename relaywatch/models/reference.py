@@ -13,7 +13,7 @@ from relaywatch.errors import UsageError
 from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.models.frameworks import failing_as, quiet
 from relaywatch.models.model import Imported, Input, Shapes
-from relaywatch.report.wording import number
+from relaywatch.report.text.wording import number
 from relaywatch.results import Report, Status, Step
 
 _CLEARLY_LESS = 0.1

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 from relaywatch.data.recipe import Recipe
-from relaywatch.ir.devices import current_target
+from relaywatch.data.recording import SCHEDULE, Interruption, OpenStep
+from relaywatch.ir.compat.devices import current_target
+from relaywatch.ir.kernels import is_packed
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.passes.origins import Recipes
-from relaywatch.ir.tir.nodes import is_packed
-from relaywatch.record.births import SCHEDULE, Draft, retell
-from relaywatch.record.journal import DIED, Journal
-from relaywatch.record.lineage import Applied, Lineage, Mark, scheduling_pass
-from relaywatch.record.recording import Interruption
+from relaywatch.ir.passes.constructors import Recipes
+from relaywatch.record.kernel_lowering import TentativeSteps, merge_kernel_passes
+from relaywatch.record.module_history import Applied, Mark, ModuleHistory, scheduling_pass
+from relaywatch.results import FindingKind, StepKind
+from relaywatch.runfolder.journal import Journal
 
+_DIED = "the process died in this pass (a segfault, an abort or a kill)"
 _CAUGHT = "raised an exception, which the calling code caught"
 
 
@@ -32,15 +35,19 @@ class _OpenPass:
     name: str
     info: Any
     caller: FrameType | None
-    owner: Lineage | Draft | None = None
+    owner: ModuleHistory | TentativeSteps | None = None
     before: ModuleView | None = None
     view: ModuleView | None = None
     mark: Mark | None = None
     started: float = 0.0
     inner_seconds: float = 0.0
     has_steps_inside: bool = False
-    draft: Draft | None = None  # inner passes on an edited copy, which may become the result
-    births: dict[str, Draft] | None = None  # set in the pass that schedules kernels
+    tentative: TentativeSteps | None = (
+        None  # inner passes on an edited copy, which may become the result
+    )
+    lowered_kernels: dict[str, TentativeSteps] | None = (
+        None  # set in the pass that schedules kernels
+    )
     kernel: str | None = None
     error: str | None = None
     parents: tuple[str, ...] = ()
@@ -48,10 +55,12 @@ class _OpenPass:
 
 
 class Recorder:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(
+        self, journal: Journal, on_pass: Callable[[OpenStep | None], None] = lambda _: None
+    ) -> None:
+        self._journal, self._on_pass = journal, on_pass
         self._recipes = Recipes()
-        self._lineages: list[Lineage] = []
+        self._histories: list[ModuleHistory] = []
         self._stack: list[_OpenPass] = []
         self._blamed: _OpenPass | None = None
         self._edit: tuple[str, ModuleView] | None = None
@@ -62,7 +71,7 @@ class Recorder:
         if not self._stack:
             view = ModuleView.of(module)
             self._apply_edit(view)
-            self._follow(opened, self._lineage_for(view), view)
+            self._follow(opened, self._history_for(view), view)
         else:
             self._place_inside(opened, self._stack[-1], module)
         self._stack.append(opened)
@@ -76,7 +85,7 @@ class Recorder:
         while not (closed := self._stack.pop()).info.same_as(info):
             pass  # an inner pass raised, and this one dealt with it
         if closed.owner is not None:
-            self._journal.now_in(None)  # a death while saving is not the pass's doing
+            self._set_open_pass(None)  # a death while saving is not the pass's doing
             self._blamed = None
             after = ModuleView.of(module)
             self._close(closed, after, ended - closed.started - closed.inner_seconds)
@@ -106,93 +115,107 @@ class Recorder:
 
     def _apply_edit(self, edited: ModuleView) -> None:
         edit, self._edit = self._edit, None
-        lineage = edit and self._lineage_for(edit[1])
-        if edit and lineage and not lineage.continues_with(edited):
-            lineage.apply(Applied(edit[0], (), 0.0, edit[1], edited))
+        history = edit and self._history_for(edit[1])
+        if edit and history and not history.continues_with(edited):
+            history.apply(Applied(edit[0], (), 0.0, edit[1], edited))
 
-    def _lineage_for(self, view: ModuleView) -> Lineage | None:
-        for lineage in reversed(self._lineages):
-            if lineage.continues_with(view):
-                return lineage
+    def _history_for(self, view: ModuleView) -> ModuleHistory | None:
+        for history in reversed(self._histories):
+            if history.continues_with(view):
+                return history
         if not view.graph and all(map(is_packed, view.kernels.values())):
             return None  # empty, or the leftovers of a split into host and device code
-        self._lineages.append(Lineage(view, self._journal))
-        return self._lineages[-1]
+        self._histories.append(ModuleHistory(view, self._journal))
+        return self._histories[-1]
 
-    def _follow(self, opened: _OpenPass, owner: Lineage | Draft | None, view: ModuleView) -> None:
+    def _follow(
+        self, opened: _OpenPass, owner: ModuleHistory | TentativeSteps | None, view: ModuleView
+    ) -> None:
         if owner is None:
             return
         opened.owner, opened.before, opened.view = owner, view, view
         opened.parents = tuple(outer.name for outer in self._stack)
         opened.recipe = self._recipes.recipe([o.info for o in (opened, *reversed(self._stack))])
-        if isinstance(owner, Lineage):
+        if isinstance(owner, ModuleHistory):
             opened.mark = owner.mark()
             owner.note_scope(current_target())
             if opened.name == scheduling_pass(view):
-                opened.births = {}
+                opened.lowered_kernels = {}
 
     def _place_inside(self, opened: _OpenPass, parent: _OpenPass, module: Any) -> None:
-        scheduling = next((outer for outer in self._stack if outer.births is not None), None)
+        scheduling = next(
+            (outer for outer in self._stack if outer.lowered_kernels is not None), None
+        )
         if parent.owner is not None and parent is not scheduling:
             assert parent.view is not None
             view = ModuleView.of(module)
             opened.kernel = parent.kernel
             if view.same_as(parent.view):
                 self._follow(opened, parent.owner, view)
-            elif parent.draft is not None and view.same_as(parent.draft.head):
-                self._follow(opened, parent.draft, view)
+            elif parent.tentative is not None and view.same_as(parent.tentative.head):
+                self._follow(opened, parent.tentative, view)
             elif view.variables.keys() & parent.view.variables.keys():
-                parent.draft = Draft(view, view)
-                self._follow(opened, parent.draft, view)
+                parent.tentative = TentativeSteps(view, view)
+                self._follow(opened, parent.tentative, view)
         elif scheduling is not None and not any(outer.kernel for outer in self._stack):
-            assert scheduling.births is not None
+            assert scheduling.lowered_kernels is not None
             view = ModuleView.of(module)
             if not view.graph and len(view.kernels) == 1:
                 (opened.kernel,) = view.kernels
-                birth = scheduling.births.get(opened.kernel)
-                if birth is None or not view.same_as(birth.head):
-                    birth = scheduling.births[opened.kernel] = Draft(view, view)
-                self._follow(opened, birth, view)
+                lowered = scheduling.lowered_kernels.get(opened.kernel)
+                if lowered is None or not view.same_as(lowered.head):
+                    lowered = scheduling.lowered_kernels[opened.kernel] = TentativeSteps(view, view)
+                self._follow(opened, lowered, view)
 
     def _close(self, closed: _OpenPass, after: ModuleView, seconds: float) -> None:
         owner, view = closed.owner, closed.view
         assert owner is not None and view is not None and closed.before is not None
         if closed.mark and after.same_as(closed.before) and not after.same_as(view):
-            assert isinstance(owner, Lineage)
+            assert isinstance(owner, ModuleHistory)
             owner.roll_back(closed.mark)  # it only tried its inner passes out
             view, closed.has_steps_inside = closed.before, False
         own = Applied(closed.name, closed.parents, seconds, view, after, recipe=closed.recipe)
-        if closed.births is not None:
-            steps = list(retell(own, closed.births))
-        elif _adopts(closed.draft, after):
-            assert closed.draft is not None
-            steps = [replace(own, after=closed.draft.start, is_interim=True), *closed.draft.steps]
+        if closed.lowered_kernels is not None:
+            steps = list(merge_kernel_passes(own, closed.lowered_kernels))
+        elif _adopts(closed.tentative, after):
+            assert closed.tentative is not None
+            steps = [
+                replace(own, after=closed.tentative.start, is_interim=True),
+                *closed.tentative.steps,
+            ]
         else:
             steps = [] if closed.has_steps_inside and after.same_as(view) else [own]
         for step in steps:
             owner.apply(step)
 
-    def _innermost(self) -> tuple[Lineage, _OpenPass] | None:
+    def _innermost(self) -> tuple[ModuleHistory, _OpenPass] | None:
         """The open pass that an exception or a segfault would be blamed on."""
-        mine = [opened for opened in self._stack if isinstance(opened.owner, Lineage)]
-        if not mine or not isinstance(lineage := mine[-1].owner, Lineage):
+        mine = [opened for opened in self._stack if isinstance(opened.owner, ModuleHistory)]
+        if not mine or not isinstance(history := mine[-1].owner, ModuleHistory):
             return None
-        births = mine[-1].births or {}
-        lowering = [o for o in self._stack if o.kernel and o.owner is births.get(o.kernel)]
-        return lineage, (lowering or mine)[-1]
+        lowered_kernels = mine[-1].lowered_kernels or {}
+        lowering = [o for o in self._stack if o.kernel and o.owner is lowered_kernels.get(o.kernel)]
+        return history, (lowering or mine)[-1]
 
     def _announce(self) -> None:
         place = self._innermost()
         if (place and place[1]) is not self._blamed:
             self._blamed = place and place[1]
-            self._journal.now_in(place and (place[0].number, _interruption(place[1], DIED)))
+            death = place and (place[0].number, _interruption(place[1], FindingKind.DIED, _DIED))
+            self._set_open_pass(death)
+
+    def _set_open_pass(self, place: OpenStep | None) -> None:
+        self._journal.set_open_pass(place)
+        self._on_pass(place)
 
     def _interrupt(self) -> bool:
         place = self._innermost()
         if place is not None:
             error = self._stack[-1].error
             reason = f"raised {error}" if error else _CAUGHT
-            self._journal.interrupt(place[0].number, _interruption(place[1], reason))
+            self._journal.interrupt(
+                place[0].number, _interruption(place[1], FindingKind.RAISED, reason)
+            )
         return place is not None
 
     def _drop_abandoned(self) -> None:
@@ -208,14 +231,21 @@ class Recorder:
         self._stack = [opened for opened in self._stack if id(opened.caller) in live]
 
 
-def _adopts(draft: Draft | None, result: ModuleView) -> bool:
+def _adopts(tentative: TentativeSteps | None, result: ModuleView) -> bool:
     """Relay's function passes end by inferring types, which is no reason to split their step."""
-    if draft is None or not result.same_as(draft.head):
+    if tentative is None or not result.same_as(tentative.head):
         return False
-    return any(step.name != "InferType" for step in draft.steps)
+    return any(step.name != "InferType" for step in tentative.steps)
 
 
-def _interruption(opened: _OpenPass, reason: str) -> Interruption:
-    if opened.births is not None:  # outside any loop-level pass, it is computing a schedule
-        return Interruption(SCHEDULE, (*opened.parents, opened.name), reason, None, opened.recipe)
-    return Interruption(opened.name, opened.parents, reason, opened.kernel, opened.recipe)
+def _interruption(opened: _OpenPass, cause: FindingKind, reason: str) -> Interruption:
+    if (
+        opened.lowered_kernels is not None
+    ):  # outside any loop-level pass, it is computing a schedule
+        parents = (*opened.parents, opened.name)
+        return Interruption(
+            SCHEDULE, parents, reason, None, opened.recipe, StepKind.SCHEDULE, cause
+        )
+    return Interruption(
+        opened.name, opened.parents, reason, opened.kernel, opened.recipe, cause=cause
+    )

@@ -1,6 +1,6 @@
 """From a failing run to a small reproducer and a bug report."""
 
 from relaywatch.reduce.reducer import reduce_report
-from relaywatch.reduce.reduction import Reduction
+from relaywatch.results.reduction import Reduction
 
 __all__ = ["Reduction", "reduce_report"]

@@ -12,10 +12,13 @@ import numpy as np
 from relaywatch.data.recipe import Maker, Recipe
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value
-from relaywatch.results import Finding, Report, Status
+from relaywatch.results import Finding, FindingKind, Report, Status, kind_of_figures
 
 _INCIDENTAL = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|\S*/\S*|[^A-Za-z ]")
 _WORDS_OF_A_CRASH = 10
+_VARIES_AS_IT_SHRINKS = (FindingKind.RACE, FindingKind.UNINITIALISED, FindingKind.LEAKED_STATE)
+# A run folder from before `kind` cannot tell these apart.
+_SAME_FAILURE = {FindingKind.DEVICE_FAULT: FindingKind.RAISED_WHEN_RUN}
 
 
 @dataclass(frozen=True)
@@ -72,23 +75,24 @@ class Symptom:
 
     pass_name: str
     status: Status
-    kind: str
+    kind: FindingKind
+    error_words: str = ""  # tells apart two errors of one kind; it is only ever compared
 
     @staticmethod
     def of(report: Report, finding: Finding) -> Symptom:
+        """Return the part of a finding that does not change as its module shrinks."""
         if finding.status is Status.CRASH:
-            reason = (finding.reason or "").replace(f"kernel {finding.kernel}", "it")
-            while (plainer := _INCIDENTAL.sub("", reason)) != reason:
-                reason = plainer
-            kind = " ".join(reason.split()[:_WORDS_OF_A_CRASH])
-            return Symptom(finding.pass_name, finding.status, kind)
-        figures = [finding.tensor.figures] if finding.tensor else report.steps[finding.step].outputs
-        notes = " ".join(item.note or "" for item in figures)
-        kind = "values"
-        if "out of bounds" in (finding.reason or ""):
-            kind = "out of bounds"
-        elif "NaN" in notes or "infinite" in notes:
-            kind = "not finite"
-        elif any("is now" in (item.note or "") for item in report.steps[finding.step].outputs):
-            kind = "type"
+            kind = _SAME_FAILURE.get(finding.kind, finding.kind)
+            return Symptom(finding.pass_name, finding.status, kind, _error_words(finding))
+        kind = finding.kind
+        if kind in _VARIES_AS_IT_SHRINKS:
+            kind = kind_of_figures(report.steps[finding.step].outputs, finding.tensor)
         return Symptom(finding.pass_name, finding.status, kind)
+
+
+def _error_words(finding: Finding) -> str:
+    """TVM's errors differ only in their text. This is that text without names, shapes or paths."""
+    text = (finding.reason or "").replace(f"kernel {finding.kernel}", "it")
+    while (plainer := _INCIDENTAL.sub("", text)) != text:
+        text = plainer
+    return " ".join(text.split()[:_WORDS_OF_A_CRASH])

@@ -8,22 +8,28 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
-from relaywatch.check.checker import check
-from relaywatch.check.context import Context
+from relaywatch.check import check
 from relaywatch.data.device import TargetText
+from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
+from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.data.tensors import Value
 from relaywatch.errors import UsageError
-from relaywatch.execute.jobs import FILLS, Call, CallResult, Run, RunProgram
+from relaywatch.execute.jobs import RunProgram
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
-from relaywatch.record.recording import RecordedModule, RecordedStep, Recording
-from relaywatch.reduce import tasks
+from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.case import Case, Symptom, as_given, tensors_in
-from relaywatch.reduce.lab import Lab, Refused
-from relaywatch.results import Finding, Report, Verdict
+from relaywatch.reduce.replay import tasks
+from relaywatch.reduce.replay.server import ReplayServer
+from relaywatch.results import Finding, Report, SkipCode, Verdict, WarningCode
 
-_UNDEFINED = ("uninitialised", "differ between two runs", "all NaN", "could not be run")
+_UNDEFINED = {
+    WarningCode.UNINITIALISED_ORIGINAL,
+    WarningCode.UNREPEATABLE_ORIGINAL,
+    WarningCode.ALL_NAN,
+    SkipCode.BASELINE_FAILED,
+}
 _INTERPRETED_ELEMENTS = 4096
 _FLAKY_ATTEMPTS = 4
 
@@ -44,24 +50,17 @@ class Failing:
         return Symptom.of(self.report, self.finding)
 
     @property
-    def undefined(self) -> set[str]:
+    def undefined(self) -> set[object]:
         """The signs that the module does not mean one thing even before the pass."""
-        reasons = (step.reason or "" for step in self.report.steps[: self.finding.step])
-        text = " ".join([*self.report.warnings, *reasons])
-        return {sign for sign in _UNDEFINED if sign in text}
-
-
-class _Silent:
-    def expect(self, total: float) -> None: ...
-
-    def advance(self, amount: float, doing: str) -> None: ...
+        skips = (step.skip_code for step in self.report.steps[: self.finding.step])
+        return {code for code in (*self.report.warning_codes, *skips) if code in _UNDEFINED}
 
 
 class Oracle:
     """`best` is the smallest case so far. It changes only through `accepts`."""
 
     def __init__(self, options: Options, target: TargetText | None, deadline: float) -> None:
-        self.lab, self.pool = Lab(), Pool(1)
+        self.server, self.pool = ReplayServer(), Pool(1)
         self.options, self.deadline, self._target = options, deadline, target
         self.is_flaky = False
         self.last_was_sound = (
@@ -70,7 +69,7 @@ class Oracle:
         self.best: Failing
 
     def close(self) -> None:
-        self.lab.close()
+        self.server.close()
         if sys.exc_info()[1] is not None:
             self.pool.cancel()  # a worker in the middle of a job cannot serve another check
         self.pool.close()
@@ -80,7 +79,7 @@ class Oracle:
         self.pool.cancel()
         self.pool.close()
         self.pool = Pool(1)
-        self.lab.restart()
+        self.server.restart()
 
     def require_time(self) -> None:
         if monotonic() > self.deadline:
@@ -107,9 +106,8 @@ class Oracle:
             return None
         recorded.target = recorded.target or self._target
         options = replace(self.options, inputs=tuple(map(as_given, case.inputs)), entry=case.entry)
-        context = Context(options, self.pool, _Silent(), lambda _name, _arrays: None)
         try:
-            report = check(Recording([recorded]), context)
+            report = check(Recording([recorded]), options, self.pool)
         except UsageError:  # the inputs do not fit
             return None
         finding, self.last_was_sound = report.culprit, report.verdict is Verdict.CLEAN
@@ -121,15 +119,15 @@ class Oracle:
         if case.after is not None:
             return RecordedModule(case.snapshot, [RecordedStep(pass_name, snapshot=case.after)])
         try:
-            return self.lab.call(tasks.replay, case.snapshot, case.passes)
-        except Refused as refusal:
+            return self.server.call(tasks.replay, case.snapshot, case.passes)
+        except TaskFailed as refusal:
             open_pass = refusal.notes[-1] if refusal.notes else None
             return None if open_pass is None else RecordedModule(case.snapshot, [open_pass])
 
     def run(
         self, snapshot: Snapshot, entry: str, inputs: Sequence[Value], **options: Any
     ) -> CallResult | None:
-        job = RunProgram(snapshot, entry, (Call(tuple(inputs), FILLS[0]),), **options)
+        job = RunProgram(snapshot, entry, (Call(tuple(inputs), POISON_BYTES[0]),), **options)
         run = self.pool.ask(job, self.options.timeout or 600)
         return run.calls[0] if isinstance(run, Run) else None
 

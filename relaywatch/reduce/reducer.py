@@ -11,28 +11,27 @@ from pathlib import Path
 from time import monotonic
 
 from relaywatch import options
-from relaywatch.check.module import INPUT
-from relaywatch.check.races import LIKELY_RACE
+from relaywatch.check.steps.symptoms import LIKELY_RACE
+from relaywatch.data.recording import INPUT, RecordedStep
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.errors import RelayWatchError, UsageError
-from relaywatch.execute.jobs import Describe, Description
+from relaywatch.execute.jobs import GetSignatures, Signatures
 from relaywatch.ir.editing.machine import build_facts
-from relaywatch.record import folder as names
-from relaywatch.record.recording import RecordedStep
-from relaywatch.reduce import tasks
+from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.case import Case, Symptom
-from relaywatch.reduce.graph import GraphShrinker
-from relaywatch.reduce.lab import Refused
 from relaywatch.reduce.oracle import Failing, Oracle, OutOfTime
-from relaywatch.reduce.reduction import Reduction
-from relaywatch.reduce.reproducer import Reproducer, ScriptMaker
-from relaywatch.reduce.saved_run import SavedRun, open_culprit
-from relaywatch.reduce.sizes import SizeShrinker, fix_symbolic_sizes
-from relaywatch.reduce.starts import Starts
-from relaywatch.reduce.values import all_tensors, is_made_up, simplify_values
-from relaywatch.report.issue import Issue, render_issue
-from relaywatch.report.progress import ProgressBar
-from relaywatch.results import FORMAT, Report
+from relaywatch.reduce.replay import tasks
+from relaywatch.reduce.replay.first_case import Starts
+from relaywatch.reduce.replay.saved_run import SavedRun, open_culprit
+from relaywatch.reduce.repro.reproducer import Reproducer, ScriptMaker
+from relaywatch.reduce.shrink.graph import GraphShrinker
+from relaywatch.reduce.shrink.sizes import SizeShrinker, fix_symbolic_sizes
+from relaywatch.reduce.shrink.values import all_tensors, is_made_up, simplify_values
+from relaywatch.report.text.issue import Issue, render_issue
+from relaywatch.report.text.progress import ProgressBar
+from relaywatch.results import FORMAT, FindingKind, Report
+from relaywatch.results.reduction import Reduction
+from relaywatch.runfolder import folder as names
 
 DEFAULT_SECONDS = 300.0
 _REPEATS = 3  # of the first case and of the last, to see whether the failure is flaky
@@ -130,7 +129,7 @@ class _Reducer:
 
     def _shrink(self) -> None:
         oracle = self._oracle
-        oracle.is_flaky |= LIKELY_RACE in (self._run.finding.reason or "")
+        oracle.is_flaky |= self._run.finding.kind is FindingKind.RACE
         self._repeat(1)
         self._phase("cutting operators")
         if not oracle.best.case.is_kernel:
@@ -141,7 +140,7 @@ class _Reducer:
             )
             return
         left = self._ops(None if oracle.best.case.is_kernel else oracle.best.case.snapshot)
-        with suppress(Refused):
+        with suppress(TaskFailed):
             if len(left or ()) <= _FEW_OPERATORS:
                 self._phase("shrinking shapes")
                 sizes = SizeShrinker(oracle, self._parameter_names())
@@ -158,8 +157,8 @@ class _Reducer:
             if self._is_symbolic():
                 fix_symbolic_sizes(self._oracle)
             shrinker = GraphShrinker(self._oracle)
-        except Refused as refusal:
-            why = refusal.reason.removeprefix("Unsupported: ")
+        except TaskFailed as refusal:
+            why = refusal.reason
             self._notes.append(f"The graph was not cut, since {why}.")
             return
         shrinker.drop_dead_code() if self._name == INPUT else shrinker.shrink()
@@ -172,8 +171,8 @@ class _Reducer:
         results = {s.pass_name: s.snapshot for s in steps if isinstance(s, RecordedStep)}
         for count in reversed(range(1, len(passes))):
             snapshot = results.get(passes[count - 1].name)
-            with suppress(Refused):
-                if snapshot is None or oracle.lab.call(tasks.listing, snapshot) is None:
+            with suppress(TaskFailed):
+                if snapshot is None or oracle.server.call(tasks.listing, snapshot) is None:
                     continue
                 if oracle.accepts(replace(best.case, snapshot=snapshot, passes=passes[count:])):
                     return
@@ -188,9 +187,9 @@ class _Reducer:
             self._repeats.append(found is not None and found.symptom == oracle.best.symptom)
         oracle.is_flaky |= not all(self._repeats)
 
-    def _description(self) -> Description | None:
-        found = self._oracle.pool.ask(Describe(self._oracle.best.case.snapshot))
-        return found if isinstance(found, Description) else None
+    def _description(self) -> Signatures | None:
+        found = self._oracle.pool.ask(GetSignatures(self._oracle.best.case.snapshot))
+        return found if isinstance(found, Signatures) else None
 
     def _parameter_names(self) -> list[str]:
         found, entry = self._description(), self._oracle.best.case.entry
@@ -202,9 +201,11 @@ class _Reducer:
         return any(not isinstance(dim, int) for kind in kinds for dim in kind.dims or ())
 
     def _ops(self, snapshot: Snapshot | None) -> tuple[str, ...] | None:
-        with suppress(Refused):
+        with suppress(TaskFailed):
             if snapshot is not None:
-                sketch = self._oracle.lab.call(tasks.sketch, snapshot, self._oracle.best.case.entry)
+                sketch = self._oracle.server.call(
+                    tasks.sketch, snapshot, self._oracle.best.case.entry
+                )
                 return tuple(str(sketch.items[index].op) for index in sketch.operators)
         return None
 
@@ -218,7 +219,9 @@ class _Reducer:
         flaky = None
         if oracle.is_flaky:
             failed, runs = sum(self._repeats), len(self._repeats)
-            flaky = f"it failed in {failed} of {runs} replays" if failed < runs else LIKELY_RACE
+            flaky = (
+                f"it failed in {failed} of {runs} replays" if failed < runs else LIKELY_RACE.reason
+            )
         if made.doubt is not None:
             self._notes.append(f"{names.SCRIPT} does not reproduce the failure: {made.doubt}.")
         if case.after is not None:
@@ -251,8 +254,8 @@ class _Reducer:
         files = {}
         for side, snapshot in zip(("before", "after"), pair, strict=True):
             for kind, task in (("json", tasks.json_of), ("txt", tasks.text_of)) if snapshot else ():
-                with suppress(Refused):
-                    text = self._oracle.lab.call(task, snapshot)  # type: ignore[arg-type]
+                with suppress(TaskFailed):
+                    text = self._oracle.server.call(task, snapshot)  # type: ignore[arg-type]
                     files[f"repro-{side}.{kind}"] = text.encode(errors="backslashreplace")
         self._notes.append(
             f"{self._name} could not be made again, or does not fail when it is, so nothing was "

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from relaywatch.report import audit, page, terminal, wording
+from relaywatch.data.text import counted
+from relaywatch.report.html import page
+from relaywatch.report.text import audit, terminal, wording
 from relaywatch.results.audits import Comparison, Pair, Side, Timing
 
 DEFAULT = "the untuned default"
@@ -47,7 +49,7 @@ def headline(comparison: Comparison) -> str:
         if not (pairs := comparison.measured):
             return "inconclusive: no workload could be timed"
         first, second = _summed([p.log for p in pairs]), _summed([p.against for p in pairs])
-        scope = audit.counted(len(pairs), "workload")
+        scope = counted(len(pairs), "workload")
     other = comparison.against or DEFAULT
     if standing(first, second) == "alike":
         return f"{comparison.log} and {other} are equally fast on {scope}, as far as can be told"
@@ -60,9 +62,7 @@ def remark(pair: Pair) -> str:
         return pair.log.problem or pair.against.problem or ""
     change = duration(pair.difference, signed=True)
     if first is None or second is None or pair.log.calls != pair.against.calls:
-        return (
-            f"{change}, from {audit.counted(pair.log.calls, 'call')} against {pair.against.calls}"
-        )
+        return f"{change}, from {counted(pair.log.calls, 'call')} against {pair.against.calls}"
     if pair.is_same_schedule:
         return "the same schedule in both"
     if standing(first, second) == "alike":

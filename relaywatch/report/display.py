@@ -7,7 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from relaywatch.errors import RelayWatchError, UsageError
-from relaywatch.report.page import render_page, template
+from relaywatch.report.html.page import render_page, template
 from relaywatch.report.picture.drawing import step_dot
 from relaywatch.report.picture.engine import render
 from relaywatch.report.picture.inline import SECONDS, inline_svg

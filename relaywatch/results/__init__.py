@@ -1,15 +1,16 @@
 """The frozen result types and their JSON form."""
 
+from relaywatch.results.causes import FindingKind, SkipCode, StepKind, WarningCode
 from relaywatch.results.changes import Changes, Fusion, LayoutChange, Transform
 from relaywatch.results.diffs import DiffNode, ErrorMap, GraphDiff, State, StepDiff, TextDiff
-from relaywatch.results.serial import (
+from relaywatch.results.json import (
     FORMAT,
     diff_from_json,
     diff_to_json,
     report_from_json,
     report_to_json,
 )
-from relaywatch.results.types import (
+from relaywatch.results.report import (
     Finding,
     OutputFigures,
     Report,
@@ -17,6 +18,8 @@ from relaywatch.results.types import (
     Step,
     Verdict,
     WrongTensor,
+    kind_of_figures,
+    with_warning,
 )
 
 __all__ = [
@@ -25,21 +28,27 @@ __all__ = [
     "DiffNode",
     "ErrorMap",
     "Finding",
+    "FindingKind",
     "Fusion",
     "GraphDiff",
     "LayoutChange",
     "OutputFigures",
     "Report",
+    "SkipCode",
     "State",
     "Status",
     "Step",
     "StepDiff",
+    "StepKind",
     "TextDiff",
     "Transform",
     "Verdict",
+    "WarningCode",
     "WrongTensor",
     "diff_from_json",
     "diff_to_json",
+    "kind_of_figures",
     "report_from_json",
     "report_to_json",
+    "with_warning",
 ]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass
 
-from relaywatch.results.types import OutputFigures
-from relaywatch.results.word import Word
+from relaywatch.results._enum import TextEnum
+from relaywatch.results.report import OutputFigures
 
 _LEAST_DIFFERENCE = 0.05  # two builds of one kernel differ by this much, through alignment alone
 
 
-class Ruling(Word):
+class Ruling(TextEnum):
     RIGHT = "right"
     WRONG = "wrong"
     UNCHECKED = "unchecked"

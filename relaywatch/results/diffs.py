@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from relaywatch.results._enum import TextEnum
 from relaywatch.results.changes import Changes
-from relaywatch.results.display import Display
-from relaywatch.results.word import Word
 
 
-class State(Word):
+class State(TextEnum):
     KEPT = "kept"
     CHANGED = "changed"
     ADDED = "added"
@@ -111,7 +110,11 @@ class StepDiff:
 
     def save(self, path: str | os.PathLike[str], *, full: bool = False) -> None:
         """As .svg, .png, .dot or .diff. With `full`, no part of a large graph is folded away."""
-        Display.writer().save_diff(self, Path(path), full=full)
+        from relaywatch.report.display import save_diff  # a listed exception to the import layers
+
+        save_diff(self, Path(path), full=full)
 
     def _repr_html_(self) -> str:
-        return Display.writer().diff_html(self)
+        from relaywatch.report.display import diff_html  # a listed exception too
+
+        return diff_html(self)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from relaywatch.results.word import Word
+from relaywatch.results._enum import TextEnum
 
 
-class Tuner(Word):
+class Tuner(TextEnum):
     META_SCHEDULE = "MetaSchedule"
     AUTOTVM = "AutoTVM"
     GRAPH_TUNER = "graph tuner"
     AUTO_SCHEDULER = "auto_scheduler"
 
 
-class Use(Word):
+class Use(TextEnum):
     TUNED = "tuned"
     FALLBACK = "fallback"
     MISAPPLIED = "misapplied"  # it got a record that was made for something else

@@ -84,8 +84,8 @@ def resnet(out):
     from support.watching import watched
     from tvm import relax
 
-    from relaywatch import conclude
-    from relaywatch.check.diffs import Differ
+    from relaywatch.explain.diff.build import DiffBuilder
+    from relaywatch.watch import publish
 
     def compile_model(module):
         module = relax.transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]})(module)
@@ -93,8 +93,8 @@ def resnet(out):
         tvm.compile(relax.get_pipeline("zero")(module), "llvm")
 
     totals = defaultdict(lambda: [0.0, 0.0])
-    timed(Differ, "diff", totals)
-    timed(conclude, "_write_pictures", totals)
+    timed(DiffBuilder, "diff", totals)
+    timed(publish, "_write_pictures", totals)
     start = time.perf_counter()
     report = watched(compile_model, resnet50(), out=out)
     print(f"\nResNet-50: {report.verdict}, {len(report.diffs)} diffs")

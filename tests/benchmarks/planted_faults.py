@@ -31,9 +31,9 @@ from support import relax_faults as faults
 from support import relax_networks as networks
 
 from relaywatch import RelayWatch
-from relaywatch.execute import spares
+from relaywatch.execute.pool import idle
 
-spares.IDLE_SECONDS = 600  # keep each worker, and the kernels that it has built, between runs
+idle.IDLE_SECONDS = 600  # keep each worker, and the kernels that it has built, between runs
 
 NETWORKS = [networks.convnet, networks.perceptron, networks.attention, networks.two_heads]
 FUSION = ["LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR"]

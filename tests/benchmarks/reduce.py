@@ -65,7 +65,7 @@ def capture():
     from relaywatch.intercept.factories import capture_factories
     from relaywatch.ir.building import compile_module, parse_target
     from relaywatch.options import parse
-    from relaywatch.session import Session
+    from relaywatch.watch.session import Session
 
     capture_factories()
     session, module, profile = Session(parse(out="run")), folding_network(40), cProfile.Profile()

@@ -142,8 +142,8 @@ class Subject:
 
     def watched(self, mode, out):
         from relaywatch import RelayWatch
-        from relaywatch.execute.spares import SPARES
-        from relaywatch.session import Session
+        from relaywatch.execute.pool.idle import IDLE_WORKERS
+        from relaywatch.watch.session import Session
 
         spent = [0.0]
 
@@ -158,7 +158,7 @@ class Subject:
         Session._record = timed(Session._record)
         watch = RelayWatch(mode=mode, out=out)
         self.compile(watch)
-        SPARES.retire_all()
+        IDLE_WORKERS.retire_all()
         report = watch.report
         ran = sum(step.status not in ("unchanged", "skipped") for step in report.steps)
         files = [path for path in out.rglob("*") if path.is_file()]

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from relaywatch.tuning.logs import Log, best_of
+from relaywatch.tuning.logs.log import Log, best_of
 
 WORKLOADS = 50
 

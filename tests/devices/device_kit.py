@@ -8,7 +8,7 @@ from support.relax_networks import Weights, function
 from tvm import relax
 from tvm.relax import op
 
-from relaywatch.ir.devices import has_runtime
+from relaywatch.ir.compat.devices import has_runtime
 from relaywatch.ir.tir.nodes import dtype_of, kind_of, tir
 
 GPUS = [pytest.param("opencl", marks=pytest.mark.opencl), "cuda"]

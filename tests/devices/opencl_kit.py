@@ -11,8 +11,8 @@ from pathlib import Path
 
 import tvm
 
-from relaywatch.ir.devices import has_runtime
-from relaywatch.ir.versions import has_tirx
+from relaywatch.ir.compat.devices import has_runtime
+from relaywatch.ir.compat.features import has_tirx
 
 SOURCE = Path(__file__).parent / "opencl"
 HOME = Path(tvm.__file__).parent

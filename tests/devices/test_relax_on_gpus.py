@@ -22,10 +22,10 @@ from tvm import relax, te
 from tvm.relax import op
 
 from relaywatch import RelayWatch, UsageError
-from relaywatch.check.races import KNOWN_FAULT
-from relaywatch.execute.spares import SPARES
+from relaywatch.check.gpu.races import KNOWN_FAULT
+from relaywatch.execute.pool.idle import IDLE_WORKERS
 from relaywatch.intercept.patches import patched
-from relaywatch.ir.functions import register_function, remove_function
+from relaywatch.ir.compat.registry import register_function, remove_function
 from relaywatch.ir.tir.nodes import tir
 
 PLANTED = ("drift", faults.PLANTED)
@@ -156,9 +156,9 @@ def test_a_hook_on_the_generated_source_is_part_of_codegen(target):
 
 @pytest.fixture
 def workers_environment(monkeypatch):
-    SPARES.retire_all()
+    IDLE_WORKERS.retire_all()
     yield monkeypatch
-    SPARES.retire_all()
+    IDLE_WORKERS.retire_all()
 
 
 @pytest.mark.opencl

@@ -7,8 +7,8 @@ from opencl_kit import load_opencl
 from support.watching import blame, statuses, watched
 from tvm import relay, te, tir
 
+from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import rewrite
-from relaywatch.ir.tir.targets import host_target
 
 pytestmark = pytest.mark.opencl
 

@@ -10,8 +10,8 @@ from rpc_kit import HOST, Cable
 from support.watching import blame, statuses, watched
 from tvm import te
 
+from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import rewrite, tir
-from relaywatch.ir.tir.targets import host_target
 
 
 @pytest.fixture(scope="module")

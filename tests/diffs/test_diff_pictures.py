@@ -24,10 +24,10 @@ from relaywatch import (
     open_run,
 )
 from relaywatch.cli import make_app
-from relaywatch.conclude import publish
-from relaywatch.record.folder import RunFolder
 from relaywatch.report.picture.engine import render
 from relaywatch.results import TextDiff
+from relaywatch.runfolder.folder import RunFolder
+from relaywatch.watch.publish import publish
 
 
 def report_of(*diffs):

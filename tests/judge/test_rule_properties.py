@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relaywatch.data.tensors import Tensor
-from relaywatch.execute.nudge import NUDGES, nudged_tensor
-from relaywatch.judge.budget import Budget
+from relaywatch.execute.worker.perturb import PERTURBATIONS, perturbed_tensor
 from relaywatch.judge.location import locate
 from relaywatch.judge.rule import Precision, Widened, rule
+from relaywatch.judge.tolerance import Tolerance
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 DTYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
@@ -47,8 +47,10 @@ class Sums:
 
     exact_original = exact_before
 
-    def nudged(self):
-        return [self.before(nudged_tensor(Tensor.of(self.terms), n).array) for n in NUDGES]
+    def perturbed(self):
+        return [
+            self.before(perturbed_tensor(Tensor.of(self.terms), n).array) for n in PERTURBATIONS
+        ]
 
     def ruling(self):
         precision = Precision(self.terms.dtype.name if self.terms.dtype.kind != "i" else None)
@@ -112,7 +114,7 @@ def test_computing_in_a_narrower_type_is_lossy(values):
 def test_a_budget_agrees_with_allclose(values, error, rtol):
     evidence = Sums(values, total, lambda t: total(t) * t.dtype.type(1 + error))
     before, after = (side(values).astype(np.float64) for side in (total, evidence.after))
-    ruling = Budget(rtol=rtol).overrule(evidence.ruling(), before, after, before)
+    ruling = Tolerance(rtol=rtol).overrule(evidence.ruling(), before, after, before)
     assert (ruling.status == "drift") == (not np.allclose(after, before, rtol, 0))
 
 

@@ -9,7 +9,7 @@ import pytest
 from relaywatch import UsageError
 from relaywatch.models.arrays import attention_masks, fit_arrays, read_arrays
 from relaywatch.models.model import Input
-from relaywatch.models.quantised import QuantisedBudget
+from relaywatch.models.quantised import QuantisedTolerance
 from relaywatch.models.shapes import choose, parse_shapes
 
 IMAGE = Input("image", "float32", (None, None, None, 3))
@@ -138,4 +138,4 @@ def test_a_generated_attention_mask_has_ones_and_some_padding():
 
 def test_a_quantised_model_may_be_a_few_steps_off_and_no_more():
     want = np.array([-20, 0, 20], np.int8)
-    assert QuantisedBudget().exceeded(want + np.int8([3, -1, 4]), want).tolist() == [0, 0, 1]
+    assert QuantisedTolerance().exceeded(want + np.int8([3, -1, 4]), want).tolist() == [0, 0, 1]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from relaywatch.data.literals import array_literal
-from relaywatch.report.issue import GITHUB_LIMIT, Issue, render_issue
+from relaywatch.report.text.issue import GITHUB_LIMIT, Issue, render_issue
 from relaywatch.results import Finding, Report, Status, Verdict
 
 

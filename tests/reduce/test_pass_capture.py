@@ -9,9 +9,9 @@ import pytest
 import tvm
 
 from relaywatch import RelayWatch
-from relaywatch.ir.passes.origins import Recipes
-from relaywatch.ir.passes.spelling import Unspellable, spell
-from relaywatch.ir.passes.stock import default_makers
+from relaywatch.ir.passes.builtin import default_makers
+from relaywatch.ir.passes.constructors import Recipes
+from relaywatch.ir.passes.to_source import Unspellable, spell
 
 HOME = "relax" if hasattr(tvm, "tirx") else "relay"
 LOOPS = "tirx" if hasattr(tvm, "tirx") else "tir"

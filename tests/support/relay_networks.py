@@ -4,7 +4,7 @@ import numpy as np
 import tvm
 from tvm import relay, tir
 
-from relaywatch.ir.tir.targets import host_target
+from relaywatch.ir.tir.lowering.targets import host_target
 
 HOST = host_target(3)  # on some builds a bare "llvm" is another machine
 

@@ -11,7 +11,7 @@ from tuning_kit import run, untidy
 from tvm import auto_scheduler, autotvm, relay
 
 from relaywatch import open_run
-from relaywatch.report import terminal
+from relaywatch.report.text import terminal
 
 AUTO_SCHEDULER = {"relay.backend.use_auto_scheduler": True}
 OTHER_BATCH = "tuned for batch 1, compiled at batch 2"
@@ -20,9 +20,9 @@ OTHER_BATCH = "tuned for batch 1, compiled at batch 2"
 @pytest.fixture
 def unjudged(monkeypatch):
     """For tests of the tuning part alone, which need no snapshot to be run."""
-    from relaywatch.conclude import unchecked
+    from relaywatch.watch.publish import unchecked
 
-    monkeypatch.setattr("relaywatch.session.check_recording", lambda *_: unchecked("not run"))
+    monkeypatch.setattr("relaywatch.watch.session.check_recording", lambda *_: unchecked("not run"))
 
 
 def build(module, **options):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from relaywatch.data.text import counted
 from relaywatch.explain.diff.flow import Flow
 from relaywatch.results import Changes, GraphDiff, State, TextDiff
 
@@ -18,10 +19,6 @@ _VERBS = {
     "inputs": "rewired",
     "code": "given other code",
 }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 
 from relaywatch.data.graph import Event
 from relaywatch.data.tensors import Array, Tensor
-from relaywatch.explain.alignment import Alignment, align
 from relaywatch.explain.diff.flow import Flow
 from relaywatch.explain.diff.layouts import plain_order
 from relaywatch.explain.diff.maps import error_map
+from relaywatch.explain.localize.alignment import Alignment, align
 from relaywatch.judge.distance import classes, relative_l2, scaled_errors
 from relaywatch.results import ErrorMap, GraphDiff, WrongTensor
 

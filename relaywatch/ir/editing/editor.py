@@ -11,11 +11,11 @@ import tvm
 from relaywatch.data.cuts import Cut, Sketch
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Tensor
-from relaywatch.ir.arrays import aligned_copy, to_numpy, to_tvm
+from relaywatch.ir.compat.arrays import aligned_copy, to_numpy, to_tvm
+from relaywatch.ir.compat.features import has_tirx
 from relaywatch.ir.dialects import dialect_named
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.source import load_kernel
-from relaywatch.ir.versions import has_tirx
 from relaywatch.ir.weights import WeightTable
 
 Shapes = Sequence[tuple[int, ...] | None]
@@ -41,10 +41,10 @@ class Editor(Protocol):
 
 def editor() -> Editor:
     if has_tirx():
-        from relaywatch.ir.editing.relax_editor import RelaxEditor
+        from relaywatch.ir.relax.editor import RelaxEditor
 
         return RelaxEditor()
-    from relaywatch.ir.editing.relay_editor import RelayEditor
+    from relaywatch.ir.relay.editor import RelayEditor
 
     return RelayEditor()
 

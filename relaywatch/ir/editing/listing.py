@@ -12,13 +12,13 @@ import tvm.script
 
 from relaywatch.data.cuts import Listing
 from relaywatch.data.tensors import Tensor
-from relaywatch.ir.arrays import aligned_copy, to_numpy, to_tvm
+from relaywatch.ir.compat.arrays import aligned_copy, to_numpy, to_tvm
+from relaywatch.ir.compat.features import has_tirx
 from relaywatch.ir.editing.editor import editor, tensor_data
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.passes.spelling import TO_TENSOR
+from relaywatch.ir.passes.to_source import TO_TENSOR
 from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.tir.source import structural_equal
-from relaywatch.ir.versions import has_tirx
 
 _MOST_COMMENT_LINES = 200
 _RELAX_CONSTANT = re.compile(r'metadata\["([\w.]+)"\]\[(\d+)\]')

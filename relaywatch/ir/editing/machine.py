@@ -10,7 +10,7 @@ from pathlib import Path
 import tvm
 
 from relaywatch.data.device import TargetText
-from relaywatch.ir.functions import find_function
+from relaywatch.ir.compat.registry import find_function
 
 
 def build_facts(target: TargetText | None) -> dict[str, str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from relaywatch.ir.passes.spelling import TO_TENSOR, spell
+from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.passes.to_source import TO_TENSOR, spell
+from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import find_pass
-from relaywatch.ir.tir.targets import host_target
-from relaywatch.ir.versions import has_tirx
 
 _KERNEL_LOWERING = {  # each with the words of an IR that needs it
     "StorageFlatten": ("from_legacy_te_schedule",),
@@ -65,7 +65,7 @@ def whole_build(target: str) -> tuple[str, tuple[str, ...]]:
     return f"lambda mod: relay.build(mod, {target})", ("from tvm import relay",)
 
 
-def flaw_check() -> Runner:
+def well_formed_check() -> Runner:
     if has_tirx():
         return Runner("relax.analysis.well_formed(mod)", ("from tvm import relax",))
     body = 'assert not relay.analysis.free_vars(relay.transform.InferType()(mod)["main"])'

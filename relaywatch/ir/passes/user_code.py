@@ -19,7 +19,7 @@ from typing import Any
 import tvm
 
 from relaywatch.data.recipe import Maker
-from relaywatch.ir.passes.spelling import Unspellable, spell
+from relaywatch.ir.passes.to_source import Unspellable, spell
 
 _ALWAYS_THERE = {"tvm", "tvm_ffi", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _Scope = Mapping[str, Any]

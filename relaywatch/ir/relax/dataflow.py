@@ -1,6 +1,6 @@
 """A Relax function as a `Graph`, with the functions that it calls inlined.
 
-Reading kernels is the slow part. Leave them out, and their calls only lack `needs` and `writes`.
+Reading kernels is the slow part. Leave them out, and their calls only lack `constraints` and `writes`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 from tvm import relax
 
-from relaywatch.data.graph import Graph, Need, Node
+from relaywatch.data.graph import Graph, Node, ValueConstraint
 from relaywatch.data.signature import Type
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Shape, Value
@@ -24,9 +24,9 @@ from relaywatch.ir.relax.nodes import (
     constant_data,
     to_type,
 )
+from relaywatch.ir.tir.analysis.uses import ParameterUses
 from relaywatch.ir.tir.kernel import load
 from relaywatch.ir.tir.nodes import kind_of
-from relaywatch.ir.tir.uses import ParameterUses
 from relaywatch.ir.weights import WeightTable
 
 
@@ -111,8 +111,10 @@ class _Builder:
         op, inputs = callee_name(callee), self._visit_all(arguments)
         is_global = kind_of(callee) == "GlobalVar"
         if is_global and (op in self._kernels or op not in self._functions):
-            needs, writes = _uses(self._kernels[op]) if op in self._kernels else ((), ())
-            return self.add(Node("kernel", name, op, ty, inputs, needs=needs, writes=writes))
+            constraints, writes = _uses(self._kernels[op]) if op in self._kernels else ((), ())
+            return self.add(
+                Node("kernel", name, op, ty, inputs, constraints=constraints, writes=writes)
+            )
         function = self._functions[op] if is_global else self._local_functions.get(callee)
         if isinstance(function, relax.Function) and op not in self._open:
             return self.inline(op, function, list(inputs))
@@ -135,8 +137,8 @@ def _shared(ty: Type) -> Type:
 
 
 @lru_cache(4096)
-def _uses(kernel: Kernel) -> tuple[tuple[Need, ...], tuple[int, ...]]:
+def _uses(kernel: Kernel) -> tuple[tuple[ValueConstraint, ...], tuple[int, ...]]:
     """What the kernel needs of each argument, and which it writes to."""
     uses = ParameterUses(load(kernel).function)
     parameters = uses.signature("").parameters
-    return tuple(uses.needs()), tuple(i for i, p in enumerate(parameters) if p.access != "in")
+    return tuple(uses.constraints()), tuple(i for i, p in enumerate(parameters) if p.access != "in")

@@ -13,7 +13,7 @@ from relaywatch.data.signature import Parameter, Signature, Type
 from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.errors import brief
-from relaywatch.ir.arrays import is_tvm_tensor
+from relaywatch.ir.compat.arrays import is_tvm_tensor
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Program
 from relaywatch.ir.relax.dataflow import dataflow_of
@@ -122,7 +122,7 @@ class LoadedRelax:
             upper_bounds={str(symbol): int(bound) for symbol, bound in bounds.items()},
         )
 
-    def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:
+    def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
         known = {n: tir_kernel.load(k).function for n, k in kernels.items() if n in self._variables}
         try:
             relax.analysis.well_formed(self._module(known))

@@ -10,7 +10,7 @@ import tvm
 from tvm import relax
 
 from relaywatch.data.tensors import Shape
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported
 from relaywatch.ir.relax.nodes import op_name
 
 _KNOWN_TO_THE_VM = ("relax.vm.", "relax.call_builtin_with_ctx", "relax.null_value")

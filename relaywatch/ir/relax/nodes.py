@@ -12,7 +12,7 @@ import tvm
 from tvm import relax
 
 from relaywatch.data.signature import Dim, Type
-from relaywatch.ir.arrays import is_tvm_tensor
+from relaywatch.ir.compat.arrays import is_tvm_tensor
 from relaywatch.ir.tir.nodes import kind_of, to_dim
 
 KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad")

@@ -15,19 +15,19 @@ from tvm.relax import vm_build
 from relaywatch.data.graph import Site
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
-from relaywatch.errors import brief
-from relaywatch.ir.arrays import to_numpy, to_tvm
-from relaywatch.ir.functions import find_function, register_function
+from relaywatch.errors import Unsupported, brief
+from relaywatch.ir.compat.arrays import to_numpy, to_tvm
+from relaywatch.ir.compat.registry import find_function, register_function
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.protocol import Runtime, Unsupported
-from relaywatch.ir.relax.finish import finish, make_sequential
+from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
+from relaywatch.ir.relax.lowering import finish, make_sequential
 from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
 from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
+from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
-from relaywatch.ir.tir.targets import host_target
-from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.weights import WeightTable
 
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
@@ -144,7 +144,7 @@ class _Call:
         whole = find_function("vm.builtin.alloc_tensor")
         assert whole is not None
         memory = whole(storage, 0, tvm_ffi.Shape([count]), tvm_ffi.dtype("uint8"))
-        raw_bytes(to_numpy(memory))[:] = self._runtime.fill
+        raw_bytes(to_numpy(memory))[:] = self._runtime.poison_byte
 
     def before(self, _label: str, *values: Any) -> None:
         self._inputs.append([self._runtime.read(array) for array in _arrays(values)])

@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 from tvm import relay
 
-from relaywatch.ir.tir.targets import host_target
+from relaywatch.ir.tir.lowering.targets import host_target
 
 STORY = "Compiling a batch-2 network (batch norm with one pruned channel, relu, conv2d) at level 3."
 

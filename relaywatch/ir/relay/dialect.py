@@ -92,7 +92,7 @@ class LoadedRelay:
             for name, function in functions.items()
         ]
 
-    def flaw(self, kernels: Mapping[str, Kernel]) -> str | None:
+    def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
         for variable, function in self._saved.items():
             if free := relay.analysis.free_vars(function):
                 return f"{variable.name_hint} uses {free[0].name_hint}, which nothing defines"

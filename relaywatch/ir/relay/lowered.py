@@ -11,9 +11,10 @@ from tvm import relay
 
 from relaywatch.data.dtypes import numpy_dtype
 from relaywatch.data.tensors import Array, raw_bytes
-from relaywatch.ir.arrays import aligned_bytes, aligned_copy, aligned_empty
-from relaywatch.ir.protocol import Runtime, Unsupported
-from relaywatch.ir.values import arrays_in
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.arrays import aligned_bytes, aligned_copy, aligned_empty
+from relaywatch.ir.compat.values import arrays_in
+from relaywatch.ir.protocol import Runtime
 
 _NEEDS_DATA, _NEEDS_SHAPE = 1, 2
 
@@ -24,7 +25,7 @@ def allocate(ty: Any, runtime: Runtime, shapes: Iterator[Any] | None = None) -> 
         return tuple(allocate(field, runtime, shapes) for field in ty.fields)
     shape = tuple(int(dim) for dim in (ty.shape if shapes is None else next(shapes)))
     array = aligned_empty(shape, str(ty.dtype))
-    raw_bytes(array)[:] = runtime.fill
+    raw_bytes(array)[:] = runtime.poison_byte
     return array
 
 
@@ -59,7 +60,7 @@ def _shape_of(array: Array) -> Array:
 
 def _storage(call: Any, runtime: Runtime, size: Array, *_: Any) -> Array:
     storage = aligned_bytes(int(size))
-    storage[:] = runtime.fill
+    storage[:] = runtime.poison_byte
     return storage
 
 

@@ -12,12 +12,11 @@ from tvm import autotvm, relay, te, topi
 
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Tensor
-from relaywatch.errors import brief
-from relaywatch.ir.arrays import aligned_copy, to_tvm, tvm_dtype_name
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported, brief
+from relaywatch.ir.compat.arrays import aligned_copy, to_tvm, tvm_dtype_name
+from relaywatch.ir.compat.values import arrays_in
+from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.source import save_kernel
-from relaywatch.ir.tir.targets import host_target
-from relaywatch.ir.values import arrays_in
 
 # These have no compute rule on the CPU. TVM's expansion into other operators defines them.
 _NORMS = ("nn.layer_norm", "nn.instance_norm", "nn.group_norm", "nn.l2_normalize")

@@ -13,15 +13,15 @@ from typing import Any
 import tvm
 
 from relaywatch.data.graph import Site
-from relaywatch.errors import brief
-from relaywatch.ir.arrays import aligned_copy
-from relaywatch.ir.protocol import Runtime, Unsupported
+from relaywatch.errors import Unsupported, brief
+from relaywatch.ir.compat.arrays import aligned_copy
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
+from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relay import operators
 from relaywatch.ir.relay.lowered import BOOKKEEPING, allocate, call_kernel
 from relaywatch.ir.relay.nodes import model_name, op_name
 from relaywatch.ir.relay.tuned_layouts import plain_weight
 from relaywatch.ir.tir.nodes import kind_of
-from relaywatch.ir.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.weights import WeightTable
 
 _Scope = ChainMap[Any, Any]

@@ -11,8 +11,8 @@ import re
 from typing import Any
 
 from relaywatch.data.tensors import Array
-from relaywatch.ir.functions import find_function
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.registry import find_function
 from relaywatch.ir.relay.nodes import op_name
 
 _BY_META_SCHEDULE = "MetaSchedule"

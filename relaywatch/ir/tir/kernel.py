@@ -12,8 +12,11 @@ from weakref import WeakValueDictionary
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
-from relaywatch.ir.tir.census import Census
-from relaywatch.ir.tir.finish import SYMBOL, flatten, pack, require_host_only
+from relaywatch.ir.tir.analysis.contents import KernelContents
+from relaywatch.ir.tir.analysis.normal_form import normal_form
+from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, pack, require_host_only
+from relaywatch.ir.tir.lowering.targets import compile_as_user, compile_function, host_target
+from relaywatch.ir.tir.lowering.widen import widen
 from relaywatch.ir.tir.nodes import (
     buffer_type,
     is_device_kernel,
@@ -21,17 +24,14 @@ from relaywatch.ir.tir.nodes import (
     parameter_buffers,
     to_dim,
 )
-from relaywatch.ir.tir.normal_form import normal_form
 from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
-from relaywatch.ir.tir.targets import compile_as_user, compile_function, host_target
-from relaywatch.ir.tir.widen import widen
 
 _CACHED_KERNELS = 4096
 _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 
 
 @dataclass(frozen=True, eq=False)
-class Finished:
+class LoweredKernel:
     """Equal when the code is, which many snapshots of one kernel are once they are finished."""
 
     module: Any
@@ -39,16 +39,16 @@ class Finished:
     fingerprint: int = field(repr=False)
 
     @staticmethod
-    def of(module: Any, target: Any) -> Finished:
+    def of(module: Any, target: Any) -> LoweredKernel:
         hashes = (structural_hash(f, map_free_vars=True) for f in module.functions.values())
-        return Finished(module, target, hash(frozenset(hashes)))
+        return LoweredKernel(module, target, hash(frozenset(hashes)))
 
     def __hash__(self) -> int:
         return self.fingerprint
 
     def __eq__(self, other: object) -> bool:
         return (
-            isinstance(other, Finished)
+            isinstance(other, LoweredKernel)
             and self.fingerprint == other.fingerprint
             and self.target.same_as(other.target)
             and structural_equal(self.module, other.module, map_free_vars=True)
@@ -77,14 +77,14 @@ class OutOfBounds(Exception):
 
 
 _BY_KEY: WeakValueDictionary[str, Build] = WeakValueDictionary()
-_BY_CODE: WeakValueDictionary[Finished, Build] = WeakValueDictionary()
+_BY_CODE: WeakValueDictionary[LoweredKernel, Build] = WeakValueDictionary()
 
 
 class LoadedKernel:
     def __init__(self, source: Blob) -> None:
         self._source = source
         self.function, self.callees = load_kernel(source.text)
-        self.census = Census(source.text)
+        self.contents = KernelContents(source.text)
         self._builds: dict[tuple[int, bool], Build] = {}
 
     def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
@@ -93,19 +93,19 @@ class LoadedKernel:
         return self._builds[opt_level, asserts]
 
     def _find_build(self, opt_level: int, asserts: bool) -> Build:
-        names_instructions = self.census.calls("call_llvm_intrin") or any(
-            name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.census.strings
+        names_instructions = self.contents.calls("call_llvm_intrin") or any(
+            name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.contents.strings
         )
         target = host_target(opt_level, native=names_instructions)
-        flat = flatten(self.function, self.callees, self.census, target)
+        flat = flatten(self.function, self.callees, self.contents, target)
         is_plain = not (asserts or self.callees or is_packed(self.function))
         form = normal_form(flat[SYMBOL]) if is_plain else None
-        if form is not None and form.trespass is not None:
-            raise OutOfBounds(form.trespass)
+        if form is not None and form.out_of_bounds_write is not None:
+            raise OutOfBounds(form.out_of_bounds_write)
         key = digest_of(
             f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
         )
-        finished = Finished.of(pack(flat, self.census, asserts=asserts), target)
+        finished = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
         # Packed snapshots have no normal form, but are the same code as the last that has.
         build = _BY_KEY.get(key) or _BY_CODE.get(finished)
         make = partial(compile_function, finished.module, target, SYMBOL)
@@ -123,27 +123,27 @@ class LoadedKernel:
         if is_packed(self.function):
             return True
         given = [(a.dtype, a.shape) if isinstance(a, Tensor) else a for a in arguments]
-        return given == self._fixed_parameters and not self.census.has("AssertStmt")
+        return given == self._fixed_parameters and not self.contents.has("AssertStmt")
 
     @cached_property
     def users_build(self) -> Build:
-        require_host_only(self.census)
+        require_host_only(self.contents)
         return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
 
     @cached_property
     def widened(self) -> LoadedKernel | None:
-        text = None if is_packed(self.function) else widen(self._source.text, self.census)
+        text = None if is_packed(self.function) else widen(self._source.text, self.contents)
         return None if text is None else _load(Blob.of(text.encode()))
 
     @cached_property
     def calls_out(self) -> bool:
         """Whether it may call a registered or an external function, which may do anything."""
-        return self.census.calls("tvm_call_packed", "tvm_call_packed_lowered", "call_extern")
+        return self.contents.calls("tvm_call_packed", "tvm_call_packed_lowered", "call_extern")
 
     @property
     def is_ready_for_codegen(self) -> bool:
         is_host = not is_device_kernel(self.function)
-        return is_host and is_packed(self.function) and "device_type" not in self.census.strings
+        return is_host and is_packed(self.function) and "device_type" not in self.contents.strings
 
 
 def is_kernels_own_fault(build_error: Exception) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 
 from relaywatch.data.signature import Dim, Formula
-from relaywatch.ir.versions import has_tirx
+from relaywatch.ir.compat.features import has_tirx
 
 tir: Any = importlib.import_module("tvm.tirx" if has_tirx() else "tvm.tir")
 _PREFIX = "tirx" if has_tirx() else "tir"

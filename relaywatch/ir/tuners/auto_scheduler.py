@@ -14,8 +14,7 @@ from tvm.auto_scheduler.workload_registry import WORKLOAD_FUNC_REGISTRY
 from tvm.driver.build_module import schedule_to_module
 
 from relaywatch.data.tuning import Record, Workload, auto_scheduler_workload, is_dag_hash
-from relaywatch.errors import brief
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported, brief
 from relaywatch.ir.tuners import ENTRY, Stage
 from relaywatch.ir.tuners.autotvm import unscheduled
 from relaywatch.ir.tuners.building import logged_target

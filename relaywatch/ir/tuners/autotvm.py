@@ -14,8 +14,7 @@ from tvm.autotvm.task.task import TASK_TABLE, deserialize_args
 from tvm.driver.build_module import schedule_to_module
 
 from relaywatch.data.tuning import Record, Workload, autotvm_workload, mean_seconds
-from relaywatch.errors import brief
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported, brief
 from relaywatch.ir.tuners import ENTRY, Stage
 from relaywatch.ir.tuners.building import logged_target
 from relaywatch.results.tuning import Tuner

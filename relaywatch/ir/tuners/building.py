@@ -15,15 +15,15 @@ import tvm
 from relaywatch.data.device import CPU, DeviceChoice, device_kind
 from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.tuning import target_settings
-from relaywatch.ir import devices
-from relaywatch.ir.arrays import aligned_copy, to_tvm
+from relaywatch.errors import Unsupported
 from relaywatch.ir.building import parse_target
+from relaywatch.ir.compat import devices
+from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
+from relaywatch.ir.compat.features import has_tirx
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.ir.tir.lowering.targets import require_this_machine
 from relaywatch.ir.tir.nodes import buffer_type, kind_of, parameter_buffers, tir
-from relaywatch.ir.tir.targets import require_this_machine
 from relaywatch.ir.tuners import ENTRY
-from relaywatch.ir.versions import has_tirx
 
 Timer = Callable[[], float]
 _Hook = Callable[[Any, Any], None]

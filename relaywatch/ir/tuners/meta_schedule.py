@@ -23,9 +23,9 @@ from relaywatch.data.tuning import (
     Workload,
     mean_seconds,
 )
-from relaywatch.ir.devices import target_text
-from relaywatch.ir.functions import find_function
-from relaywatch.ir.protocol import Unsupported
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.devices import target_text
+from relaywatch.ir.compat.registry import find_function
 from relaywatch.ir.tir.nodes import BLOCKS, buffer_type, kind_of, parameter_buffers, post_order
 from relaywatch.ir.tir.source import structural_hash
 from relaywatch.ir.tuners import Stage

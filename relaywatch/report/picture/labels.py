@@ -6,8 +6,8 @@ import html
 from collections import Counter
 from collections.abc import Sequence
 
+from relaywatch.report.text.wording import number
 from relaywatch.report.visible import visible
-from relaywatch.report.wording import number
 from relaywatch.results import DiffNode, State
 
 # The page swaps each for a colour of its theme, so no two may be equal.

@@ -4,7 +4,7 @@ It is a second opinion on the lowering that every compiled reference shares, so 
 where correct compiled code could give another answer, it raises `NoOpinion`.
 """
 
-from .errors import Fault, NoOpinion
+from .errors import Fault, NoOpinion, OutOfBoundsWrite
 from .program import interpret
 
-__all__ = ["Fault", "NoOpinion", "interpret"]
+__all__ = ["Fault", "NoOpinion", "OutOfBoundsWrite", "interpret"]

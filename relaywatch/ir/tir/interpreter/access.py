@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from . import nodes
-from .errors import Fault, NoOpinion
+from .errors import NoOpinion, OutOfBoundsWrite
 from .machine import Layout, Machine, Thunk, always, refusal
 from .memory import Pointer, filler
 from .nodes import Buffer
@@ -109,7 +109,7 @@ def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) ->
     """Reading outside an allocation is legal, since `Select` may load a value and discard it."""
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
-    outside, mask = filler(scalar, machine.fill), _mask(machine, predicate, lanes)
+    outside, mask = filler(scalar, machine.poison_byte), _mask(machine, predicate, lanes)
     if lanes == 1:
         position = _scalar_position(machine, buffer, indices)
 
@@ -139,7 +139,9 @@ def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predi
     compute, mask = machine.translate(value), _mask(machine, predicate, lanes)
 
     def stray(at: int, count: int) -> NoReturn:
-        raise Fault(f"write to element {at} of {buffer.name}, whose allocation holds {count}")
+        raise OutOfBoundsWrite(
+            f"write to element {at} of {buffer.name}, whose allocation holds {count}"
+        )
 
     if lanes == 1:
         position = _scalar_position(machine, buffer, indices)

@@ -15,3 +15,7 @@ class UndefinedValue(NoOpinion):
 
 class DivisionByZero(Fault):
     """Its own type, because in a discarded operand it may or may not trap."""
+
+
+class OutOfBoundsWrite(Fault):
+    """The kernel stores to an element outside its allocation."""

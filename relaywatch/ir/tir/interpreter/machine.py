@@ -81,7 +81,7 @@ class Layout:
 class Machine:
     functions: Mapping[str, Any]
     translators: Mapping[str, Translator]
-    fill: int
+    poison_byte: int
     wide: bool
     max_stores: int
     stores: int = 0
@@ -115,4 +115,4 @@ class Machine:
         if not 0 <= size <= _LARGEST_ALLOCATION:
             raise NoOpinion(f"an allocation of {size} bytes")
         self.step(size // _BYTES_FILLED_PER_STEP)
-        return Pointer(np.full(size, self.fill, np.uint8), {} if self.wide else None)
+        return Pointer(np.full(size, self.poison_byte, np.uint8), {} if self.wide else None)

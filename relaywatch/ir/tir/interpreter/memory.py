@@ -41,9 +41,9 @@ class Pointer:
         return self.cells[scalar]
 
 
-def filler(scalar: Scalar, fill: int) -> Any:
-    """The value of a cell whose bytes are all `fill`."""
-    return _cells(np.full(scalar.size, fill, np.uint8).view(scalar.numpy), scalar)[0]
+def filler(scalar: Scalar, poison_byte: int) -> Any:
+    """The value of a cell whose bytes are all `poison_byte`."""
+    return _cells(np.full(scalar.size, poison_byte, np.uint8).view(scalar.numpy), scalar)[0]
 
 
 def _cells(typed: NDArray[Any], scalar: Scalar) -> Any:

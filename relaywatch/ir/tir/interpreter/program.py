@@ -23,13 +23,13 @@ def interpret(
     entry: str,
     arguments: Sequence[Argument],
     *,
-    fill: int,
+    poison_byte: int,
     wide: bool = False,
     max_stores: int = 20_000,
 ) -> list[Argument]:
     """Call `functions[entry]`, updating its arrays in place, and return the arguments.
 
-    Arrays are C-contiguous and may overlap. Scratch memory starts as the byte `fill`, and so does
+    Arrays are C-contiguous and may overlap. Scratch memory starts as the byte `poison_byte`, and so does
     anything read from outside an allocation. With `wide`, every float is computed in float64 and
     float arrays are returned as unrounded float64 copies. Each lane of a vector store counts
     towards `max_stores`.
@@ -39,7 +39,7 @@ def interpret(
     """
     shadow: Shadow | None = {} if wide else None
     values = [_value(argument, shadow) for argument in arguments]
-    machine = Machine(functions, _TRANSLATORS, fill, wide, max_stores)
+    machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores)
     with np.errstate(all="ignore"):
         try:
             run_entry(machine, entry, arguments, values)

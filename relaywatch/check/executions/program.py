@@ -1,0 +1,115 @@
+"""Turns the snapshots of one entry function into jobs for the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+from relaywatch.check.context import Context
+from relaywatch.data.device import Device
+from relaywatch.data.execution import PLAIN, Call, Run, Variation
+from relaywatch.data.snapshot import Engine, Snapshot
+from relaywatch.execute.failure import Failure
+from relaywatch.execute.jobs import RunProgram
+from relaywatch.inputs.argument_sets import ArgumentSets
+from relaywatch.inputs.signature_changes import ArgumentMap
+
+_SLOW_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class ChangedStep:
+    """The module after a step that changed it. `position` counts all the module's steps."""
+
+    position: int
+    pass_name: str
+    snapshot: Snapshot
+    is_tir_only: bool = False  # it changed kernels, and left the graph as it was
+    is_interim: bool = False
+    well_formed_error: str | None = None  # only if the module before it had none
+
+
+def is_slow(run: Run) -> bool:
+    """Whether a run takes long enough to be worth avoiding, or sharing among workers."""
+    return run.seconds > _SLOW_SECONDS
+
+
+@dataclass(frozen=True)
+class FunctionProgram:
+    """An entry function at each change, with its arguments and the place where it runs.
+
+    It keeps no results. `FunctionRunner` does that.
+    """
+
+    context: Context
+    changes: Mapping[int, ChangedStep]  # by position; the first is the baseline
+    argument_maps: Mapping[int, ArgumentMap]
+    argument_sets: ArgumentSets
+    device: Device | None
+    interpreted: frozenset[str] = frozenset()  # the kernels that must not be compiled
+    usual_seconds: float | None = None  # the baseline's time, once that is known
+
+    @property
+    def entry(self) -> str:
+        """The function's name."""
+        return self.argument_sets.signature.name
+
+    @property
+    def start(self) -> int:
+        """The position of the baseline."""
+        return next(iter(self.changes))
+
+    @property
+    def seconds_allowed(self) -> float:
+        """The time limit for one run."""
+        return self.context.seconds_allowed(self.usual_seconds)
+
+    def calls(self, position: int, *, swapped: bool = False) -> tuple[Call, ...]:
+        """Return the calls for a snapshot. With `swapped`, each has the other poison byte."""
+        return self.argument_sets.calls(self.argument_maps[position], swapped=swapped)
+
+    def run(
+        self,
+        position: int,
+        variation: Variation = PLAIN,
+        *,
+        swapped: bool = False,
+        snapshot: Snapshot | None = None,
+    ) -> Run | Failure:
+        """Make all the calls on the snapshot at `position`, or on one with the same signature."""
+        snapshot = snapshot or self.changes[position].snapshot
+        job = RunProgram(snapshot, self.entry, self.calls(position, swapped=swapped), variation)
+        record = position in self._before_tir_steps and not (
+            variation.wide or variation.perturbation
+        )
+        return self._ask(replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS))
+
+    def run_calls(
+        self,
+        position: int,
+        calls: tuple[Call, ...],
+        variation: Variation = PLAIN,
+        *,
+        traced: bool = False,
+    ) -> Run | Failure:
+        """Make only these calls on a snapshot. With `traced`, keep every inner tensor."""
+        snapshot = self.changes[position].snapshot
+        return self._ask(RunProgram(snapshot, self.entry, calls, variation, traced))
+
+    @cached_property
+    def _before_tir_steps(self) -> frozenset[int]:
+        """The snapshots whose kernel calls are recorded, to be replayed on the steps that follow."""
+        return frozenset(
+            earlier.position
+            for earlier, change in pairwise(self.changes.values())
+            if change.is_tir_only and (earlier.position == self.start or not earlier.is_tir_only)
+        )
+
+    def _ask(self, job: RunProgram) -> Run | Failure:
+        kernels = job.snapshot.kernels
+        names = self.interpreted & set(kernels)
+        interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}
+        job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
+        return self.context.pool.ask(job, self.seconds_allowed)

@@ -1,0 +1,127 @@
+"""Runs the snapshots of one entry function on demand, and keeps their results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relaywatch.check.executions.program import FunctionProgram, is_slow
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.data.execution import PLAIN, Call, Run, Variation
+from relaywatch.data.graph import Event, Graph
+from relaywatch.data.snapshot import Snapshot
+from relaywatch.execute.failure import Failure
+
+_MANY_KERNELS = 16
+
+
+class FunctionRunner:
+    """The runs of a `FunctionProgram`.
+
+    `baseline` is the plain run of its first snapshot. `updated` are the positions of the inputs
+    that count as results.
+    """
+
+    def __init__(
+        self, program: FunctionProgram, baseline: Run | Failure, updated: Sequence[int]
+    ) -> None:
+        self.program, self.context, self.updated = program, program.context, updated
+        self.original = self._new_runs(program.start, plain_run=baseline)
+        self._runs = {program.start: self.original}
+        self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
+
+    @staticmethod
+    def after_baseline(program: FunctionProgram, baseline: Run) -> FunctionRunner:
+        """Return the runner, with a time limit and a list of results taken from the baseline.
+
+        An input that the baseline changes is one of its results. A pass may overwrite the others.
+        """
+        sets = program.argument_sets
+        updated = [
+            index
+            for index, parameter in enumerate(sets.signature.parameters)
+            if parameter.access != "in"
+            or any(
+                call.arguments[index] not in (None, inputs[index])
+                for call, inputs in zip(baseline.calls, sets.inputs, strict=True)
+            )
+        ]
+        return FunctionRunner(replace(program, usual_seconds=baseline.seconds), baseline, updated)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a run takes long enough to be worth avoiding, or sharing among workers."""
+        return is_slow(self.original.result)
+
+    def runs_at(self, position: int) -> SnapshotRuns:
+        """Return the runs of the snapshot at `position`. It is the same object each time."""
+        if position not in self._runs:
+            self._runs[position] = self._new_runs(position)
+        return self._runs[position]
+
+    def runs_of(self, snapshot: Snapshot, position: int) -> SnapshotRuns:
+        """Return the runs of another snapshot, which has the signature of the one at `position`."""
+        return self._new_runs(position, snapshot)
+
+    def position_of(self, runs: SnapshotRuns) -> int | None:
+        """Return the position for which `runs_at` gave these runs, if it did."""
+        return next((at for at, known in self._runs.items() if known is runs), None)
+
+    def events(self, position: int, call: int, variation: Variation = PLAIN) -> Sequence[Event]:
+        """Return the inner tensors of one call, or nothing if the snapshot cannot be traced."""
+        key = (position, call, variation)
+        if key not in self._events:
+            calls = self.program.calls(position)[: call + 1]
+            run = self.program.run_calls(position, calls, variation, traced=True)
+            self._events[key] = () if isinstance(run, Failure) else run.calls[call].events
+        return self._events[key]
+
+    def dataflow(self, position: int) -> Graph | None:
+        """Return the function's dataflow graph at `position`, or None if it cannot be read."""
+        return self.context.dataflow(self.program.changes[position].snapshot, self.program.entry)
+
+    def run_ahead(self, positions: Sequence[int]) -> None:
+        """Run these snapshots on all the workers at once, if that is likely to save time.
+
+        The last snapshot has the newest kernels, so its calls go first.
+        """
+        program, pool, last = self.program, self.context.pool, positions[-1]
+        is_worthwhile = self.is_slow or len(program.changes[last].snapshot.kernels) >= _MANY_KERNELS
+        if program.device or pool.size < 2 or not is_worthwhile or self.original.result.calls_out:
+            return
+        failures: list[Failure | None] = []
+
+        def run(item: tuple[int, Call | None]) -> None:
+            position, call = item
+            if any(failures) or program.changes[position].well_formed_error is not None:
+                return  # every death costs a worker, and `StepSearch` knows which runs to avoid
+            if call is None:
+                failures.append(self.runs_at(position).failure)
+            else:
+                answer = program.run_calls(position, (call,))
+                failures.append(answer if isinstance(answer, Failure) else None)
+
+        calls = program.calls(last) if pool.shares_results and self.is_slow else ()
+        items = [(last, call) for call in calls], [(at, None) for at in positions]
+        pool.map(run, [*items[0], *items[1]], is_heavy=True)
+
+    def _new_runs(
+        self,
+        position: int,
+        snapshot: Snapshot | None = None,
+        plain_run: Run | Failure | None = None,
+    ) -> SnapshotRuns:
+        program = self.program
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            if plain_run is not None and variation == PLAIN and not swapped:
+                return plain_run
+            return program.run(position, variation, swapped=swapped, snapshot=snapshot)
+
+        parameters = program.argument_sets.signature.parameters
+        names = {
+            place: parameters[source].name
+            for place, source in enumerate(program.argument_maps[position].sources)
+            if isinstance(source, int) and source in self.updated
+        }
+        return SnapshotRuns(execute, names)

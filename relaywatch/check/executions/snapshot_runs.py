@@ -1,0 +1,88 @@
+"""One snapshot of a program or a kernel, on fixed inputs. Each execution is done once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from relaywatch.data.execution import PLAIN, Run, Variation
+from relaywatch.data.tensors import Tensor
+from relaywatch.execute.failure import Failure, FailureKind
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor that is compared: an output of a call, or an argument as the call leaves it."""
+
+    call: int
+    name: str
+    argument: int | None = field(default=None, compare=False)  # its position, which may change
+
+
+class SnapshotRuns:
+    def __init__(
+        self,
+        execute: Callable[[Variation, bool], Run | Failure],
+        argument_names: Mapping[int, str] | None,
+    ) -> None:
+        """`execute` takes a variation, and whether to swap the fills of uninitialised memory.
+
+        `argument_names` are the arguments to compare, by position. None means all.
+        """
+        self._execute = execute
+        self._argument_names = argument_names
+        self._runs: dict[tuple[Variation, bool], Run | Failure] = {}
+
+    def run(self, variation: Variation = PLAIN, *, swapped: bool = False) -> Run | Failure:
+        if (variation, swapped) not in self._runs:
+            self._runs[variation, swapped] = self._execute(variation, swapped)
+        return self._runs[variation, swapped]
+
+    def narrow_only(self) -> SnapshotRuns:
+        """For faults that float64 would hide: in how narrow types are lowered, or races."""
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            if variation.wide:
+                return Failure(FailureKind.UNSUPPORTED, "not widened")
+            return self.run(variation, swapped=swapped)
+
+        return SnapshotRuns(execute, self._argument_names)
+
+    def rerun(self, attempt: int) -> SnapshotRuns:
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            return self.run(replace(variation, fresh=True, attempt=attempt), swapped=swapped)
+
+        return SnapshotRuns(execute, self._argument_names)
+
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether a run that was wanted was lost with the connection."""
+        failures = (run for run in self._runs.values() if isinstance(run, Failure))
+        return any(failure.kind is FailureKind.DISCONNECTED for failure in failures)
+
+    @property
+    def result(self) -> Run:
+        """For a version that is known to run."""
+        run = self.run()
+        assert isinstance(run, Run)
+        return run
+
+    @property
+    def failure(self) -> Failure | None:
+        run = self.run()
+        return run if isinstance(run, Failure) else None
+
+    def tensors(self, variation: Variation = PLAIN, *, swapped: bool = False) -> dict[Slot, Tensor]:
+        """Empty if that execution fails."""
+        run = self.run(variation, swapped=swapped)
+        return {} if isinstance(run, Failure) else dict(self.slots_of(run))
+
+    def slots_of(self, run: Run) -> Iterator[tuple[Slot, Tensor]]:
+        for number, call in enumerate(run.calls):
+            for index, output in enumerate(call.outputs):
+                yield Slot(number, f"output {index}"), output
+            for index, argument in enumerate(call.arguments):
+                names = self._argument_names
+                if argument is not None and (names is None or index in names):
+                    name = names[index] if names else f"argument {index}"
+                    yield Slot(number, name, index), argument

@@ -1,0 +1,138 @@
+"""Checks one entry function of one module, from the original to the last snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from relaywatch.check.context import Context
+from relaywatch.check.entries import Entry, fitted_entry
+from relaywatch.check.executions.program import ChangedStep
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
+from relaywatch.check.original.baseline import run_baseline
+from relaywatch.check.original.reference import check_reference
+from relaywatch.check.original.sanity import examine
+from relaywatch.check.plan import ModulePlan
+from relaywatch.check.steps.outcome import Outcome, skipped
+from relaywatch.check.steps.sequence import check_steps
+from relaywatch.data.graph import Graph
+from relaywatch.data.recording import Skip
+from relaywatch.data.tensors import Tensor
+from relaywatch.inputs.argument_sets import ArgumentSets
+from relaywatch.inputs.signature_changes import ArgumentMap, Bindings, CannotFollow, follow
+from relaywatch.results import SkipCode, Status
+
+_MOST_RESTARTS = 3
+
+
+@dataclass
+class FunctionResult:
+    """The outcome of each changed step, by position."""
+
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    inconclusive_reason: Skip | None = None  # why it is not clean, even if no step is wrong
+
+
+class FunctionCheck:
+    """The check of one entry function."""
+
+    def __init__(self, context: Context, plan: ModulePlan, entry: Entry) -> None:
+        self._context, self._plan, self._entry = context, plan, entry
+        self._result = FunctionResult()
+
+    def run(self) -> FunctionResult:
+        """Check each step that changed the module.
+
+        If a snapshot cannot serve as the baseline, or the inputs cannot be mapped across a change
+        of signature, restart from the next snapshot that can. The run is then not clean.
+        """
+        result, changes = self._result, self._plan.changes
+        for restarts in range(1 + _MOST_RESTARTS):
+            changes, problem = self._check_from(changes, is_original=restarts == 0)
+            if problem is None:
+                return result
+            result.inconclusive_reason = result.inconclusive_reason or problem
+            usable = [i for i, change in enumerate(changes) if self._can_start_at(change)]
+            is_last_try = not usable or restarts == _MOST_RESTARTS
+            for change in changes if is_last_try else changes[: usable[0] + 1]:
+                result.outcomes[change.position] = skipped(problem)
+            if is_last_try:
+                break
+            changes = changes[usable[0] :]
+        return result
+
+    def _can_start_at(self, change: ChangedStep) -> bool:
+        signature = self._plan.signatures.get(change.position, {}).get(self._entry.name)
+        return signature is not None and (signature.is_kernel or not change.is_tir_only)
+
+    def _check_from(
+        self, changes: Sequence[ChangedStep], *, is_original: bool
+    ) -> tuple[Sequence[ChangedStep], Skip | None]:
+        """Returns the changes that it could not reach, and why."""
+        context, result, start = self._context, self._result, changes[0].position
+        maps, bindings, lost = self._map_arguments(changes)
+        reached = [change for change in changes if change.position in maps]
+        entry = self._entry
+        if not is_original:
+            entry = fitted_entry(context, entry.number, maps[start].signature)
+        runner = run_baseline(
+            context, reached, maps, bindings, entry.user_inputs, self._plan.device
+        )
+        if isinstance(runner, Skip):
+            result.outcomes.setdefault(start, skipped(runner))
+            return changes[1:], runner
+        if is_original:
+            self._save_inputs(runner.program.argument_sets)
+            runner, device_fault = crosscheck_on_host(runner)
+            result.outcomes[start] = device_fault or self._check_input(runner)
+        result.inconclusive_reason = result.inconclusive_reason or examine(runner)
+        result.outcomes |= check_steps(runner)
+        return changes[len(reached) :], lost
+
+    def _map_arguments(
+        self, changes: Sequence[ChangedStep]
+    ) -> tuple[dict[int, ArgumentMap], Bindings, Skip | None]:
+        """How the first one's inputs reach each snapshot, as far as that can be worked out."""
+        name, known = self._entry.name, self._plan.signatures[changes[0].position]
+        current, bindings = ArgumentMap.of_original(known[name]), Bindings()
+        maps = {changes[0].position: current}
+        for earlier, change in pairwise(changes):
+            now = self._plan.signatures.get(change.position)
+            is_packed = current.signature.is_kernel and name in change.snapshot.kernels
+            if now is not None and (name in now or not is_packed):
+
+                def graphs(pair: Sequence[ChangedStep] = (earlier, change)) -> tuple[Graph, Graph]:
+                    before, after = (self._context.dataflow(side.snapshot, name) for side in pair)
+                    if before is None or after is None:
+                        raise CannotFollow("it drops parameters, to unknown values")
+                    return before, after
+
+                try:
+                    current, known = follow(current, known, now, graphs, bindings), now
+                except CannotFollow as error:
+                    reason = f"{change.pass_name} was not checked, since {error}"
+                    return maps, bindings, Skip(SkipCode.SIGNATURE_CHANGED, reason)
+            maps[change.position] = current
+        return maps, bindings, None
+
+    def _check_input(self, runner: FunctionRunner) -> Outcome:
+        if self._context.options.reference is None:
+            return Outcome(Status.UNCHANGED, "no reference was given")
+        if not self._entry.has_reference:
+            return Outcome(Status.UNCHANGED, "the reference belongs to another module or function")
+        return check_reference(runner)
+
+    def _save_inputs(self, sets: ArgumentSets) -> None:
+        """Of a later call, only the arrays that differ from the first call's are saved."""
+        save = self._context.save_inputs
+        for call, inputs in enumerate(sets.inputs):
+            triples = zip(sets.signature.parameters, inputs, sets.inputs[0], strict=True)
+            arrays = {
+                parameter.name: value.array
+                for parameter, value, first in triples
+                if isinstance(value, Tensor) and (call == 0 or value != first)
+            }
+            if save is not None:
+                save(self._plan.number, self._entry.number, call, arrays)

@@ -1,0 +1,29 @@
+"""Which device a module's kernels run on, and what each GPU kernel has been through."""
+
+from __future__ import annotations
+
+from relaywatch.check.context import Context
+from relaywatch.data.device import CPU, GPUS, Device
+from relaywatch.data.recording import RecordedModule
+from relaywatch.errors import UsageError
+from relaywatch.execute.failure import Failure
+from relaywatch.execute.jobs import FindDevice
+from relaywatch.ir.compat.devices import libraries_providing
+
+_SEARCH_SECONDS = 60.0
+
+
+def choose_device(context: Context, module: RecordedModule) -> tuple[Device | None, str | None]:
+    """None for this machine's CPU; and why the device that was wanted is not used, if it is not."""
+    choice = context.options.device
+    kind = choice.kind or (module.target.device_kind if module.target else CPU)
+    if kind not in (CPU, *GPUS) or (kind == CPU and choice.remote is None):
+        return None, None
+    libraries = libraries_providing(kind)
+    device = Device(kind, choice.index, choice.remote is not None, module.target, libraries)
+    asked = context.pool if choice.remote is None else context.pool.rpc_owner(choice.remote)
+    answer = asked.ask(FindDevice(device), _SEARCH_SECONDS)
+    problem = answer.reason if isinstance(answer, Failure) else answer
+    if problem is not None and choice.kind is not None and choice.remote is None:
+        raise UsageError(f"Bad `device`: {problem}. Leave it out, or see `relaywatch doctor`.")
+    return (device, None) if problem is None else (None, problem)

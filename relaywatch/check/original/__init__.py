@@ -1,0 +1,1 @@
+"""Checks the module as it was before any pass ran."""

@@ -1,0 +1,107 @@
+"""Finds inputs on which the first snapshot runs well. The later ones are compared with that run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from relaywatch.check.context import Context
+from relaywatch.check.executions.program import ChangedStep, FunctionProgram
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
+from relaywatch.check.original.sanity import finite_share
+from relaywatch.check.steps.outcome import baseline_skip
+from relaywatch.data.device import Device
+from relaywatch.data.execution import Run
+from relaywatch.data.graph import ValueConstraint
+from relaywatch.data.recording import Skip
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.inputs.argument_sets import make_argument_sets
+from relaywatch.inputs.constraints import parameter_constraints
+from relaywatch.inputs.fit import UserInputs
+from relaywatch.inputs.generate import CannotGenerate, styles_to_try
+from relaywatch.inputs.signature_changes import ArgumentMap, Bindings
+from relaywatch.results import SkipCode, WarningCode
+
+_WORTH_OTHER_INPUTS = (
+    FailureKind.RAISED,
+    FailureKind.DIED,
+    FailureKind.DEVICE_FAULT,
+    FailureKind.OUT_OF_BOUNDS,
+)
+
+
+def run_baseline(
+    context: Context,
+    changes: Sequence[ChangedStep],
+    maps: Mapping[int, ArgumentMap],
+    bindings: Bindings,
+    user_inputs: UserInputs,
+    device: Device | None,
+) -> FunctionRunner | Skip:
+    """Run `changes[0]` on each style of generated inputs, until all its results are finite.
+
+    Returns the runner for the style that came closest, or why none would run.
+    """
+    first, signature = changes[0], maps[changes[0].position].signature
+    given = replace(user_inputs, sizes={**context.options.sizes, **user_inputs.sizes})
+    _warn_of_overridden_inputs(context, given, bindings, maps[first.position])
+    graph = context.dataflow(first.snapshot, signature.name)
+    anything = [ValueConstraint()] * len(signature.parameters)
+    constraints = parameter_constraints(graph) if graph else anything
+    by_position, seed = {change.position: change for change in changes}, context.options.seed
+    runners: list[tuple[float, FunctionRunner]] = []
+    failures: list[Failure] = []
+    for style in styles_to_try(signature, given.sizes):
+        try:
+            sets = make_argument_sets(signature, given, bindings, constraints, seed, style)
+        except CannotGenerate as error:
+            return Skip(SkipCode.NO_INPUTS, str(error))
+        context.progress.advance(0, "the original")
+        program, run = _first_run(FunctionProgram(context, by_position, maps, sets, device))
+        if isinstance(run, Failure):
+            failures.append(run)
+            may_help = signature.has_untyped_tensor or run.kind in _WORTH_OTHER_INPUTS
+            if not (sets.generated and may_help):
+                break
+            continue
+        runner = FunctionRunner.after_baseline(program, run)
+        runners.append((finite_share(runner), runner))
+        if runners[-1][0] == 1 or not sets.generated:
+            break
+    if runners:
+        return max(runners, key=lambda pair: pair[0])[1]
+    subject = f"the result of {first.pass_name}" if first.position else "the original"
+    where = f" (kernel {failures[0].kernel})" if failures[0].kernel else ""
+    return baseline_skip(failures[0], f"{subject} could not be run{where}")
+
+
+def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure]:
+    """If it fails, tries the two things that may be RelayWatch's fault and not the module's."""
+    run = program.run(program.start)
+    if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
+        why = f"on {program.device} the original {run.reason}"
+        program, run = with_unscheduled_on_host(program, why) or (program, run)
+    if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:
+        # The kernel may be sound, and broken by the minimal lowering that every snapshot gets.
+        interpreting = replace(program, interpreted=frozenset({str(run.kernel)}))
+        if isinstance(interpreted := interpreting.run(program.start), Run):
+            return interpreting, interpreted
+    return program, run
+
+
+def _warn_of_overridden_inputs(
+    context: Context, given: UserInputs, bindings: Bindings, first: ArgumentMap
+) -> None:
+    for index, value in bindings.values.items():
+        if given.values.get(index, value) != value:
+            name = first.signature.parameters[index].name
+            message = f"A pass binds {name}, so its value replaces the given input."
+            context.warnings.add(WarningCode.INPUTS_NOT_USED, message)
+    for name, size in bindings.sizes.items():
+        if given.sizes.get(name, size) != size:
+            context.warnings.add(
+                WarningCode.INPUTS_NOT_USED,
+                f"A pass binds {name} to {size}, which the given inputs do not fit, so inputs "
+                "were generated instead.",
+            )

@@ -1,0 +1,102 @@
+"""The `input` step: the module as it arrived, against the user's reference."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison
+from relaywatch.check.steps.outcome import ComparedValues, Outcome
+from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
+from relaywatch.errors import UsageError, brief
+from relaywatch.judge.reference import rule_on_reference
+from relaywatch.options.arrays import flat_arrays
+from relaywatch.results import Status
+
+_WRONG_FROM_THE_START = (
+    "the module differs from the reference before any pass has run, so suspect the importer, "
+    "the lowering of an operator, or the reference itself"
+)
+
+
+def check_reference(runner: FunctionRunner) -> Outcome:
+    original, options = runner.original, runner.context.options
+    tolerance = options.reference_tolerance or options.tolerance
+    results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
+    expected = _expected(runner)
+    returned = len(original.result.calls[0].outputs)
+    if len(expected) not in (len(results), returned) or not expected:
+        raise UsageError(
+            f"Bad `reference`: it gives {len(expected)} arrays, and {runner.program.argument_sets.signature} "
+            f"gives {returned or len(results)}. Give one for each result, in order."
+        )
+    compared: list[TensorComparison] = []
+    for (slot, tensor), want in zip(results, expected, strict=False):
+        evidence = SlotEvidence(slot, History([original]), None)
+        ruling = rule_on_reference(tensor.array, want, original.result.narrowest, evidence)
+        plain = np.ma.getdata(want)
+        if tolerance is not None:
+            ruling = tolerance.overrule(ruling, plain, tensor.array, plain)
+        compared.append(TensorComparison(slot, Tensor.of(plain), tensor, ruling))
+    found = [item.figures for item in compared]
+    status = max((item.status for item in found), key=lambda status: status.concern)
+    errors = [item.relative_l2 for item in found if item.relative_l2 is not None]
+    reason = _WRONG_FROM_THE_START if status is Status.DRIFT else None
+    return Outcome(
+        status,
+        reason,
+        tuple(found),
+        max(errors, default=None),
+        compared_values=ComparedValues(compared),
+    )
+
+
+def _expected(runner: FunctionRunner) -> tuple[Array, ...]:
+    reference, argument_sets = runner.context.options.reference, runner.program.argument_sets
+    # A kernel's output that is written through a pointer cannot be told from one that is updated.
+    buffers = argument_sets.generated.intersection(
+        runner.updated if argument_sets.signature.is_kernel else ()
+    )
+    if isinstance(reference, tuple):
+        if unknown := sorted(argument_sets.generated - buffers):
+            names = ", ".join(argument_sets.signature.parameters[i].name for i in unknown)
+            raise UsageError(
+                f"`reference` is a fixed result, but the inputs {names} would be generated. Give "
+                f"the `inputs` that it belongs to, or a callable, for {argument_sets.signature}"
+            )
+        return reference
+    assert reference is not None
+    values = {
+        i: v for i, v in enumerate(argument_sets.inputs[0]) if not isinstance(v, Uninitialised)
+    }
+    takes_all = _accepts(reference, len(values))
+    inputs = [_plain(value) for index, value in values.items() if takes_all or index not in buffers]
+    try:
+        with np.errstate(all="ignore"):
+            result = reference(*inputs)
+    except Exception as error:
+        raise UsageError(
+            f"`reference` raised {brief(error)}. It is called with one NumPy array for each input "
+            f"of {argument_sets.signature}"
+        ) from error
+    return flat_arrays(result, "the result of `reference`")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _plain(value: Value) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, Shape):
+        return value.dims
+    return value.array.copy() if isinstance(value, Tensor) else value

@@ -1,0 +1,135 @@
+"""Whether the original, on these inputs, can test anything."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.snapshot_runs import Slot
+from relaywatch.check.steps.comparison import varying
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.execution import FRESH, Run
+from relaywatch.data.recording import Skip
+from relaywatch.data.tensors import Tensor
+from relaywatch.judge.distance import as_numbers, classes, relative_l2
+from relaywatch.results import SkipCode, WarningCode
+
+_LEAST_RESPONSE = 1e-4
+_LEAST_POISON = 1e4  # uninitialised memory is NaN in one call, and above this in the other
+_REMEDY = "Give realistic `inputs`."
+
+
+def finite_share(runner: FunctionRunner) -> float:
+    tensors = list(runner.original.tensors().items())
+    defined = finite = 0
+    for slot, tensor in tensors:
+        is_finite = classes(tensor.array) == 0
+        undefined = None if is_finite.all() else varying(runner.original, slot)
+        counted = is_finite if undefined is None else is_finite[~undefined]
+        defined, finite = defined + counted.size, finite + int(np.count_nonzero(counted))
+    return finite / defined if defined else 1.0
+
+
+def examine(runner: FunctionRunner) -> Skip | None:
+    """Warns of weaknesses. Returns the reason if nothing at all can be compared."""
+    original, warn, entry = runner.original, runner.context.warnings.add, runner.program.entry
+    if opaque := original.result.calls[0].opaque_outputs:
+        warn(
+            WarningCode.OPAQUE_RESULTS,
+            f"{opaque} results of {entry} are not tensors or numbers, and were not compared.",
+        )
+    first_call = {slot: t for slot, t in original.tensors().items() if slot.call == 0}
+    if not any(tensor.size for tensor in first_call.values()):
+        return _nothing(f"{entry} has no results to compare")
+    compared = comparable = 0
+    needs_rerun = not runner.is_slow or _may_be_undefined(runner)
+    for slot, tensor in first_call.items():
+        undefined = varying(original, slot) if needs_rerun else None
+        values = tensor.array if undefined is None else tensor.array[~undefined]
+        compared += values.size
+        comparable += int(np.count_nonzero(classes(values) != 1))
+        if undefined is not None:
+            warn(*_undefined_warning(runner, slot, tensor.size - values.size, tensor.size))
+        if values.size and (classes(values) == 1).all():
+            warn(
+                WarningCode.ALL_NAN,
+                f"In the original, {slot.name} of {entry} is all NaN, so it tests little. {_REMEDY}",
+            )
+    if not compared:
+        return _nothing(
+            f"every result of the original {entry} is undefined or differs from run to run"
+        )
+    if not comparable:
+        return _nothing(f"every result of the original {entry} is NaN on these inputs")
+    if _is_unresponsive(runner):
+        warn(
+            WarningCode.UNRESPONSIVE_OUTPUTS,
+            f"The outputs of {entry} barely respond to its inputs, so a bug may not show. "
+            "Untrained weights or batch-norm statistics do this; use trained ones.",
+        )
+    return None
+
+
+def _nothing(reason: str) -> Skip:
+    return Skip(SkipCode.NOTHING_TO_COMPARE, reason)
+
+
+def _may_be_undefined(runner: FunctionRunner) -> bool:
+    """Whether there is a sign of it. If not, a slow original's rerun waits for a difference."""
+    if runner.program.device is not None or runner.original.result.calls_out:
+        return True
+    arrays = (
+        as_numbers(tensor.array) if tensor.array.itemsize > 1 else None
+        for tensor in runner.original.tensors().values()
+    )
+    return any(array is None or not (np.abs(array) < _LEAST_POISON).all() for array in arrays)
+
+
+def _undefined_warning(
+    runner: FunctionRunner, slot: Slot, count: int, size: int
+) -> tuple[WarningCode, str]:
+    original = runner.original
+    is_steady = original.tensors(FRESH).get(slot) == original.tensors()[slot]
+    cause = "depend on uninitialised memory" if is_steady else "differ between two runs"
+    code = WarningCode.UNINITIALISED_ORIGINAL if is_steady else WarningCode.UNREPEATABLE_ORIGINAL
+    return code, (
+        f"In the original, {count} of {size} elements of {slot.name} of {runner.program.entry} {cause}. "
+        "They were not compared."
+    )
+
+
+def _is_unresponsive(runner: FunctionRunner) -> bool:
+    original, argument_sets = runner.original, runner.program.argument_sets
+    start = runner.program.start
+    call = runner.program.calls(start)[0]
+    parameters = argument_sets.signature.parameters
+    data = [
+        (index, value)
+        for index, value in enumerate(call.arguments)
+        if isinstance(value, Tensor) and not parameters[index].is_weight and value.size > 1
+    ]
+    if not data:
+        return False
+    other = original.result.calls[1]
+    shapes = [[t.shape for t in result.outputs] for result in original.result.calls]
+    if argument_sets.inputs[0] == argument_sets.inputs[1] or shapes[0] != shapes[1]:
+        # The same values in another order are still in the operators' domains.
+        index, value = data[0]
+        shuffled = np.random.default_rng(0).permutation(value.array.reshape(-1))
+        changed = Tensor.of(shuffled.reshape(value.shape))
+        if changed == value or not is_float(value.dtype):
+            return False
+        arguments = (*call.arguments[:index], changed, *call.arguments[index + 1 :])
+        run = runner.program.run_calls(start, (replace(call, arguments=arguments),))
+        if not isinstance(run, Run):
+            return False
+        other = run.calls[0]
+    pairs = zip(original.result.calls[0].outputs, other.outputs, strict=False)
+    responses = [
+        relative_l2(second.array, first.array) if first.shape == second.shape else 1.0
+        for first, second in pairs
+        if is_float(first.dtype) and first.size > 1
+    ]
+    return bool(responses) and all(r is not None and r < _LEAST_RESPONSE for r in responses)

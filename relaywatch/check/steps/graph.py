@@ -1,0 +1,202 @@
+"""Steps that change the graph, judged by the whole program's results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.gpu.races import racing
+from relaywatch.check.steps.comparison import (
+    Comparison,
+    History,
+    compare,
+    largest_error,
+    restores_original,
+)
+from relaywatch.check.steps.outcome import ComparedValues, Outcome, outcome_of, skipped
+from relaywatch.check.steps.symptoms import (
+    LIKELY_RACE,
+    Symptom,
+    figures_of,
+    memory_symptom,
+    mismatch_symptom,
+    with_symptom,
+)
+from relaywatch.data.execution import PLAIN, WIDE, Run, Variation
+from relaywatch.data.graph import Event, plain_op_name
+from relaywatch.data.recording import Skip
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.explain.localize.first_wrong import Divergence, first_wrong
+from relaywatch.explain.localize.hidden_faults import HiddenFaults, has_discontinuous_op
+from relaywatch.judge.distance import Distance, classes, distance, floor, scaled_errors
+from relaywatch.judge.metrics import figures
+from relaywatch.judge.rule import Ruling, describe_class_change
+from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
+
+RESTORED = "it restores the original's results"
+_LEAK = Symptom(
+    FindingKind.LEAKED_STATE,
+    "the first call is right and the second is not: the first leaves state behind",
+)
+_INTERIM = Skip(
+    SkipCode.INTERIM_MODULE, "it is a half-made module inside a pass, not a runnable program"
+)
+_DILUTED = "an inner tensor is wrong, and later layers dilute the error to the size of rounding"
+_FLOAT64_NOISE = 1e-12
+_INNER_MARGIN = 8  # inner tensors are noisier than outputs
+
+
+class GraphSteps:
+    """Implements `walk.Subject`."""
+
+    def __init__(self, runner: FunctionRunner) -> None:
+        self._runner = runner
+
+    def runs_at(self, position: int) -> SnapshotRuns:
+        return self._runner.runs_at(position)
+
+    def run_failure(self, position: int, history: History) -> Outcome | None:
+        runner, change = self._runner, self._runner.program.changes[position]
+        runner.context.progress.advance(0, change.pass_name)
+        is_ill_formed = change.well_formed_error is not None
+        well_formed_error = Failure(FailureKind.ILL_FORMED, change.well_formed_error or "")
+        failure = well_formed_error if is_ill_formed else self.runs_at(position).failure
+        if failure is None:
+            return None
+        outcome = outcome_of(
+            failure, runner.program.usual_seconds or 0.0, runner.program.seconds_allowed
+        )
+        if change.is_interim and outcome.status is Status.CRASH:
+            return skipped(_INTERIM)
+        return outcome
+
+    def judge(self, position: int, history: History) -> Outcome:
+        runner, after = self._runner, self.runs_at(position)
+        tolerance = runner.context.options.tolerance
+        device = runner.program.device
+        race = racing(history, after, tolerance) if device and device.is_gpu else None
+        comparison = race or compare(history, after, tolerance)
+        outcome = Outcome(
+            comparison.status,
+            None,
+            figures_of(comparison),
+            largest_error(history.runs[-1], after),
+            largest_error(runner.original, after),
+        )
+        outcome = with_symptom(outcome, LIKELY_RACE if race else mismatch_symptom(comparison))
+        before = runner.position_of(history.runs[-1])
+        if before is not None and comparison.compared:
+            traces = partial(self._traces, before, position, comparison.worst_call[0].slot.call)
+            outcome = replace(
+                outcome, compared_values=ComparedValues(comparison.worst_call, traces)
+            )
+        runner.context.progress.advance(1, runner.program.changes[position].pass_name)
+        if comparison.status is Status.DRIFT:
+            if not race and restores_original(history, after, tolerance):
+                return replace(outcome, status=Status.ROUNDING, reason=RESTORED, outputs=())
+            return self._explain_drift(outcome, comparison, before, position)
+        if comparison.status is not Status.EXACT and tolerance is None and before is not None:
+            return self._look_inside(outcome, comparison, before, position)
+        return outcome
+
+    def _explain_drift(
+        self, outcome: Outcome, comparison: Comparison, before: int | None, position: int
+    ) -> Outcome:
+        if not comparison.wrong:
+            return outcome
+        first = comparison.wrong[0]
+        if outcome.kind is None:
+            outcome = with_symptom(outcome, memory_symptom(self.runs_at(position), first))
+        if outcome.kind is None and first.slot.call > 0 and self._leaks_state(position):
+            outcome = with_symptom(outcome, _LEAK)
+        if before is None:
+            return outcome
+        return with_first_wrong(
+            outcome, comparison, *self._traces(before, position, first.slot.call)
+        )
+
+    def _traces(
+        self, before: int, after: int, call: int, variation: Variation = PLAIN
+    ) -> tuple[Sequence[Event], Sequence[Event]]:
+        events = self._runner.events
+        return events(before, call, variation), events(after, call, variation)
+
+    def _leaks_state(self, position: int) -> bool:
+        alone = self._runner.program.run_calls(position, self._runner.program.calls(position)[1:])
+        second = self.runs_at(position).result.calls[1]
+        return isinstance(alone, Run) and alone.calls[0].outputs != second.outputs
+
+    def _look_inside(
+        self, outcome: Outcome, comparison: Comparison, before: int, position: int
+    ) -> Outcome:
+        """The outputs moved by no more than rounding. Did something inside move by far more?"""
+        call, rounding = comparison.worst_call[0].slot.call, floor(comparison.precision.computed)
+
+        def search(variation: Variation) -> Divergence | None:
+            old, new = self._traces(before, position, call, variation)
+            run = self.runs_at(position).run(variation)
+            if not isinstance(run, Run):
+                return None
+            faults = HiddenFaults(old, new, rounding)
+            rounded = self._runner.events(before, call) if variation.wide else ()
+            return faults.sparse_error() or faults.lasting_error(run.calls[call].outputs, rounded)
+
+        if comparison.precision.new_constants and has_discontinuous_op(
+            self._runner.events(position, call)
+        ):
+            return outcome  # constants that are rounded anew tip near ties in float64 too
+        if search(PLAIN) is None or not self._differs_in_float64(before, position):
+            return outcome
+        divergence = search(WIDE)
+        if divergence is None:
+            return outcome
+        outcome = replace(outcome, status=Status.DRIFT, reason=_DILUTED)
+        return _with_divergence(outcome, divergence, rounding)
+
+    def _differs_in_float64(self, before: int, after: int) -> bool:
+        snapshots = [self.runs_at(position) for position in (before, after)]
+        if not all(isinstance(r := v.run(WIDE), Run) and not r.narrow_kernels for v in snapshots):
+            return False  # an approximation, such as fast math, cannot be told from a fault
+        old, new = (snapshot.tensors(WIDE) for snapshot in snapshots)
+        gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
+        return any(gap.worst > _FLOAT64_NOISE for gap in gaps)
+
+
+def with_first_wrong(
+    outcome: Outcome, comparison: Comparison, old: Sequence[Event], new: Sequence[Event]
+) -> Outcome:
+    if not comparison.wrong:
+        return outcome
+    # Tight enough for the error that the outputs show, and no tighter than rounding.
+    first, rounding = comparison.wrong[0], floor(comparison.precision.computed)
+    shown = first.before.shape == first.after.shape and distance(
+        first.after.array, first.before.array
+    )
+    scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
+    tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
+    pairs = [(compared.before, compared.after) for compared in comparison.wrong]
+    return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
+
+
+def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:
+    if found is None:
+        return outcome
+    site, got, want = found.site, found.got, found.want
+    if got.shape == want.shape:
+        errors = scaled_errors(got, want)
+        limit = tolerance.worst if (errors > tolerance.worst).any() else tolerance.typical
+        flipped = classes(got) != classes(want)
+        note = describe_class_change(got[flipped]) or None
+        kind = FindingKind.NOT_FINITE if note else FindingKind.WRONG_VALUES
+        ruling = Ruling(Status.DRIFT, flipped if note else errors > limit, note=note, kind=kind)
+    else:
+        ruling = Ruling(
+            Status.DRIFT, note=f"its shape was {list(want.shape)}", kind=FindingKind.WRONG_SHAPE
+        )
+    numbers = figures(site.name, got, want, ruling)
+    tensor = WrongTensor(site.name, site.expression, numbers, found.cause)
+    op = site.op if site.kernel is None else plain_op_name(site.op)
+    return replace(outcome, op=op, kernel=site.kernel, tensor=tensor)

@@ -1,0 +1,218 @@
+"""One kernel through a run of loop-level steps, on the tensors that it really received."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from relaywatch.check.context import Context
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.gpu.races import KNOWN_FAULT, may_be_known_fault, racing
+from relaywatch.check.steps.comparison import History, compare, restores_original
+from relaywatch.check.steps.graph import RESTORED
+from relaywatch.check.steps.outcome import (
+    ComparedValues,
+    Outcome,
+    baseline_skip,
+    outcome_of,
+    skipped,
+)
+from relaywatch.check.steps.search import StepSearch
+from relaywatch.check.steps.symptoms import (
+    LIKELY_RACE,
+    memory_symptom,
+    mismatch_symptom,
+    with_symptom,
+)
+from relaywatch.data.device import Device
+from relaywatch.data.execution import KernelCall, Run, Variation
+from relaywatch.data.recording import Skip
+from relaywatch.data.snapshot import Engine, Kernel
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.execute.jobs import RunKernel
+from relaywatch.results import SkipCode, Status, WrongTensor
+
+_INTERPRETED_CALLS = 4
+_START = -1
+
+
+@dataclass(frozen=True)
+class KernelCalls:
+    """`swapped` gives the same calls from a run with the other fills."""
+
+    calls: tuple[KernelCall, ...]
+    swapped: Callable[[], tuple[KernelCall, ...]]
+
+    @property
+    def are_small(self) -> bool:
+        return all(call.is_small for call in self.calls)
+
+    def first(self, count: int) -> KernelCalls:
+        return KernelCalls(self.calls[:count], lambda: self.swapped()[:count])
+
+
+def check_kernel(
+    context: Context,
+    name: str,
+    start: Kernel,
+    changes: Mapping[int, Kernel | None],
+    samples: KernelCalls,
+    device: Device | None = None,
+) -> tuple[dict[int, Outcome], Engine]:
+    """The outcome of each change, and the engine whose results they rest on.
+
+    Compiled snapshots all pass through the mandatory lowering and LLVM, and so share their bugs.
+    The interpreter does not. It takes over where the two disagree.
+    """
+    kernels = {_START: start, **changes}
+
+    def chain(
+        engine: Engine, calls: KernelCalls = samples, place: Device | None = None
+    ) -> _KernelSteps:
+        return _KernelSteps(context, name, kernels, calls, engine, place)
+
+    compiled, interpreted = chain(Engine.MINIMAL), chain(Engine.INTERPRETER)
+    if device is not None:
+        there = chain(Engine.MINIMAL, place=device).search()
+        return _with_cpus_opinion(there, compiled, device), Engine.MINIMAL
+    few = samples.first(_INTERPRETED_CALLS)
+    opinions = [chain(Engine.MINIMAL, few), chain(Engine.INTERPRETER, few)]
+    if (
+        samples.are_small
+        and _disagree(opinions, _START)
+        and not interpreted.runs_at(_START).failure
+    ):
+        return interpreted.search(), Engine.INTERPRETER
+    outcomes = compiled.search()
+    blamed = next((at for at, outcome in outcomes.items() if outcome.status.is_wrong), None)
+    suspect = None if blamed is None else kernels[blamed]
+    if blamed is None or suspect is None:
+        return outcomes, Engine.MINIMAL
+    if suspect.engine is Engine.CODEGEN:
+        # A stray access may do harm only in the real build. The interpreter checks each one.
+        earlier = interpreted.search() if samples.are_small else {}
+        if any(outcome.status.is_wrong for at, outcome in earlier.items() if at < blamed):
+            return earlier, Engine.INTERPRETER
+        if outcomes[blamed].status is Status.CRASH:  # only it has run the argument checks
+            return chain(Engine.ASSERTING).search(), Engine.ASSERTING
+    elif (
+        samples.are_small
+        and _disagree([compiled, interpreted], blamed)
+        and not interpreted.runs_at(_START).failure
+    ):
+        return interpreted.search(), Engine.INTERPRETER
+    return outcomes, Engine.MINIMAL
+
+
+def _disagree(chains: Sequence[_KernelSteps], position: int) -> bool:
+    compiled, interpreted = (chain.runs_at(position) for chain in chains)
+    if interpreted.failure or compiled.failure:
+        return not interpreted.failure
+    if compiled.result.calls[0].outputs:
+        return False  # the interpreter does not report a returned value
+    return compare(History([interpreted]), compiled.narrow_only()).status.is_wrong
+
+
+def _with_cpus_opinion(
+    found: dict[int, Outcome], here: _KernelSteps, device: Device
+) -> dict[int, Outcome]:
+    """A snapshot cannot run on a device without some lowering, which may be what is wrong."""
+    blamed = next((at for at, outcome in found.items() if outcome.status.is_wrong), None)
+    if blamed is None:
+        return found
+    start, suspect = here.runs_at(_START), here.runs_at(blamed)
+    if start.failure or suspect.failure or compare(History([start]), suspect).status.is_wrong:
+        return found
+    if not device.is_gpu:
+        opinion = "it is right on this machine, so suspect the remote one's code generator too"
+    else:
+        opinion = (
+            "it is right on the CPU with its threads run in turn, so either they race, or TVM's "
+            f"later lowering for {device.kind} is at fault"
+        )
+    reason = "; ".join(filter(None, [found[blamed].reason, opinion]))
+    return {**found, blamed: replace(found[blamed], reason=reason)}
+
+
+class _KernelSteps:
+    """Implements `walk.Subject`."""
+
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        kernels: Mapping[int, Kernel | None],
+        samples: KernelCalls,
+        engine: Engine,
+        device: Device | None,
+    ) -> None:
+        self._device = device
+        self._context, self._name, self._kernels = context, name, kernels
+        self._samples, self._engine = samples, engine
+        self._snapshots: dict[int, SnapshotRuns] = {}
+        self._usual_seconds: float | None = None
+
+    def search(self) -> dict[int, Outcome]:
+        start = self.runs_at(_START)
+        positions = [position for position in self._kernels if position != _START]
+        if failure := start.failure:
+            why = baseline_skip(failure, f"kernel {self._name} could not be run by itself")
+            return dict.fromkeys(positions, skipped(why))
+        self._usual_seconds = start.result.seconds
+        search = StepSearch(self, start, self._context.options.mode)
+        search.visit(positions)
+        return search.outcomes
+
+    def runs_at(self, position: int) -> SnapshotRuns:
+        kernel = self._kernels[position]
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            if kernel is None:
+                return Failure(
+                    FailureKind.ILL_FORMED, "a kernel that is called is gone", self._name
+                )
+            calls = self._samples.swapped() if swapped else self._samples.calls
+            job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation, self._device)
+            return self._context.pool.ask(job, self._seconds_allowed)
+
+        return self._snapshots.setdefault(position, SnapshotRuns(execute, None))
+
+    @property
+    def _seconds_allowed(self) -> float:
+        return self._context.seconds_allowed(self._usual_seconds)
+
+    def run_failure(self, position: int, history: History) -> Outcome | None:
+        failure = self.runs_at(position).failure
+        if failure is None:
+            return None
+        return outcome_of(failure, self._usual_seconds or 0.0, self._seconds_allowed)
+
+    def judge(self, position: int, history: History) -> Outcome:
+        after = self.runs_at(position)
+        is_on_gpu = self._device is not None and self._device.is_gpu
+        race = racing(history, after) if is_on_gpu else None
+        comparison = race or compare(history, after)
+        if comparison.status is Status.EXACT:
+            return Outcome(Status.EXACT)
+        if comparison.status is Status.DRIFT and not race and restores_original(history, after):
+            return Outcome(Status.ROUNDING, RESTORED)
+        worst_call = [r for r in comparison.worst_call if r.ruling.status is comparison.status]
+        if not worst_call:
+            outcome = Outcome(comparison.status, kernel=self._name)
+            return with_symptom(outcome, mismatch_symptom(comparison))
+        compared = worst_call[-1]  # outputs come last
+        tensor = WrongTensor(compared.slot.name, self._name, compared.figures)
+        symptom = memory_symptom(after, compared) if comparison.status is Status.DRIFT else None
+        symptom = LIKELY_RACE if race else symptom
+        races_again = is_on_gpu and history.is_tainted and symptom == LIKELY_RACE
+        if races_again or ((is_on_gpu or symptom) and may_be_known_fault(history, comparison)):
+            return skipped(Skip(SkipCode.KNOWN_FAULT, KNOWN_FAULT))
+        values = ComparedValues([compared])
+        outcome = Outcome(
+            comparison.status,
+            kernel=self._name,
+            tensor=tensor,
+            argument=compared.slot.argument,
+            compared_values=values,
+        )
+        return with_symptom(outcome, symptom)

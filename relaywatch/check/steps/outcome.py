@@ -1,0 +1,103 @@
+"""What was found about one step, and which failures to run a snapshot blame that step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from relaywatch.check.steps.comparison import TensorComparison
+from relaywatch.data.graph import Event
+from relaywatch.data.recording import Skip
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.results import FindingKind, OutputFigures, SkipCode, Status, WrongTensor
+
+# A snapshot that is only this much slower than the last has not been shown to hang.
+_HANG_FACTOR = 10
+_CRASHES_WHEN_RUN = {
+    FailureKind.RAISED: FindingKind.RAISED_WHEN_RUN,
+    FailureKind.DIED: FindingKind.DIED_WHEN_RUN,
+    FailureKind.DEVICE_FAULT: FindingKind.DEVICE_FAULT,
+}
+_SKIPS = {
+    FailureKind.UNSUPPORTED: SkipCode.UNSUPPORTED,
+    FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
+    FailureKind.CANNOT_RUN_HERE: SkipCode.CANNOT_RUN_HERE,
+    FailureKind.DISCONNECTED: SkipCode.DISCONNECTED,
+}
+
+
+@dataclass(frozen=True)
+class ComparedValues:
+    """The tensors behind an outcome. `traces` runs both sides, so it needs the check's workers."""
+
+    compared: Sequence[TensorComparison]
+    traces: Callable[[], tuple[Sequence[Event], Sequence[Event]]] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The status of one step, with the facts that its `Step` and its `Finding` will show."""
+
+    status: Status
+    reason: str | None = None
+    outputs: tuple[OutputFigures, ...] = ()
+    error: float | None = None
+    total_error: float | None = None
+    op: str | None = None
+    kernel: str | None = None
+    kernel_created_by: str | None = None
+    tensor: WrongTensor | None = None
+    argument: int | None = None  # the position of `tensor` among the arguments of `kernel`
+    reaches_outputs: bool | None = None
+    compared_values: ComparedValues | None = None
+    kind: FindingKind | None = None  # None for a drift whose figures say all that is known
+    skip_code: SkipCode | None = None
+    is_harmless_skip: bool = False  # skipped, in a way that still allows a clean verdict
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """Return the first of the outcomes that are of most concern."""
+    return max(outcomes, key=lambda outcome: (outcome.status.concern, not outcome.is_harmless_skip))
+
+
+def skipped(why: Skip, *, is_harmless: bool = False) -> Outcome:
+    """Return the outcome of a step that was not checked."""
+    return Outcome(Status.SKIPPED, why.reason, skip_code=why.code, is_harmless_skip=is_harmless)
+
+
+def crashed(kind: FindingKind, reason: str, kernel: str | None) -> Outcome:
+    """Return the outcome of a step that is a `crash`."""
+    return Outcome(Status.CRASH, reason, kernel=kernel, kind=kind)
+
+
+def baseline_skip(failure: Failure, what: str) -> Skip:
+    """Return why steps cannot be checked, when the snapshot before them fails to run."""
+    needs_gpu = failure.kind is FailureKind.NEEDS_GPU
+    code = SkipCode.NEEDS_GPU if needs_gpu else SkipCode.BASELINE_FAILED
+    return Skip(code, f"{what}: {failure.reason}")
+
+
+def outcome_of(failure: Failure, usual_seconds: float, seconds_allowed: float) -> Outcome:
+    """Return the outcome of a step whose snapshot gave no values.
+
+    The step is blamed only for what its snapshot does when it runs, or for being ill-formed. A
+    failed build may be the fault of RelayWatch's own lowering.
+    """
+    kind, kernel = failure.kind, failure.kernel
+    subject = "it" if kernel is None else f"kernel {kernel}"
+    if kind is FailureKind.OUT_OF_BOUNDS:
+        reason = f"{subject} {failure.reason}"
+        return Outcome(Status.DRIFT, reason, kernel=kernel, kind=FindingKind.OUT_OF_BOUNDS)
+    if kind is FailureKind.ILL_FORMED:
+        reason = f"the module is ill-formed: {failure.reason}"
+        return crashed(FindingKind.ILL_FORMED, reason, kernel)
+    if kind in _CRASHES_WHEN_RUN:
+        return crashed(_CRASHES_WHEN_RUN[kind], f"when run, {subject} {failure.reason}", kernel)
+    if kind is FailureKind.TIMED_OUT:
+        if usual_seconds * _HANG_FACTOR < seconds_allowed:
+            return crashed(FindingKind.HUNG, f"{subject} hangs: it {failure.reason}", kernel)
+        return skipped(Skip(SkipCode.TIMED_OUT, f"it {failure.reason}; raise `timeout`"))
+    if kind is FailureKind.NOT_BUILT:
+        return skipped(Skip(SkipCode.NOT_BUILT, f"it could not be built: {failure.reason}"))
+    is_harmless = kind is FailureKind.CANNOT_RUN_HERE
+    return skipped(Skip(_SKIPS[kind], failure.reason), is_harmless=is_harmless)

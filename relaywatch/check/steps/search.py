@@ -1,0 +1,126 @@
+"""The loop: each version of a program or a kernel against the last one that ran."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.steps.comparison import History, compare, largest_error
+from relaywatch.check.steps.outcome import Outcome, skipped
+from relaywatch.check.steps.symptoms import figures_of
+from relaywatch.data.recording import Skip
+from relaywatch.options import Mode
+from relaywatch.results import SkipCode, Status
+
+ALREADY_BROKEN = Skip(SkipCode.ALREADY_BROKEN, "an earlier step left the module broken")
+_BISECTED = skipped(
+    Skip(SkipCode.BISECTED, 'mode="bisect" ran a later snapshot instead'), is_harmless=True
+)
+_CUT_OFF = Skip(
+    SkipCode.DISCONNECTED,
+    "its results differ, but the connection dropped before rounding could be ruled out",
+)
+
+
+class StepSubject(Protocol):
+    """What is walked. Positions are those of the module's steps."""
+
+    def runs_at(self, position: int) -> SnapshotRuns: ...
+
+    def run_failure(self, position: int, history: History) -> Outcome | None:
+        """The step's outcome if its snapshot gives no values."""
+
+    def judge(self, position: int, history: History) -> Outcome: ...
+
+
+class StepSearch:
+    def __init__(self, subject: StepSubject, start: SnapshotRuns, mode: Mode) -> None:
+        self._subject, self._mode = subject, mode
+        self._snapshots = [start]
+        self._is_tainted = False
+        self._is_broken = False  # a snapshot was blamed for not running, and none has run since
+        self.outcomes: dict[int, Outcome] = {}
+
+    @property
+    def history(self) -> History:
+        return History(tuple(self._snapshots), self._is_tainted)
+
+    def resume_from(self, snapshot: SnapshotRuns, outcomes: Iterable[Outcome]) -> None:
+        """Go on from a version that was reached by other means, with these outcomes."""
+        was_wrong = any(outcome.status.is_wrong for outcome in outcomes)
+        self._is_tainted |= was_wrong
+        if snapshot.failure is None:
+            self._snapshots.append(snapshot)
+        else:
+            self._is_broken = was_wrong
+
+    def visit(self, positions: Sequence[int]) -> None:
+        if self._mode == "bisect":
+            self._bisect(positions)
+        else:
+            self._each(positions)
+
+    def _each(self, positions: Sequence[int]) -> None:
+        for index, position in enumerate(positions):
+            self._record(position, *self._try(position))
+            rest = positions[index + 1 :]
+            # Every death costs a new worker. If the last one dies too, skip those in between.
+            if self._is_broken and rest and self._subject.run_failure(rest[-1], self.history):
+                self.outcomes.update(dict.fromkeys(rest, skipped(ALREADY_BROKEN)))
+                return
+
+    def _bisect(self, positions: Sequence[int]) -> None:
+        if len(positions) <= 1 or self._is_broken:
+            return self._each(positions)
+        outcome, ran = self._try(positions[-1])
+        if ran and not outcome.status.is_wrong:
+            self.outcomes.update(dict.fromkeys(positions, _BISECTED))
+            return self._record(positions[-1], outcome, ran)
+        middle = len(positions) // 2 if outcome.status.is_wrong else len(positions) - 1
+        self._bisect(positions[:middle])
+        return self._bisect(positions[middle:])
+
+    def _try(self, position: int) -> tuple[Outcome, bool]:
+        if run_failure := self._subject.run_failure(position, self.history):
+            return run_failure, False
+        outcome = self._subject.judge(position, self.history)
+        snapshots = [*self._snapshots, self._subject.runs_at(position)]
+        if outcome.status.is_wrong and any(snapshot.lacks_evidence for snapshot in snapshots):
+            return skipped(_CUT_OFF), False
+        return outcome, True
+
+    def _record(self, position: int, outcome: Outcome, ran: bool) -> None:
+        is_wrong = outcome.status.is_wrong
+        if is_wrong and self._is_broken:
+            outcome = skipped(ALREADY_BROKEN)  # its fault cannot be told from the known one
+        self.outcomes[position] = outcome
+        self._is_tainted |= is_wrong
+        if ran:
+            self._snapshots.append(self._subject.runs_at(position))
+        if ran or outcome.status is not Status.SKIPPED:
+            self._is_broken = not ran
+
+
+def check_last_only(runner: FunctionRunner) -> dict[int, Outcome] | None:
+    """For `mode="bisect"` on a slow program, compare only the last snapshot with the baseline.
+
+    Returns the outcome of every change if that is right, and None if a search is needed after all.
+    """
+    changes = list(runner.program.changes.values())
+    if len(changes) < 2 or runner.program.device or not runner.is_slow:
+        return None
+    position = changes[-1].position
+    runner.run_ahead([position])
+    last = runner.runs_at(position)
+    if any(change.well_formed_error for change in changes) or last.failure is not None:
+        return None
+    comparison = compare(History([runner.original]), last, runner.context.options.tolerance)
+    if comparison.status not in (Status.EXACT, Status.ROUNDING):
+        return None
+    error = largest_error(runner.original, last)
+    found = {change.position: _BISECTED for change in changes[1:]}
+    return found | {
+        position: Outcome(comparison.status, None, figures_of(comparison), error, error)
+    }

@@ -1,0 +1,66 @@
+"""What kind of wrong a wrong result is."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.steps.comparison import Comparison, TensorComparison, varying
+from relaywatch.check.steps.outcome import Outcome
+from relaywatch.data.execution import FRESH, POISON_BYTES
+from relaywatch.data.tensors import raw_bytes
+from relaywatch.results import FindingKind, OutputFigures, Status
+
+
+class Symptom(NamedTuple):
+    """The kind of a drift, and the sentence that says it."""
+
+    kind: FindingKind
+    reason: str
+
+
+LIKELY_RACE = Symptom(
+    FindingKind.RACE, "the result differs from run to run, which suggests a race or a stray read"
+)
+
+
+def with_symptom(outcome: Outcome, symptom: Symptom | None) -> Outcome:
+    """Return the outcome with the symptom's kind and reason, if there is a symptom."""
+    return (
+        outcome if symptom is None else replace(outcome, kind=symptom.kind, reason=symptom.reason)
+    )
+
+
+def mismatch_symptom(comparison: Comparison) -> Symptom | None:
+    """Return the symptom of a snapshot that gives another number of tensors, if it does."""
+    return Symptom(FindingKind.WRONG_SHAPE, comparison.mismatch) if comparison.mismatch else None
+
+
+def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> Symptom | None:
+    wrong = compared.ruling.wrong
+    if wrong is None or not wrong.any():
+        return None
+    again = snapshot.tensors(FRESH).get(compared.slot)
+    if again is not None and again != compared.after:
+        return LIKELY_RACE
+    undefined = varying(snapshot, compared.slot)
+    if undefined is None or not (undefined & wrong).any():
+        return None
+    unwritten = np.isin(raw_bytes(compared.after.array[undefined & wrong]), POISON_BYTES).all()
+    count = np.count_nonzero(undefined & wrong)
+    cause = (
+        "hold memory that is never written"
+        if unwritten
+        else "depend on uninitialised or stray memory"
+    )
+    return Symptom(FindingKind.UNINITIALISED, f"{count} of the wrong elements {cause}")
+
+
+def figures_of(comparison: Comparison) -> tuple[OutputFigures, ...]:
+    """For every tensor, the right ones too, unless all are exact."""
+    if comparison.status is Status.EXACT:
+        return ()
+    return tuple(compared.figures for compared in comparison.worst_call)

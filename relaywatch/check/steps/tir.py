@@ -1,0 +1,200 @@
+"""Steps that change only kernels: judged kernel by kernel, then carried to the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from relaywatch.check.executions.program import ChangedStep
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.steps.comparison import History, compare, largest_error
+from relaywatch.check.steps.kernel import KernelCalls, check_kernel
+from relaywatch.check.steps.outcome import ComparedValues, Outcome, skipped, worst
+from relaywatch.check.steps.symptoms import figures_of
+from relaywatch.data.execution import FRESH, KernelCall, Run, other_poison_byte
+from relaywatch.data.graph import Graph, plain_op_name
+from relaywatch.data.recording import Skip
+from relaywatch.data.snapshot import Engine, Kernel
+from relaywatch.data.tensors import Blob, Tensor, Value
+from relaywatch.execute.failure import Failure
+from relaywatch.explain.localize.origin import creator_of
+from relaywatch.results import SkipCode, Status, WarningCode
+
+_NEVER_CALLED = Skip(SkipCode.NEVER_CALLED, "it changes only kernels that these inputs never call")
+_CHANGED_TOGETHER = "kernels changed their results together, and the outputs are still right"
+
+
+class TirSteps:
+    """`base` is the stage before `changes`, and is known to run."""
+
+    def __init__(
+        self, runner: FunctionRunner, base: ChangedStep, changes: Sequence[ChangedStep]
+    ) -> None:
+        self._runner, self._base, self._changes = runner, base, changes
+        self._context = runner.context
+        self._calls = _kernel_calls(runner.runs_at(base.position).result)
+        self._engines: dict[str, Engine] = {}
+
+    def check(self, history: History) -> dict[int, Outcome]:
+        by_name: dict[str, dict[int, Kernel | None]] = {}
+        for earlier, change in pairwise([self._base, *self._changes]):
+            old, new = earlier.snapshot.kernels, change.snapshot.kernels
+            for name in (*old, *(name for name in new if name not in old)):
+                if old.get(name) != new.get(name):
+                    by_name.setdefault(name, {})[change.position] = new.get(name)
+        called = list(dict.fromkeys(name for name, _ in self._calls if name in by_name))
+        self._warn_of_uncalled([name for name in by_name if name not in called])
+
+        def check_one(name: str) -> dict[int, Outcome]:
+            start, samples = self._base.snapshot.kernels[name], self._samples(name)
+            self._context.progress.advance(0, f"kernel {name}")
+            found, engine = check_kernel(
+                self._context, name, start, by_name[name], samples, self._runner.program.device
+            )
+            self._engines[name] = engine
+            self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
+            return found
+
+        by_kernel = self._context.pool.map(check_one, called, is_heavy=self._runner.is_slow)
+        return dict(self._merged(by_kernel, history))
+
+    def _warn_of_uncalled(self, names: list[str]) -> None:
+        graph = self._runner.dataflow(self._base.position) if names else None
+        used = {node.op for node in graph.nodes} if graph else set()
+        if unchecked := [name for name in names if name in used]:
+            self._context.warnings.add(
+                WarningCode.UNCALLED_KERNELS,
+                f"These inputs never call {', '.join(unchecked[:5])}"
+                f"{' and others' if len(unchecked) > 5 else ''}, so those kernels were not checked.",
+            )
+
+    def _samples(self, name: str) -> KernelCalls:
+        places = {call: index for index, (called, call) in enumerate(self._calls) if called == name}
+
+        def swapped() -> tuple[KernelCall, ...]:
+            if self._runner.is_slow:
+                return tuple(map(_with_other_poison, places))
+            run = self._runner.runs_at(self._base.position).run(FRESH, swapped=True)
+            counterparts = [] if isinstance(run, Failure) else _kernel_calls(run)
+            if [called for called, _ in counterparts] == [called for called, _ in self._calls]:
+                return tuple(counterparts[index][1] for index in places.values())
+            return tuple(map(_with_other_poison, places))
+
+        return KernelCalls(tuple(places), swapped)
+
+    def _merged(
+        self, by_kernel: list[dict[int, Outcome]], history: History
+    ) -> Iterator[tuple[int, Outcome]]:
+        snapshots, is_tainted = list(history.runs), history.is_tainted
+        if Engine.INTERPRETER in self._engines.values():
+            snapshots = [*snapshots, self._program_at(self._base)]
+        for change in self._changes:
+            found = [
+                outcomes[change.position] for outcomes in by_kernel if change.position in outcomes
+            ]
+            outcome = worst(found) if found else skipped(_NEVER_CALLED, is_harmless=True)
+            ran = {Status.ROUNDING, Status.LOSSY, Status.DRIFT} & {item.status for item in found}
+            if ran and snapshots[-1].failure is None:
+                after = self._program_at(change)
+                if after.failure is None:
+                    drifts = sum(item.status is Status.DRIFT for item in found)
+                    outcome = self._with_effect_on_outputs(
+                        outcome, drifts, History(snapshots, is_tainted), after
+                    )
+                    snapshots = [*snapshots, after]
+            elif outcome.status is Status.EXACT:
+                total = largest_error(self._runner.original, snapshots[-1])
+                outcome = replace(outcome, error=0.0, total_error=total)
+            is_tainted |= outcome.status.is_wrong
+            yield (
+                change.position,
+                self._in_the_models_names(outcome) if outcome.status.is_wrong else outcome,
+            )
+
+    def _program_at(self, change: ChangedStep) -> SnapshotRuns:
+        kernels = change.snapshot.kernels
+        chosen = {n: kernels[n].run_by(e) for n, e in self._engines.items() if n in kernels}
+        return self._runner.runs_of(change.snapshot.with_kernels(chosen), change.position)
+
+    def _with_effect_on_outputs(
+        self, outcome: Outcome, drifts: int, history: History, after: SnapshotRuns
+    ) -> Outcome:
+        tolerance = self._context.options.tolerance
+        outcome = replace(
+            outcome,
+            error=largest_error(history.runs[-1], after),
+            total_error=largest_error(self._runner.original, after),
+        )
+        if outcome.status in (Status.ROUNDING, Status.SKIPPED, Status.CRASH) and tolerance is None:
+            return outcome
+        comparison = compare(history, after, tolerance)
+        is_wrong = comparison.status.is_wrong
+        outcome = replace(outcome, outputs=figures_of(comparison))
+        if comparison.status is not Status.EXACT:
+            outcome = replace(outcome, compared_values=ComparedValues(comparison.worst_call))
+        if tolerance is not None and outcome.status is not Status.CRASH:
+            if is_wrong:
+                return replace(outcome, status=Status.DRIFT, reaches_outputs=True)
+            if outcome.status is Status.DRIFT:
+                reason = f"kernel {outcome.kernel} changed, but the outputs are within {tolerance}"
+                return replace(outcome, status=Status.LOSSY, reason=reason)
+        if outcome.status is not Status.DRIFT:
+            return outcome
+        if drifts > 1 and comparison.status is Status.EXACT and self._mostly_changed(outcome):
+            return Outcome(
+                Status.EXACT, _CHANGED_TOGETHER, error=0.0, total_error=outcome.total_error
+            )
+        return replace(outcome, reaches_outputs=comparison.status is not Status.EXACT)
+
+    def _mostly_changed(self, outcome: Outcome) -> bool:
+        """Whether most of the tensor changed, as it does when two kernels agree on a new layout."""
+        return outcome.tensor is not None and outcome.tensor.figures.wrong_share > 0.25
+
+    def _in_the_models_names(self, outcome: Outcome) -> Outcome:
+        """The same outcome, in the model's own names."""
+        kernel, runner = outcome.kernel, self._runner
+        if kernel is None:
+            return outcome
+        tensor = outcome.tensor
+        if kernel == runner.program.entry:
+            names = [
+                parameter.name for parameter in runner.program.argument_sets.signature.parameters
+            ]
+            if tensor is not None and outcome.argument is not None:
+                name = names[outcome.argument]
+                expression = f"{kernel}({', '.join(other for other in names if other != name)})"
+                tensor = replace(tensor, name=name, expression=expression)
+            return replace(outcome, tensor=tensor)
+        sites = (event.site for event in runner.events(self._base.position, 0))
+        site = next((site for site in sites if site.kernel == kernel), None)
+        if tensor is not None and site is not None:
+            tensor = replace(tensor, name=site.name, expression=site.expression)
+        created_by = creator_of(kernel, self._graphs_backwards())
+        op = plain_op_name(kernel).rpartition("fused_")[2]
+        return replace(outcome, tensor=tensor, op=op, kernel_created_by=created_by)
+
+    def _graphs_backwards(self) -> Iterator[tuple[str | None, Graph]]:
+        changes = list(self._runner.program.changes.values())
+        for change in reversed(changes):
+            if change.position <= self._base.position and not change.is_tir_only:
+                graph = self._runner.dataflow(change.position)
+                if graph is not None:
+                    yield None if change is changes[0] else change.pass_name, graph
+
+
+def _with_other_poison(call: KernelCall) -> KernelCall:
+    """Without running the whole program again: only untouched memory is refilled."""
+    poison_byte = other_poison_byte(call.poison_byte)
+
+    def refilled(value: Value) -> Value:
+        if not isinstance(value, Tensor) or not (value.blob.data == call.poison_byte).all():
+            return value
+        return replace(value, blob=Blob.of(bytes([poison_byte]) * value.blob.data.size))
+
+    return KernelCall(tuple(map(refilled, call.arguments)), call.places, poison_byte)
+
+
+def _kernel_calls(run: Run) -> list[tuple[str, KernelCall]]:
+    return [item for call in run.calls for item in call.kernel_calls]

@@ -1,0 +1,125 @@
+"""Decides a run's verdict from the outcomes of its steps, and builds the report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relaywatch.check.context import WarningLog
+from relaywatch.check.module import CheckedModule, CheckedStep
+from relaywatch.data.recording import Interruption, Recording, Skip
+from relaywatch.results import (
+    Finding,
+    Report,
+    SkipCode,
+    Status,
+    Step,
+    StepDiff,
+    Verdict,
+    WarningCode,
+    kind_of_figures,
+)
+
+_NO_PASS_RAN = Skip(
+    SkipCode.NO_PASS_RAN, "no pass ran inside the block, so there was nothing to check"
+)
+
+
+def decide_verdict(findings: Sequence[Finding], gap: Skip | None) -> Verdict:
+    """Return the first wrong step's status. With none, a run is clean only if it has no `gap`."""
+    if findings:
+        return Verdict(findings[0].status.value)
+    return Verdict.CLEAN if gap is None else Verdict.INCONCLUSIVE
+
+
+def make_report(
+    recording: Recording, modules: Sequence[CheckedModule], warnings: WarningLog
+) -> Report:
+    """Number the steps of all the modules, and make a finding of each wrong one."""
+    steps: list[Step] = []
+    findings: list[Finding] = []
+    for number, module in enumerate(modules):
+        first_index = len(steps)
+        for position, checked in enumerate(module.steps):
+            steps.append(_step(len(steps), number, checked, module.diffs.get(len(steps))))
+            if checked.outcome.status.is_wrong:
+                suspects = [first_index + at for at in _suspects(module.steps, position)]
+                findings.append(_finding(steps[-1], checked, tuple(suspects)))
+    if recording.stray_error is not None and not any(f.status is Status.CRASH for f in findings):
+        warnings.add(
+            WarningCode.COMPILE_UNFINISHED,
+            f"The block did not finish, and no pass is to blame: "
+            f"{recording.stray_error.rstrip('.')}. Only the passes that had run were checked.",
+        )
+    gap = _first_gap(recording, modules)
+    verdict = decide_verdict(findings, gap)
+    gap = gap if verdict is Verdict.INCONCLUSIVE else None
+    devices = sorted({str(module.device) for module in modules if module.device})
+    return Report(
+        verdict,
+        tuple(steps),
+        tuple(findings),
+        warnings=tuple(warnings.codes_by_message),
+        warning_codes=tuple(warnings.codes_by_message.values()),
+        reason=gap.reason if gap else None,
+        reason_code=gap.code if gap else None,
+        environment={"device": ", ".join(devices)} if devices else {},
+        diffs={index: diff for module in modules for index, diff in module.diffs.items()},
+    )
+
+
+def _first_gap(recording: Recording, modules: Sequence[CheckedModule]) -> Skip | None:
+    """Why the run cannot be clean, even if no step is wrong."""
+    if recording.recorder_error is not None:
+        return Skip(SkipCode.NOT_RECORDED, recording.recorder_error)
+    if not modules:
+        return _NO_PASS_RAN
+    return next(filter(None, (module.inconclusive_reason for module in modules)), None)
+
+
+def _suspects(steps: Sequence[CheckedStep], wrong: int) -> list[int]:
+    """The positions of the skipped steps just before a wrong one, and its own, if there are any."""
+    unchecked = []
+    for position in reversed(range(wrong)):
+        outcome = steps[position].outcome
+        if outcome.status not in (Status.SKIPPED, Status.UNCHANGED):
+            break
+        if outcome.status is Status.SKIPPED and not outcome.is_harmless_skip:
+            unchecked.append(position)
+    return [*reversed(unchecked), wrong] if unchecked else []
+
+
+def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) -> Step:
+    recorded, outcome = checked.recorded, checked.outcome
+    return Step(
+        index=index,
+        pass_name=recorded.pass_name,
+        status=outcome.status,
+        reason=outcome.reason,
+        module=module,
+        parents=recorded.parents,
+        seconds=0.0 if isinstance(recorded, Interruption) else round(recorded.seconds, 6),
+        kernels=checked.kernels,
+        outputs=outcome.outputs,
+        error=outcome.error,
+        total_error=outcome.total_error,
+        changes=diff.changes if diff else None,
+        kind=recorded.kind,
+        skip_code=outcome.skip_code if outcome.status is Status.SKIPPED else None,
+    )
+
+
+def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Finding:
+    outcome = checked.outcome
+    return Finding(
+        pass_name=step.pass_name,
+        step=step.index,
+        status=step.status,
+        reason=step.reason,
+        op=outcome.op,
+        kernel=outcome.kernel,
+        kernel_created_by=outcome.kernel_created_by,
+        tensor=outcome.tensor,
+        reaches_outputs=outcome.reaches_outputs,
+        suspects=suspects,
+        kind=outcome.kind or kind_of_figures(outcome.outputs, outcome.tensor),
+    )

@@ -1,0 +1,125 @@
+"""The calls that are made on a snapshot, and what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.graph import Event
+from relaywatch.data.tensors import Tensor, Value
+
+# Uninitialised memory is filled with one of these bytes. As a float, the first is NaN and the
+# second is large. Both are needed, since `max` ignores a NaN.
+POISON_BYTES = (0xFF, 0x4B)
+
+
+def other_poison_byte(poison_byte: int) -> int:
+    """Return the member of `POISON_BYTES` that is not this one."""
+    return POISON_BYTES[1 - POISON_BYTES.index(poison_byte)]
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How a run differs from the plain one, to give evidence about rounding or races."""
+
+    wide: bool = False  # compute in float64
+    perturbation: int = 0  # move the floats by a rounding error; n and -n move them opposite ways
+    fresh: bool = False  # use no cached result
+    attempt: int = 0  # tells apart fresh runs that are otherwise the same
+
+
+PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of an entry function."""
+
+    arguments: tuple[Value, ...]
+    poison_byte: int
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One call of a kernel.
+
+    `places` gives each tensor a group and a byte offset. The tensors of a group share memory.
+    """
+
+    arguments: tuple[Value, ...]
+    places: tuple[tuple[int, int] | None, ...]
+    poison_byte: int
+
+    @property
+    def elements(self) -> int:
+        """The number of elements in all its tensors."""
+        return sum(item.size for item in self.arguments if isinstance(item, Tensor))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is small enough for the interpreter."""
+        return self.elements <= 4096
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it is large enough to repay LLVM's optimiser and the disk cache."""
+        return self.elements > 8192
+
+    @property
+    def has_only_floats(self) -> bool:
+        """Whether none of its tensors holds integers or booleans."""
+        return all(is_float(item.dtype) for item in self.arguments if isinstance(item, Tensor))
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """What one call of a kernel did."""
+
+    written: tuple[Tensor | None, ...]  # the new content of each argument that changed
+    returned: Any
+    seconds: float
+    is_widened: bool = False  # if so, the floats in `written` are float64
+
+    @property
+    def size(self) -> int:
+        """The number of bytes that it holds."""
+        return sum(tensor.blob.data.size for tensor in self.written if tensor is not None)
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """What one call of a function gave."""
+
+    outputs: tuple[Tensor, ...]
+    arguments: tuple[Tensor | None, ...]  # each tensor argument, as the call left it
+    events: tuple[Event, ...] = ()
+    kernel_calls: tuple[tuple[str, KernelCall], ...] = ()
+    opaque_outputs: int = 0  # results that are neither tensors nor numbers
+
+
+@dataclass(frozen=True)
+class Run:
+    """The results of a series of calls on one snapshot, and the precision that they had."""
+
+    calls: tuple[CallResult, ...]
+    seconds: float  # what the kernels take without a cache
+    narrowest: str | None  # the least precise float type that a result was rounded to
+    constants: frozenset[tuple[str, str]]  # the float ones, by type and content
+    widened_kernels: int = 0
+    narrow_kernels: int = 0  # those that could not be widened
+    calls_out: bool = False  # to code that is not in the snapshot, and may not repeat itself
+
+
+def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:
+    """Drop all but the last of a kernel's large calls on floats of the same shapes.
+
+    Such calls take the same paths. The last has the poison byte that `max` cannot ignore.
+    """
+    kept: dict[Hashable, tuple[str, KernelCall]] = {}
+    for name, call in calls:
+        shapes = tuple(getattr(argument, "shape", argument) for argument in call.arguments)
+        is_like_others = call.is_heavy and call.has_only_floats
+        kept[name, (shapes, call.places) if is_like_others else call] = name, call
+    return list(kept.values())

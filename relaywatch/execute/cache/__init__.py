@@ -1,0 +1,1 @@
+"""The cache of results: in a worker's memory, and on disk."""

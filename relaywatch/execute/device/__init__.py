@@ -1,0 +1,1 @@
+"""Runs kernels on a GPU, or on a remote device through RPC."""

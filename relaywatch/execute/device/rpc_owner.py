@@ -1,0 +1,43 @@
+"""Who holds the link to a remote device. A server takes one session at a time, so all share it."""
+
+from __future__ import annotations
+
+import threading
+
+from relaywatch.data.device import Remote
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.execute.jobs import A, Job, RpcRequest
+from relaywatch.execute.pool.handle import Worker
+
+_RETRYING_SECONDS = 600.0  # beyond all the link's own limits
+
+
+class RpcOwner:
+    """The user's own session cannot leave their process. Ours gets a process that can be killed,
+    since TVM frees remote memory without letting go of the interpreter's lock."""
+
+    def __init__(self, remote: Remote) -> None:
+        from relaywatch.execute.device.rpc import RpcConnection
+
+        self._remote, self._lock = remote, threading.Lock()
+        self._holder = Worker() if remote.session is None else RpcConnection(remote)
+
+    def ask(self, request: Job[A], seconds: float) -> A | Failure:
+        with self._lock:
+            if not isinstance(self._holder, Worker):
+                direct: A | Failure = self._holder.answer(request, seconds)
+                return direct
+            if self._holder.is_usable:
+                job = RpcRequest(self._remote, request, seconds)
+                answer = self._holder.ask(job, 3 * seconds + _RETRYING_SECONDS, lambda _: None)
+                if self._holder.is_usable:
+                    return answer
+            return Failure(FailureKind.DISCONNECTED, f"the link to {self._remote} froze or broke")
+
+    def kill(self) -> None:
+        if isinstance(self._holder, Worker):
+            self._holder.kill()
+
+    def close(self) -> None:
+        if isinstance(self._holder, Worker):
+            self._holder.stop()

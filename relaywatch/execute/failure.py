@@ -1,0 +1,48 @@
+"""Why a job gave no answer. `check/steps/outcome.py` decides which failures blame a pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from relaywatch.errors import NeedsGpu, Unsupported
+
+
+class FailureKind(Enum):
+    """The cause of a `Failure`."""
+
+    UNSUPPORTED = auto()
+    NEEDS_GPU = auto()
+    CANNOT_RUN_HERE = auto()
+    NOT_BUILT = auto()
+    DISCONNECTED = auto()
+    ILL_FORMED = auto()
+    # The rest happen while the snapshot runs.
+    RAISED = auto()
+    DIED = auto()
+    DEVICE_FAULT = auto()
+    OUT_OF_BOUNDS = auto()
+    TIMED_OUT = auto()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a worker gives in place of an answer. `reason` is only ever shown to people."""
+
+    kind: FailureKind
+    reason: str
+    kernel: str | None = None
+
+
+class Failed(Exception):
+    """Carries a `Failure` out of the code that runs a job."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def unsupported(error: Unsupported, kernel: str | None = None) -> Failure:
+    """Return the failure that an `Unsupported` exception stands for."""
+    kind = FailureKind.NEEDS_GPU if isinstance(error, NeedsGpu) else FailureKind.UNSUPPORTED
+    return Failure(kind, str(error), kernel)

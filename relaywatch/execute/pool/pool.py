@@ -1,0 +1,174 @@
+"""The workers of one check."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from relaywatch.data.cache import CachePlace
+from relaywatch.data.device import Remote
+from relaywatch.execute import jobs
+from relaywatch.execute.cache.disk import DiskCache, blobs_in
+from relaywatch.execute.device.rpc_owner import RpcOwner
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.execute.messages import Callback, WorkerSettings
+from relaywatch.execute.pool.handle import Worker
+from relaywatch.execute.pool.idle import IDLE_WORKERS
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_ITEMS_PER_WORKER = 6  # fewer light ones do not repay the seconds that a worker takes to start
+# After a fault, a GPU refuses all further work from that process.
+_DAMAGES_A_WORKER = (FailureKind.OUT_OF_BOUNDS, FailureKind.DEVICE_FAULT)
+
+
+class Pool:
+    """Its first worker starts at once, so that TVM loads while the user's compile runs."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._workers: dict[int, Worker] = {}
+        self._slot = threading.local()
+        self._settings = WorkerSettings()
+        self._worker_bytes: int | None = None
+        self._disk_cache: DiskCache | None = None
+        self._callback_lock = threading.Lock()
+        self._is_cancelled = False
+        self._rpc_owner: RpcOwner | None = None
+        self._worker(0)
+
+    def share_functions(self, names: frozenset[str]) -> None:
+        """Let snapshots call these functions of this process."""
+        self._settings = replace(self._settings, user_functions=names)
+
+    def use_cache(self, place: CachePlace | None) -> None:
+        self._settings = replace(self._settings, cache=place)
+        self._disk_cache = None if place is None else DiskCache(place)
+
+    @property
+    def shares_results(self) -> bool:
+        """Whether what one worker has computed is known to the others."""
+        return self._disk_cache is not None
+
+    def limit(self, size: int, cached_bytes: int, worker_bytes: int) -> None:
+        """A worker that grows past `worker_bytes` is replaced after its job."""
+        self.size, self._worker_bytes = size, worker_bytes
+        self._settings = replace(self._settings, cached_bytes=cached_bytes)
+        for slot in [slot for slot in self._workers if slot >= size]:
+            self._workers.pop(slot).stop()
+
+    def memory_in_use(self) -> int:
+        return sum(worker.memory_in_use() for worker in self._workers.values())
+
+    def start_others(self) -> None:
+        for slot in range(1, self.size):
+            self._worker(slot)
+
+    def ask(self, job: jobs.Job[jobs.A], seconds: float = 60.0) -> jobs.A | Failure:
+        """The answer to `job`, or a `Failure`."""
+        cache = self._disk_cache if jobs.is_repeatable(job) else None
+        key, known = (repr(job), blobs_in(job)) if cache else ("", {})
+        cached: jobs.A | None = None if cache is None else cache.get(key, known)
+        if cached is not None and getattr(cached, "seconds", 0.0) <= seconds:
+            return cached
+        answer = self._ask_worker(job, seconds)
+        is_settled = not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
+        if cache is not None and is_settled:
+            cache.put(key, known, answer)
+        return answer
+
+    def _ask_worker(self, job: jobs.Job[jobs.A], seconds: float) -> jobs.A | Failure:
+        slot, serve = getattr(self._slot, "number", 0), partial(self._serve, seconds)
+        worker = self._worker(slot)
+        was_fresh = not worker.has_run_code
+        answer = worker.ask(job, seconds, serve, self._settings)
+        if _failure_kind(answer) is FailureKind.DEVICE_FAULT:
+            worker.stop()
+        if not (
+            worker.is_usable or was_fresh or _failure_kind(answer) in (None, FailureKind.TIMED_OUT)
+        ):
+            # An earlier snapshot may have damaged the process. Confirm the crash in a new one.
+            self._workers[slot] = worker = self._admitted(Worker())
+            answer = worker.ask(job, seconds, serve, self._settings)
+        is_too_large = (
+            self._worker_bytes is not None and worker.memory_in_use() > self._worker_bytes
+        )
+        if is_too_large or _failure_kind(answer) in _DAMAGES_A_WORKER:
+            worker.stop()
+        return answer
+
+    def map(
+        self, work: Callable[[_Item], _Result], items: Sequence[_Item], *, is_heavy: bool = False
+    ) -> list[_Result]:
+        """`work` may call `ask`, and keeps one worker for all its jobs."""
+        count = min(self.size, len(items) // (1 if is_heavy else _ITEMS_PER_WORKER))
+        if count <= 1:
+            return [work(item) for item in items]
+        slots: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for number in range(count):
+            slots.put(number)
+
+        def take_slot() -> None:
+            self._slot.number = slots.get()
+
+        threads = ThreadPoolExecutor(count, initializer=take_slot)
+        try:
+            return list(threads.map(work, items))
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def rpc_owner(self, remote: Remote) -> RpcOwner:
+        self._rpc_owner = self._rpc_owner or RpcOwner(remote)
+        return self._rpc_owner
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._rpc_owner is not None:
+            self._rpc_owner.kill()
+        for worker in list(self._workers.values()):
+            worker.kill()
+
+    def close(self) -> None:
+        if self._rpc_owner is not None:
+            self._rpc_owner.close()
+        for _, worker in sorted(self._workers.items(), reverse=True):
+            if worker.is_usable:
+                worker.end()
+                IDLE_WORKERS.give(worker)
+            else:
+                worker.stop()
+        self._workers.clear()
+        if self._disk_cache is not None:
+            self._disk_cache.store.trim()
+
+    def _worker(self, slot: int) -> Worker:
+        if slot not in self._workers or not self._workers[slot].is_usable:
+            self._workers[slot] = self._admitted(IDLE_WORKERS.take())
+        return self._workers[slot]
+
+    def _admitted(self, worker: Worker) -> Worker:
+        if self._is_cancelled:
+            worker.stop()
+            raise InterruptedError("the check was cancelled")
+        return worker
+
+    def _serve(self, seconds: float, request: Callback | jobs.RemoteLaunch) -> Any:
+        from relaywatch.execute.worker.callbacks import call_registered
+
+        if isinstance(request, jobs.RemoteLaunch):
+            assert self._rpc_owner is not None
+            return self._rpc_owner.ask(request, seconds)
+        with self._callback_lock:
+            return call_registered(request)
+
+
+def _failure_kind(answer: Any) -> FailureKind | None:
+    return answer.kind if isinstance(answer, Failure) else None

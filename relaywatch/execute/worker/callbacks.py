@@ -1,0 +1,104 @@
+"""Functions that the user registered with TVM in their own process, called from a worker."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from relaywatch.errors import brief
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.execute.messages import Callback, CallbackResult
+from relaywatch.ir.compat.arrays import aligned_copy
+from relaywatch.ir.compat.registry import (
+    find_function,
+    function_names,
+    register_function,
+    remove_function,
+)
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, leaves_of, to_tvm_value
+
+
+class UserFunctions:
+    """The worker's end: it stands in for each function that it lacks."""
+
+    def __init__(self, ask: Callable[[Callback], CallbackResult]) -> None:
+        self._ask = ask
+        self._missing: frozenset[str] = frozenset()
+        self._failure: Failure | None = None
+        self._stand_ins: set[str] = set()
+
+    def expect(self, names: frozenset[str]) -> None:
+        self._missing = names - (function_names() - self._stand_ins)
+
+    def provide(self, names: Iterable[str]) -> None:
+        """Only what a snapshot names: the rest would also catch hooks of TVM's compiler."""
+        for name in self._missing.intersection(names) - self._stand_ins:
+            if find_function(name) is None:
+                register_function(name, partial(self._call, name))
+                self._stand_ins.add(name)
+
+    @contextmanager
+    def lent(self, names: Iterable[str]) -> Iterator[None]:
+        """For hooks of TVM's compiler, which must not stay."""
+        before = set(self._stand_ins)
+        self.provide(names)
+        try:
+            yield
+        finally:
+            for name in self._stand_ins - before:
+                remove_function(name)
+            self._stand_ins = before
+
+    def provide_for_text(self, text: str) -> None:
+        self.provide(name for name in self._missing if json.dumps(name) in text.replace("\\/", "/"))
+
+    def take_failure(self) -> Failure | None:
+        failure, self._failure = self._failure, None
+        return failure
+
+    def _call(self, name: str, *raw_arguments: Any) -> Any:
+        arguments = from_tvm_value(raw_arguments)
+        if problem := _unsendable(arguments):
+            result = CallbackResult(error=problem)
+        else:
+            result = self._ask(Callback(name, _copied(arguments)))
+        if result.error is not None:
+            kind = FailureKind.RAISED if result.was_called else FailureKind.UNSUPPORTED
+            self._failure = Failure(kind, f"the registered function {name!r} {result.error}")
+            raise RuntimeError(self._failure.reason)
+        for array, after in zip(arrays_in(arguments), arrays_in(result.arguments), strict=True):
+            array[...] = after
+        return to_tvm_value(_copied(result.returned))
+
+
+def call_registered(request: Callback) -> CallbackResult:
+    """The user's end."""
+    function = find_function(request.name)
+    if function is None:
+        return CallbackResult(error="is not registered in this process")
+    arguments = _copied(request.arguments)
+    try:
+        returned = from_tvm_value(function(*map(to_tvm_value, arguments)))
+    except Exception as error:
+        return CallbackResult(error=f"raises {brief(error)}", was_called=True)
+    if problem := _unsendable(returned):
+        return CallbackResult(error=problem)
+    return CallbackResult(_copied(returned), arguments)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_copied, value))
+    return aligned_copy(value) if isinstance(value, np.ndarray) else value
+
+
+def _unsendable(value: Any) -> str | None:
+    for leaf in leaves_of(value):
+        if "tvm" in type(leaf).__module__ and not isinstance(leaf, str):
+            return f"takes or gives a {type(leaf).__name__}, which cannot leave its process"
+    return None

@@ -1,0 +1,174 @@
+"""What a program runs on, in a worker: it dispatches the kernels and sees every tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.device import Device
+from relaywatch.data.dtypes import is_float, narrowest
+from relaywatch.data.execution import (
+    POISON_BYTES,
+    CallResult,
+    KernelCall,
+    KernelResult,
+    Run,
+    Variation,
+)
+from relaywatch.data.graph import Event, Site
+from relaywatch.data.snapshot import Kernel
+from relaywatch.data.tensors import Array, Tensor, Value
+from relaywatch.execute.failure import Failed, Failure, FailureKind
+from relaywatch.execute.messages import Activity
+from relaywatch.execute.worker.guarded_memory import places_of
+from relaywatch.execute.worker.kernels import KernelRunner
+from relaywatch.execute.worker.perturb import perturbed_tensor
+from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty
+from relaywatch.ir.tir.kernel import load
+from relaywatch.judge.distance import as_numbers
+
+_LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not nudged
+
+
+class RunStatistics:
+    """What the kernels and constants of a run say about its precision and its cost."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._narrowest: str | None = None
+        self._constants: set[tuple[str, str]] = set()
+        self._widened = self._narrow = 0
+        self.calls_out = False
+
+    def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
+        contents = load(kernel).contents
+        self.calls_out |= load(kernel).calls_out
+        self._seconds += result.seconds
+        self._narrowest = narrowest([self._narrowest, contents.narrowest_rounding])
+        self._constants |= contents.float_literals
+        if result.is_widened:
+            self._widened += 1
+        elif any(map(is_float, contents.dtypes)) and contents.narrowest_rounding:
+            self._narrow += 1
+
+    def add_constant(self, tensor: Tensor) -> None:
+        if is_float(tensor.dtype):
+            self._constants.add((tensor.dtype, tensor.blob.digest))
+
+    def run_of(self, calls: Sequence[CallResult]) -> Run:
+        constants = frozenset(self._constants)
+        return Run(
+            tuple(calls),
+            self._seconds,
+            self._narrowest,
+            constants,
+            self._widened,
+            self._narrow,
+            self.calls_out,
+        )
+
+
+class Dispatcher:
+    """Implements `ir.protocol.Runtime`.
+
+    A wide run leaves the program and its memory as they are. Each result is rounded into its usual
+    place, and its float64 value is kept beside it for as long as that place is not overwritten.
+    """
+
+    def __init__(
+        self,
+        runner: KernelRunner,
+        kernels: Mapping[str, Kernel],
+        variation: Variation,
+        device: Device | None,
+    ) -> None:
+        self._device = device
+        self._runner, self._kernels, self._variation = runner, kernels, variation
+        self._constants: dict[Tensor, Array] = {}
+        self._unrounded: dict[int, tuple[Tensor, Tensor]] = {}
+        self.statistics = RunStatistics()
+        self.poison_byte = POISON_BYTES[0]
+        self.events: list[Event] = []
+        self.kernel_calls: list[tuple[str, KernelCall]] | None = None
+        self.failure: Failure | None = None  # TVM does not always hand an exception back intact
+
+    def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
+        try:
+            return self._call(name, arguments, kernel)
+        except Failed as error:
+            self.failure = error.failure
+            raise
+
+    def _call(self, name: str, arguments: Sequence[Any], own: Kernel | None) -> Any:
+        kernel = own or self._kernels.get(name)
+        if kernel is None:
+            raise Failed(Failure(FailureKind.ILL_FORMED, "it calls a kernel that it lacks", name))
+        values = tuple(_value_of(argument, name) for argument in arguments)
+        call = KernelCall(values, places_of(arguments), self.poison_byte)
+        if own is None and self.kernel_calls is not None:
+            self.kernel_calls.append((name, call))
+        wide = tuple(
+            self._widest(array, value) if isinstance(value, Tensor) else value
+            for array, value in zip(arguments, values, strict=True)
+        )
+        result = self._runner.run(name, kernel, call, self._variation, self._device, wide)
+        self.statistics.add_kernel(kernel, result)
+        for array, written in zip(arguments, result.written, strict=True):
+            if written is not None:
+                self._write(array, written)
+        return result.returned
+
+    def _write(self, array: Array, written: Tensor) -> None:
+        with np.errstate(all="ignore"):
+            array[...] = written.array
+        if written.dtype == array.dtype.name:
+            self._unrounded.pop(array.ctypes.data, None)
+        else:
+            self._unrounded[array.ctypes.data] = (Tensor.of(array), written)
+
+    def _widest(self, array: Array, now: Tensor) -> Tensor:
+        rounded, unrounded = self._unrounded.get(array.ctypes.data, (None, now))
+        if rounded is None or (rounded.blob, rounded.dtype) != (now.blob, now.dtype):
+            return now
+        return Tensor(unrounded.blob, now.shape, unrounded.dtype)  # it may have been reshaped
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        self._runner.announce(Activity(is_running=False))
+        yield
+        self._runner.announce(Activity(is_running=True))
+
+    def constant(self, tensor: Tensor) -> Array:
+        if tensor not in self._constants:
+            self.statistics.add_constant(tensor)
+            perturbation = (
+                self._variation.perturbation if tensor.size > _LARGEST_EXACT_CONSTANT else 0
+            )
+            self._constants[tensor] = aligned_copy(perturbed_tensor(tensor, perturbation).array)
+        return self._constants[tensor]
+
+    def narrowed(self, tensor: Tensor, dtype: str) -> Array:
+        array = aligned_empty(tensor.shape, dtype)
+        if self._variation.wide and is_float(dtype):
+            self._write(array, Tensor.of(as_numbers(tensor.array)))
+        else:
+            array[...] = tensor.array
+        return array
+
+    def read(self, array: Array) -> Tensor:
+        return self._widest(array, Tensor.of(array))
+
+    def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
+        self.events.append(Event(site, tuple(inputs), tuple(map(self.read, outputs))))
+
+
+def _value_of(argument: Any, kernel: str) -> Value:
+    if isinstance(argument, np.ndarray):
+        return Tensor.of(argument)
+    if argument is None or isinstance(argument, bool | int | float):
+        return argument
+    reason = f"a kernel takes a {type(argument).__name__}, which is neither a tensor nor a number"
+    raise Failed(Failure(FailureKind.UNSUPPORTED, reason, kernel))

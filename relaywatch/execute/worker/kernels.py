@@ -1,0 +1,202 @@
+"""One call of one kernel, in a worker, with a cache of results."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.device import Device
+from relaywatch.data.dtypes import is_float, numpy_dtype
+from relaywatch.data.execution import KernelCall, KernelResult, Variation
+from relaywatch.data.snapshot import Engine, Kernel
+from relaywatch.data.tensors import Tensor, Value
+from relaywatch.errors import Unsupported, brief
+from relaywatch.execute.cache.kernel_results import ResultCache, is_filled_in, with_blank_outputs
+from relaywatch.execute.device.offload import Offloader
+from relaywatch.execute.failure import Failed, Failure, FailureKind, unsupported
+from relaywatch.execute.messages import Activity, UsersProcess
+from relaywatch.execute.worker.callbacks import UserFunctions
+from relaywatch.execute.worker.guarded_memory import GuardedMemory
+from relaywatch.ir.compat.values import to_tvm_value
+from relaywatch.ir.tir import interpreter
+from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, is_kernels_own_fault, load
+from relaywatch.ir.tir.lowering.device_builds import CannotWork, DeviceBuild, build_as_user
+from relaywatch.ir.tir.lowering.poison import set_scratch_poison
+from relaywatch.ir.tir.lowering.targets import CannotRunHere
+from relaywatch.judge.distance import as_numbers
+
+
+class KernelRunner:
+    def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
+        self.announce, self._provide = user.tell, user_functions.provide
+        self._offloader = Offloader(user, user_functions)
+        self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
+        self.results = ResultCache()
+        self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
+
+    def run(
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        variation: Variation,
+        device: Device | None = None,
+        wide_arguments: tuple[Value, ...] | None = None,
+    ) -> KernelResult:
+        """`wide_arguments` are the unrounded values of `call`'s, where those are known."""
+        loaded = load(kernel)
+        if kernel.engine is Engine.INTERPRETER:
+            interpret = partial(_interpret, name, loaded, call, variation.wide)
+            return self.results.result((kernel.source.digest, variation.wide), call, interpret)
+        is_widened = False
+        if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
+            wide_call = _widened(call, wide_arguments or call.arguments)
+            if wide_call is not None:
+                loaded, call, is_widened = loaded.widened, wide_call, True
+        self._provide(loaded.contents.strings)
+        fresh = variation.fresh or loaded.calls_out
+        if device is not None and (there := self._device_build(name, loaded, kernel, device)):
+            offload = partial(self._offloader.call, name, there, call, device)
+            result = offload() if fresh else self.results.result(there, call, offload)
+            return replace(result, is_widened=is_widened)
+        try:
+            build = self._build(name, loaded, kernel.engine, call)
+            result = (self._call if fresh else self._recall)(name, build, call)
+        except Failed as error:
+            # The mandatory lowering or LLVM may be what is broken. The interpreter needs neither.
+            is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
+            if is_ours and error.failure.kind is FailureKind.NOT_BUILT:
+                with suppress(Failed):
+                    return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
+            raise
+        return replace(result, is_widened=is_widened)
+
+    def generate(self, name: str, kernel: Kernel) -> None:
+        with self._building(name):
+            build_as_user(load(kernel), None)
+
+    def _device_build(
+        self, name: str, loaded: LoadedKernel, kernel: Kernel, device: Device
+    ) -> DeviceBuild | None:
+        key = (loaded, kernel, device)
+        if key not in self._device_builds:
+            with self._building(name):
+                self._device_builds[key] = self._offloader.build(*key)
+        return self._device_builds[key]
+
+    def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
+        if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):
+            engine = Engine.ASSERTING
+        key = (loaded, engine, _opt_level(call))
+        if key not in self._builds:
+            self._builds[key] = self._new_build(name, *key)
+        return self._builds[key]
+
+    def _new_build(self, name: str, loaded: LoadedKernel, engine: Engine, opt_level: int) -> Build:
+        with self._building(name):
+            if engine is Engine.CODEGEN:
+                return loaded.users_build
+            return loaded.minimal_build(opt_level, asserts=engine is Engine.ASSERTING)
+
+    @contextmanager
+    def _building(self, name: str) -> Iterator[None]:
+        self.announce(Activity(is_running=False, kernel=name))
+        try:
+            yield
+        except OutOfBounds as error:
+            raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, str(error), name)) from error
+        except CannotWork as error:
+            raise Failed(Failure(FailureKind.DIED, str(error), name)) from error
+        except CannotRunHere as error:
+            raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, str(error), name)) from error
+        except Unsupported as error:
+            raise Failed(unsupported(error, name)) from error
+        except Exception as error:  # TVM raises many kinds
+            kind = FailureKind.ILL_FORMED if is_kernels_own_fault(error) else FailureKind.NOT_BUILT
+            raise Failed(Failure(kind, brief(error), name)) from error
+        finally:
+            self.announce(Activity(is_running=True))
+
+    def _recall(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+        def cached(each: KernelCall) -> KernelResult:
+            run = partial(self._call, name, build, each)
+            return self.results.result(build.key, each, run, lasts=call.is_heavy)
+
+        if call.is_heavy and (blank := with_blank_outputs(call, build.outputs)):
+            result = cached(blank)
+            if is_filled_in(result, build.outputs):
+                return result
+        return cached(call)
+
+    def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+        if not build.is_made:
+            with self._building(name):
+                _ = build.function
+        memory = GuardedMemory(call)
+        arguments = [to_tvm_value(argument) for argument in memory.arguments]
+        set_scratch_poison(call.poison_byte)
+        self.announce(Activity(is_running=True, kernel=name))
+        started = time.perf_counter()
+        try:
+            returned = build.function(*arguments)
+        except Exception as error:
+            raise Failed(Failure(FailureKind.RAISED, f"raises {brief(error)}", name)) from error
+        seconds = time.perf_counter() - started
+        if out_of_bounds_write := memory.out_of_bounds_write():
+            raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
+        return KernelResult(_changes(call, memory.arguments), returned, seconds)
+
+
+def _opt_level(call: KernelCall) -> int:
+    """Decided by the arguments, so that both sides of a step get the same.
+
+    LLVM's optimiser is a suspect too: it exploits TVM's promise that integers never wrap.
+    """
+    return 1 if call.is_heavy and call.has_only_floats else 0
+
+
+def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:
+    """None if arguments of different types share memory."""
+    arguments, places = list(values), list(call.places)
+    for index, (narrow, value, place) in enumerate(
+        zip(call.arguments, values, places, strict=True)
+    ):
+        if isinstance(narrow, Tensor) and isinstance(value, Tensor) and place is not None:
+            if getattr(call.arguments[place[0]], "dtype", None) != narrow.dtype:
+                return None
+            if is_float(narrow.dtype):
+                arguments[index] = Tensor.of(as_numbers(value.array))
+                places[index] = (place[0], place[1] * 8 // numpy_dtype(narrow.dtype).itemsize)
+    return KernelCall(tuple(arguments), tuple(places), call.poison_byte)
+
+
+def _changes(call: KernelCall, after: list[Any]) -> tuple[Tensor | None, ...]:
+    now = [Tensor.of(item) if isinstance(item, np.ndarray) else None for item in after]
+    return tuple(None if new == old else new for new, old in zip(now, call.arguments, strict=True))
+
+
+def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) -> KernelResult:
+    functions = {str(variable.name_hint): callee for variable, callee in loaded.callees.items()}
+    started = time.perf_counter()
+    try:
+        after = interpreter.interpret(
+            {**functions, "": loaded.function},
+            "",
+            GuardedMemory(call).arguments,
+            poison_byte=call.poison_byte,
+            wide=wide,
+        )
+    except interpreter.Fault as error:
+        is_stray = isinstance(error, interpreter.OutOfBoundsWrite)
+        kind = FailureKind.OUT_OF_BOUNDS if is_stray else FailureKind.RAISED
+        raise Failed(Failure(kind, f"has a fault: {error}", name)) from error
+    except interpreter.NoOpinion as error:
+        reason = f"the interpreter has no opinion ({error})"
+        raise Failed(Failure(FailureKind.UNSUPPORTED, reason, name)) from error
+    return KernelResult(_changes(call, after), None, time.perf_counter() - started, wide)

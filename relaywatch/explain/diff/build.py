@@ -1,0 +1,191 @@
+"""What each step did to the module. It is worked out once the verdict no longer depends on it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Protocol
+
+from relaywatch.data.graph import Event, Graph
+from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
+from relaywatch.data.tensors import Array
+from relaywatch.data.text import counted
+from relaywatch.explain.diff.compare import compare_flows
+from relaywatch.explain.diff.facts import changes_in
+from relaywatch.explain.diff.flow import Flow, flow_of, in_place_kernels
+from relaywatch.explain.diff.maps import error_map
+from relaywatch.explain.diff.sentence import ONLY_NAMES, line_counts, text_sentence
+from relaywatch.explain.diff.text import diff_texts
+from relaywatch.explain.diff.values import Values, place_events
+from relaywatch.results import Changes, ErrorMap, Status, StepDiff, StepKind, TextDiff, WrongTensor
+
+MODULE = "module"
+_UNSEEN = "a change that does not show in the printed IR"
+_MOST_MAPS = 4
+# Printing is slow, so a step that is right and changes many kernels is shown by examples.
+_FEW_KERNELS, _EXAMPLE_KERNELS, _MOST_KERNELS = 6, 2, 16
+_MOST_LINES = {False: 300, True: 3000}  # by whether the step is wrong
+
+
+class SnapshotReader(Protocol):
+    """Reads snapshots with TVM, which this package does not import."""
+
+    def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
+        """Return a function's dataflow graph, or None if it cannot be read."""
+
+    def text(self, part: GraphSource | Kernel) -> str | None:
+        """Return the printed IR, or None if TVM cannot print it."""
+
+
+@dataclass(frozen=True)
+class StepFacts:
+    """What the check knows about one step. `after` is None if the step changed nothing."""
+
+    index: int
+    pass_name: str
+    kind: StepKind
+    status: Status
+    before: Snapshot | None
+    after: Snapshot | None
+    wrong_kernel: str | None
+    wrong_tensor: WrongTensor | None
+    wrong_elements: Sequence[tuple[str, Array]]  # a mask for each output, by name
+    traces: Callable[[], tuple[Sequence[Event], Sequence[Event]]] | None  # runs both sides
+
+
+class DiffBuilder:
+    """For the steps of one module, in order: a graph's layouts are handed on to the next."""
+
+    def __init__(self, reader: SnapshotReader, entries: Sequence[str]) -> None:
+        self._reader, self._entries = reader, entries
+        self._last: tuple[GraphSource | None, Flow] | None = None
+        self._text = lru_cache(64)(self._print)
+
+    def diff(self, step: StepFacts) -> StepDiff | None:
+        """Return what the step did, or None if there is nothing to show."""
+        with _collection_paused():
+            diff = self._diff(step)
+        if diff and diff.changes.summary == ONLY_NAMES and step.status.is_wrong:
+            return replace(diff, changes=replace(diff.changes, summary=_UNSEEN))
+        return diff
+
+    def _diff(self, step: StepFacts) -> StepDiff | None:
+        index, before, after = step.index, step.before, step.after
+        name, maps = step.pass_name, _maps(step)
+        if before is None or after is None:
+            if not maps:
+                return None
+            return StepDiff(index, name, Changes("the module as it arrived", "graph"), maps=maps)
+        if step.kind is StepKind.CODEGEN:
+            built = text_sentence(
+                after.kernels_changed_since(before), "passed to code generation", ()
+            )
+            return StepDiff(index, name, Changes(built, "loop"), maps=maps)
+        kernels = _KernelChanges(before, after, step.wrong_kernel)
+        is_wrong = step.status.is_wrong
+        is_tir_only = before.graph == after.graph
+        names = kernels.all if is_tir_only else kernels.rewritten
+        shown = names if is_wrong or len(names) <= _FEW_KERNELS else names[:_EXAMPLE_KERNELS]
+        shown = shown[:_MOST_KERNELS]
+        texts = []
+        for kernel in shown:
+            sides = [self._text(snapshot.kernels.get(kernel)) for snapshot in (before, after)]
+            if sides[0] is not None and sides[1] is not None:
+                text = diff_texts(kernel, sides[0], sides[1], _MOST_LINES[is_wrong])
+                texts += [text] if text else []
+                kernels.renamed |= set() if text else {kernel}
+        omitted = len(names) - len(shown)
+        changes = Changes(kernels.sentence(texts) or ONLY_NAMES, "loop")
+        diff = StepDiff(index, name, changes, None, tuple(texts), maps, omitted)
+        return diff if is_tir_only else self._with_graph(diff, step, kernels)
+
+    def _with_graph(self, diff: StepDiff, step: StepFacts, kernels: _KernelChanges) -> StepDiff:
+        assert step.before is not None and step.after is not None
+        kernel_clause = kernels.sentence(diff.texts)
+        sides = [self._text(snapshot.graph) for snapshot in (step.before, step.after)]
+        text, is_printed = None, None not in sides
+        if sides[0] is not None and sides[1] is not None:
+            text = diff_texts(MODULE, sides[0], sides[1], _MOST_LINES[step.status.is_wrong])
+            diff = replace(diff, texts=(text, *diff.texts) if text else diff.texts)
+        old, new = self._flow(step.before), self._flow(step.after)
+        if old is None or new is None:
+            summary = f"the module was rewritten{f': {line_counts([text])}' if text else ''}"
+            return replace(diff, changes=Changes(summary, "graph"))
+        graph = compare_flows(old, new, frozenset(kernels.renamed))
+        changes = changes_in(graph, old, new)
+        if not changes.summary:
+            detail = f"in the text, {line_counts([text])}" if text else kernel_clause
+            same = f"same dataflow; {detail}" if detail else ONLY_NAMES
+            changes = replace(changes, summary=same if is_printed else "same dataflow")
+        traces = step.traces
+        events = traces() if traces and step.status is not Status.EXACT else ((), ())
+        values = Values(graph, place_events(old, events[0]), place_events(new, events[1]))
+        graph, inner = values.measured(step.wrong_tensor)
+        is_new_map = inner and all(replace(m, name=inner.name) != inner for m in diff.maps)
+        maps = (inner, *diff.maps) if inner and is_new_map else diff.maps
+        return replace(diff, changes=changes, graph=graph, maps=maps)
+
+    def _flow(self, snapshot: Snapshot) -> Flow | None:
+        digests = {name: kernel.source.digest for name, kernel in snapshot.kernels.items()}
+        if self._last is not None and self._last[0] == snapshot.graph:
+            for vertex in self._last[1].vertices.values():
+                if vertex.kind == "kernel":  # loop-level steps may have come between
+                    vertex.content = digests.get(vertex.op)
+            return self._last[1]
+        graphs = {entry: self._outline(snapshot, entry) for entry in self._entries}
+        if not (found := {entry: graph for entry, graph in graphs.items() if graph is not None}):
+            return None
+        self._last = snapshot.graph, flow_of(found, digests)
+        return self._last[1]
+
+    def _outline(self, snapshot: Snapshot, entry: str) -> Graph | None:
+        """With only those kernels that must be read, since reading them is the slow part."""
+        if snapshot.graph is None or entry in snapshot.kernels:
+            return None
+        graph = self._reader.dataflow(replace(snapshot, kernels={}), entry)
+        if graph and (names := in_place_kernels(graph) & set(snapshot.kernels)):
+            kernels = {name: snapshot.kernels[name] for name in names}
+            graph = self._reader.dataflow(replace(snapshot, kernels=kernels), entry)
+        return graph
+
+    def _print(self, part: GraphSource | Kernel | None) -> str | None:
+        """None if TVM cannot print it."""
+        return "" if part is None else self._reader.text(part)
+
+
+class _KernelChanges:
+    def __init__(self, before: Snapshot, after: Snapshot, suspect: str | None) -> None:
+        changed = sorted(after.kernels_changed_since(before), key=lambda name: name != suspect)
+        self.rewritten = [name for name in changed if name in before.kernels]
+        self._added = [name for name in changed if name not in before.kernels]
+        self._removed = [name for name in before.kernels if name not in after.kernels]
+        self.all = [*changed, *self._removed]
+        self.renamed: set[str] = set()
+
+    def sentence(self, texts: Sequence[TextDiff]) -> str:
+        rewritten = [name for name in self.rewritten if name not in self.renamed]
+        texts = [text for text in texts if text.name in rewritten]
+        clauses = [text_sentence(rewritten, "rewritten", texts)] if rewritten else []
+        for names, verb in ((self._added, "added"), (self._removed, "removed")):
+            clauses += [f"{counted(len(names), 'kernel')} {verb}"] if names else []
+        return "; ".join(clauses)
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """A graph is many small objects with no cycles. Making them sets off useless collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _maps(step: StepFacts) -> tuple[ErrorMap, ...]:
+    maps = (error_map(name, mask) for name, mask in step.wrong_elements[:_MOST_MAPS])
+    return tuple(found for found in maps if found is not None)

@@ -1,0 +1,1 @@
+"""Finds the first wrong tensor inside a graph."""

@@ -1,0 +1,108 @@
+"""Which tensors of one run also occur in another, whatever their names and layouts."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relaywatch.data.graph import Event, plain_op_name
+from relaywatch.data.tensors import Array, Tensor
+from relaywatch.explain.localize.alignment import Alignment, align
+from relaywatch.judge.distance import Distance, as_numbers, classes, distance
+
+_NORM_TOLERANCE = 0.05
+_MOST_CANDIDATES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A tensor of a run, and where it came from. An input or a constant has no event."""
+
+    position: int
+    tensor: Tensor
+    event: Event | None = None
+    sources: tuple[Flow, ...] = ()
+
+    @property
+    def op(self) -> str | None:
+        return None if self.event is None else plain_op_name(self.event.site.op)
+
+
+class Trace:
+    """Edges follow content, so they also hold through tuples, views and in-place updates."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.flows: list[Flow] = []
+        self._latest: dict[str, Flow] = {}
+        for event in events:
+            sources = tuple(map(self.flow_of, event.inputs))
+            for output in event.outputs:
+                self._add(output, event, sources)
+
+    def flow_of(self, tensor: Tensor) -> Flow:
+        return self._latest.get(tensor.blob.digest) or self._add(tensor, None, ())
+
+    def _add(self, tensor: Tensor, event: Event | None, sources: tuple[Flow, ...]) -> Flow:
+        flow = self._latest[tensor.blob.digest] = Flow(len(self.flows), tensor, event, sources)
+        self.flows.append(flow)
+        return flow
+
+
+@dataclass(frozen=True)
+class Match:
+    flow: Flow
+    alignment: Alignment | None = None  # None if the elements are in the same order
+
+
+class Matcher:
+    """Finds a tensor's equal, within `tolerance`, among those of `trace`."""
+
+    def __init__(self, trace: Trace, tolerance: Distance) -> None:
+        self._tolerance = tolerance
+        self._by_content = {flow.tensor.blob.digest: flow for flow in trace.flows}
+        self._by_size: dict[int, list[Flow]] = defaultdict(list)
+        for flow in self._by_content.values():
+            self._by_size[flow.tensor.size].append(flow)
+        self._by_norm: dict[int, list[tuple[float, int, Flow]]] = {}
+        self._known: dict[Tensor, Match | None] = {}
+
+    def match(self, tensor: Tensor) -> Match | None:
+        if flow := self._by_content.get(tensor.blob.digest):
+            return Match(flow)
+        if tensor not in self._known:
+            self._known[tensor] = self._search(tensor)
+        return self._known[tensor]
+
+    def _search(self, tensor: Tensor) -> Match | None:
+        for flow in self.lookalikes(tensor):
+            alignment = align(flow.tensor.array, tensor.array)
+            if self.agree(tensor.array, alignment.apply(flow.tensor.array, tensor.shape)):
+                return Match(flow, None if alignment.keeps_order else alignment)
+        return None
+
+    def agree(self, got: Array, want: Array) -> bool:
+        return (
+            np.array_equal(classes(got), classes(want)) and distance(got, want) <= self._tolerance
+        )
+
+    def lookalikes(self, tensor: Tensor) -> Iterator[Flow]:
+        """Those of the same size and about the same norm, which no reordering changes."""
+        if tensor.size not in self._by_norm:
+            flows = self._by_size.get(tensor.size, [])
+            self._by_norm[tensor.size] = sorted((_norm(f.tensor), f.position, f) for f in flows)
+        ranked, norm = self._by_norm[tensor.size], _norm(tensor)
+        middle = bisect_left(ranked, (norm,))
+        near = ranked[max(0, middle - _MOST_CANDIDATES) : middle + _MOST_CANDIDATES]
+        for other, _, flow in sorted(near, key=lambda item: abs(item[0] - norm))[:_MOST_CANDIDATES]:
+            if abs(other - norm) <= _NORM_TOLERANCE * norm:
+                yield flow
+
+
+def _norm(tensor: Tensor) -> float:
+    values = as_numbers(tensor.array)
+    with np.errstate(over="ignore"):
+        return float(np.abs(values[np.isfinite(values)]).sum())

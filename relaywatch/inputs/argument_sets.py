@@ -1,0 +1,93 @@
+"""The inputs that every snapshot of one function is run on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from relaywatch.data.execution import POISON_BYTES, Call, other_poison_byte
+from relaywatch.data.graph import ValueConstraint
+from relaywatch.data.signature import Parameter, Signature, size_of, symbols_of
+from relaywatch.data.tensors import Tensor, Uninitialised, Value
+from relaywatch.inputs.fit import UserInputs
+from relaywatch.inputs.generate import CannotGenerate, Generator, Style, choose_sizes
+from relaywatch.inputs.signature_changes import ArgumentMap, Bindings
+
+_SECOND_CALL_SIZE = 17
+
+
+@dataclass(frozen=True)
+class ArgumentSets:
+    """Two calls. The second has fresh values for what was generated, and the same weights."""
+
+    signature: Signature
+    inputs: tuple[tuple[Value, ...], ...]
+    generated: frozenset[int]
+
+    def calls(self, argument_map: ArgumentMap, *, swapped: bool = False) -> tuple[Call, ...]:
+        poison_bytes = [
+            other_poison_byte(poison_byte) if swapped else poison_byte
+            for poison_byte in POISON_BYTES
+        ]
+        pairs = zip(self.inputs, poison_bytes, strict=True)
+        return tuple(
+            Call(argument_map.arguments(inputs), poison_byte) for inputs, poison_byte in pairs
+        )
+
+
+def make_argument_sets(
+    signature: Signature,
+    given: UserInputs,
+    bindings: Bindings,
+    constraints: Sequence[ValueConstraint],
+    seed: int,
+    style: Style,
+) -> ArgumentSets:
+    """What a pass binds comes first, then the user's values, then those the module carries."""
+    known = {**given.sizes, **bindings.sizes}
+    fixed: dict[int, Value] = {
+        index: parameter.attached_value
+        for index, parameter in enumerate(signature.parameters)
+        if parameter.attached_value is not None
+    }
+    is_outdated = any(given.sizes.get(name, size) != size for name, size in bindings.sizes.items())
+    fixed |= {} if is_outdated else given.values
+    fixed |= bindings.values
+    for index, value in bindings.values.items():
+        dims = signature.parameters[index].type.dims or ()
+        shape = (value,) if isinstance(value, int) else getattr(value, "shape", None)
+        shape = getattr(value, "dims", shape) or ()
+        known |= {dim: n for dim, n in zip(dims, shape, strict=False) if isinstance(dim, str)}
+    first = choose_sizes(signature, known, style)
+    # Small sizes never enter the main loop of a tiled kernel, so the second call gets larger ones.
+    settled = {
+        symbol: first[symbol]
+        for index, parameter in enumerate(signature.parameters)
+        if index in fixed or parameter.is_weight
+        for leaf in parameter.type.leaves()
+        for dim in leaf.dims or ()
+        for symbol in symbols_of(dim)
+    }
+    larger = choose_sizes(signature, {**settled, **known}, style, least=_SECOND_CALL_SIZE)
+
+    def value_of(index: int, parameter: Parameter, call: int) -> Value:
+        if index in fixed:
+            return fixed[index]
+        sizes = larger if call else first
+        if parameter.access == "out" and parameter.type.dims is not None:
+            shape = tuple(size_of(dim, sizes) for dim in parameter.type.dims)
+            return Uninitialised(shape, parameter.type.dtype)
+        draw = 0 if parameter.is_weight else call
+        try:
+            generator = Generator((seed, index, draw), sizes, style, draw)
+            return generator.value(parameter.type, constraints[index])
+        except CannotGenerate as error:
+            problem = f"no value can be made for {parameter.name!r} ({error}); give it in `inputs`"
+            raise CannotGenerate(problem) from error
+
+    inputs = tuple(
+        tuple(value_of(index, p, call) for index, p in enumerate(signature.parameters))
+        for call in range(len(POISON_BYTES))
+    )
+    generated = (i for i, v in enumerate(inputs[0]) if i not in fixed and isinstance(v, Tensor))
+    return ArgumentSets(signature, inputs, frozenset(generated))

@@ -1,0 +1,117 @@
+"""What each parameter's values must be for a run to test something, from how it is used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from relaywatch.data.graph import Graph, Node, ValueConstraint, plain_op_name
+
+_POSITIVE = {
+    "batch_norm": 4,
+    **dict.fromkeys(("divide", "floor_divide", "floor_mod", "mod", "trunc_divide"), 1),
+    **dict.fromkeys(("log", "sqrt", "rsqrt", "power"), 0),
+    **dict.fromkeys(("quantize", "dequantize"), 1),
+}
+# Operator: the index argument, and the argument that it indexes.
+_INDEXED = {
+    **dict.fromkeys(("take", "gather", "gather_elements", "scatter_elements", "scatter"), (1, 0)),
+    **dict.fromkeys(("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put"), (1, 0)),
+    "nll_loss": (1, 0),
+}
+_ANY_AXIS = ("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put")
+_REARRANGING = (
+    *("reshape", "transpose", "expand_dims", "squeeze", "flatten", "batch_flatten", "cast"),
+    *("broadcast_to", "strided_slice", "split", "concatenate", "stack", "tile", "repeat", "copy"),
+    *("layout_transform", "tuple", "item", "wrap_param", "stop_lift_params"),
+)
+
+
+def parameter_constraints(graph: Graph) -> list[ValueConstraint]:
+    constraints = [ValueConstraint()] * len(graph.nodes)
+    for position in reversed(range(len(graph.nodes))):
+        node = graph.nodes[position]
+        for argument, constraint in (
+            *_asked_by(node, graph),
+            *_passed_on(node, constraints[position], graph),
+        ):
+            if argument < len(node.inputs):
+                constraints[node.inputs[argument]] |= constraint
+    return [
+        constraint
+        for constraint, node in zip(constraints, graph.nodes, strict=True)
+        if node.kind == "parameter"
+    ]
+
+
+def _passed_on(
+    node: Node, constraint: ValueConstraint, graph: Graph
+) -> Iterator[tuple[int, ValueConstraint]]:
+    op = plain_op_name(node.op)
+    if op in _REARRANGING:
+        yield from ((argument, constraint) for argument in range(len(node.inputs)))
+    elif op in ("add", "multiply", "where", "maximum", "minimum"):
+        # A variance plus epsilon must be positive, and an index plus an offset in range.
+        if constraint.positive or constraint.below is not None:
+            kept = replace(
+                constraint, fan_in=None, below=constraint.below and _half(op, constraint.below)
+            )
+            yield from ((argument, kept) for argument in range(len(node.inputs)))
+    elif op == "take" and graph.nodes[node.inputs[0]].type.dtype.startswith(("int", "uint")):
+        yield 0, constraint
+
+
+def _half(op: str, bound: int) -> int:
+    return {"add": max(1, bound // 2), "multiply": max(1, math.isqrt(bound))}.get(op, bound)
+
+
+def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]:
+    if node.kind == "kernel":
+        yield from enumerate(node.constraints)  # and its name may say more than its loops do
+    op = plain_op_name(node.op)
+    shapes = [_static_dims(graph.nodes[source]) for source in node.inputs]
+    if op in _POSITIVE and (node.kind != "kernel" or op == "batch_norm"):
+        yield _POSITIVE[op], ValueConstraint(positive=True)
+    if op in ("left_shift", "right_shift"):
+        yield 1, ValueConstraint(below=7)
+    if op == "dynamic_strided_slice":
+        yield from (
+            (1, ValueConstraint(below=1)),
+            (2, ValueConstraint(positive=True)),
+            (3, ValueConstraint(below=3, positive=True)),
+        )
+    if op == "one_hot" and isinstance(depth := node.attrs.get("depth"), int):
+        yield 0, ValueConstraint(below=depth)
+    if node.kind == "kernel":
+        return
+    if op in _INDEXED and shapes and shapes[0]:
+        index, data = _INDEXED[op]
+        axis = 1 if op == "nll_loss" else node.attrs.get("axis")
+        dims = shapes[data]
+        is_one_axis = (
+            op not in _ANY_AXIS and isinstance(axis, int) and -len(dims) <= axis < len(dims)
+        )
+        yield (
+            index,
+            ValueConstraint(
+                below=dims[axis] if is_one_axis and isinstance(axis, int) else min(dims)
+            ),
+        )
+    if len(shapes) > 1 and shapes[1] and (fan_in := _fan_in(op, node, shapes[0], shapes[1])):
+        yield 1, ValueConstraint(fan_in=fan_in)
+
+
+def _static_dims(node: Node) -> list[int]:
+    """A symbolic size is at least 2."""
+    return [dim if isinstance(dim, int) else 2 for dim in node.type.dims or ()]
+
+
+def _fan_in(op: str, node: Node, data: list[int], weight: list[int]) -> int | None:
+    if op in ("matmul", "dense", "batch_matmul", "linear") and data:
+        return data[-1]
+    if "conv" in op:
+        layout = str(node.attrs.get("kernel_layout") or "O")
+        outputs = weight[layout.index("O")] if "O" in layout[: len(weight)] else weight[0]
+        return math.prod(weight) // max(outputs, 1)
+    return None

@@ -1,0 +1,191 @@
+"""How the original's inputs reach a function whose signature the passes change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from relaywatch.data.dtypes import numpy_dtype
+from relaywatch.data.graph import Graph
+from relaywatch.data.signature import Signature, Type
+from relaywatch.data.tensors import Computed, Narrowed, Tensor, Value
+
+
+@dataclass(frozen=True)
+class _Lifted:
+    function: str
+    sources: tuple[Source, ...]
+    index: int
+
+
+Source: TypeAlias = "int | _Lifted | tuple[Source, ...]"  # an int is an input of the original
+
+
+class CannotFollow(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class ArgumentMap:
+    signature: Signature
+    sources: tuple[Source, ...]
+    nesting: int = 0  # how many tuples the function that transforms the weights wants round them
+
+    @staticmethod
+    def of_original(signature: Signature) -> ArgumentMap:
+        return ArgumentMap(signature, tuple(range(len(signature.parameters))))
+
+    def arguments(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        pairs = zip(self.sources, self.signature.parameters, strict=True)
+        return tuple(_cast(self._resolve(source, inputs), p.type) for source, p in pairs)
+
+    def _resolve(self, source: Source, inputs: Sequence[Value]) -> Value:
+        if isinstance(source, int):
+            return inputs[source]
+        if isinstance(source, tuple):
+            return tuple(self._resolve(member, inputs) for member in source)
+        arguments = tuple(self._resolve(member, inputs) for member in source.sources)
+        for _ in range(self.nesting):
+            arguments = (arguments,)
+        return Computed(source.function, arguments, source.index)
+
+
+@dataclass
+class Bindings:
+    """What the passes fix, and the original must therefore be given."""
+
+    values: dict[int, Value] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+def _cast(value: Value, kind: Type) -> Value:
+    """Mixed precision can narrow a parameter."""
+    if isinstance(value, Tensor) and kind.dtype and numpy_dtype(kind.dtype).name != value.dtype:
+        return Narrowed(value, numpy_dtype(kind.dtype).name)
+    return value
+
+
+def follow(
+    argument_map: ArgumentMap,
+    old: Mapping[str, Signature],
+    new: Mapping[str, Signature],
+    graphs: Callable[[], tuple[Graph, Graph]],
+    bindings: Bindings,
+) -> ArgumentMap:
+    """The feed after a step, given all the functions before and after it."""
+    name = argument_map.signature.name
+    if name not in new:
+        raise CannotFollow(f"it removes the function {name}")
+    before, after = argument_map.signature, new[name]
+    for transform in (f"{name}_transform_params", "transform_params"):
+        if transform in new:
+            argument_map = replace(argument_map, nesting=_nesting(new[transform]))
+        if transform in new and transform not in old:
+            return _lift(argument_map, after, transform)
+        if transform in new and _weight_names(after) - _weight_names(before):
+            raise CannotFollow("it transforms weights that had been transformed before")
+    kept = _kept_parameters(before, after)
+    if kept is None:
+        return _bundle(argument_map, after)
+    for index, parameter in zip(kept, after.parameters, strict=True):
+        _unify(before.parameters[index].type, parameter.type, bindings, after)
+    if dropped := [index for index in range(len(before.parameters)) if index not in kept]:
+        for index, value in _bound_values(dropped, *graphs()).items():
+            source = argument_map.sources[index]
+            if not isinstance(source, int):
+                raise CannotFollow("it binds parameters that an earlier pass had transformed")
+            bindings.values[source] = value
+    return ArgumentMap(
+        after, tuple(argument_map.sources[index] for index in kept), argument_map.nesting
+    )
+
+
+def _weight_names(signature: Signature) -> set[str]:
+    return {p.name for p in signature.parameters if p.is_weight and p.type.kind != "tuple"}
+
+
+def _kept_parameters(before: Signature, after: Signature) -> list[int] | None:
+    """For each parameter, where it was."""
+    old, new = ([p.name for p in signature.parameters] for signature in (before, after))
+    if len(set(old)) == len(old) and len(set(new)) == len(new) and set(new) <= set(old):
+        return [old.index(name) for name in new]
+    kinds = [[p.type.kind for p in signature.parameters] for signature in (before, after)]
+    return list(range(len(old))) if kinds[0] == kinds[1] else None
+
+
+def _changed(after: Signature) -> CannotFollow:
+    return CannotFollow(f"its inputs cannot be derived from the original's: it is now {after}")
+
+
+def _unify(old: Type, new: Type, bindings: Bindings, after: Signature) -> None:
+    if old.kind != new.kind or len(old.fields) != len(new.fields):
+        raise _changed(after)
+    for old_field, new_field in zip(old.fields, new.fields, strict=True):
+        _unify(old_field, new_field, bindings, after)
+    if old.dims is None or new.dims is None or old.kind == "scalar":
+        return
+    if len(old.dims) != len(new.dims):
+        raise _changed(after)
+    for was, now in zip(old.dims, new.dims, strict=True):
+        if isinstance(was, str) and isinstance(now, int):
+            bindings.sizes[was] = now
+        elif isinstance(was, int) and isinstance(now, int) and was != now:
+            raise _changed(after)
+
+
+def _bundle(argument_map: ArgumentMap, after: Signature) -> ArgumentMap:
+    last = len(after.parameters) - 1
+    bundle = after.parameters[last].type if after.parameters else None
+    if (
+        bundle is None
+        or bundle.kind != "tuple"
+        or last + len(bundle.fields) != len(argument_map.sources)
+    ):
+        raise _changed(after)
+    return ArgumentMap(
+        after, (*argument_map.sources[:last], argument_map.sources[last:]), argument_map.nesting
+    )
+
+
+def _nesting(transform: Signature) -> int:
+    depth, kinds = 0, tuple(parameter.type for parameter in transform.parameters)
+    while len(kinds) == 1 and kinds[0].kind == "tuple":
+        depth, kinds = depth + 1, kinds[0].fields
+    return depth
+
+
+def _lift(argument_map: ArgumentMap, after: Signature, transform: str) -> ArgumentMap:
+    """The weights' types may stay the same while their meaning changes."""
+    count = sum(not parameter.is_weight for parameter in argument_map.signature.parameters)
+    weights = argument_map.sources[count:]
+    if any(isinstance(source, tuple) for source in weights):
+        raise CannotFollow("it transforms weights that had been bundled")
+    lifted = [_Lifted(transform, weights, i) for i in range(len(after.parameters) - count)]
+    return ArgumentMap(after, (*argument_map.sources[:count], *lifted), argument_map.nesting)
+
+
+def _bound_values(dropped: list[int], before: Graph, after: Graph) -> dict[int, Value]:
+    """The constant that stands where each dropped parameter stood. An unused one has none."""
+    old, new = (
+        [node for node in graph.nodes if node.kind not in ("parameter", "constant")]
+        for graph in (before, after)
+    )
+    values: dict[int, Value] = {}
+    if [(node.op, len(node.inputs)) for node in old] == [(n.op, len(n.inputs)) for n in new]:
+        uses = [(before.outputs, after.outputs)]
+        uses += [(was.inputs, now.inputs) for was, now in zip(old, new, strict=True)]
+        for old_inputs, new_inputs in uses:
+            for source, constant in zip(old_inputs, new_inputs, strict=True):
+                if source in dropped and after.nodes[constant].value is not None:
+                    values[source] = after.nodes[constant].value
+    used = {*before.outputs, *(source for node in before.nodes for source in node.inputs)}
+    known = {node.value for node in before.nodes}
+    for index in (index for index in dropped if index in used and index not in values):
+        parameter = before.nodes[index]
+        fitting = {node.value for node in after.nodes if node.type == parameter.type} - known
+        rivals = [other for other in dropped if before.nodes[other].type == parameter.type]
+        if len(fitting) != 1 or len(rivals) != 1:
+            raise CannotFollow(f"it drops the parameter {parameter.name}, to an unknown value")
+        values[index] = fitting.pop()
+    return values

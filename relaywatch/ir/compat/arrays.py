@@ -1,0 +1,87 @@
+"""NumPy arrays and TVM tensors over the same memory, for every element type."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+import tvm
+
+from relaywatch.data.dtypes import numpy_dtype
+from relaywatch.data.tensors import Array, raw_bytes
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.features import has_tirx
+
+ALIGNMENT = 64
+_OLD_NAMES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"}
+
+
+def aligned_bytes(count: int) -> Array:
+    raw = np.empty(count + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + count]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
+    kind = numpy_dtype(dtype)
+    return aligned_bytes(math.prod(shape) * kind.itemsize).view(kind).reshape(shape)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype.name)
+    raw_bytes(copy)[:] = raw_bytes(array)
+    return copy
+
+
+def is_tvm_tensor(value: Any) -> bool:
+    if has_tirx():
+        import tvm_ffi
+
+        return isinstance(value, tvm_ffi.Tensor)
+    return isinstance(value, tvm.nd.NDArray)
+
+
+def tvm_dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name if has_tirx() else _OLD_NAMES.get(dtype.name, dtype.name)
+
+
+def to_tvm(array: Array) -> Any:
+    """`array` must be contiguous and writable."""
+    # DLPack in NumPy knows no bfloat16 or float8, so the bits travel as unsigned integers.
+    bits = array.view(f"u{array.itemsize}")
+    name = tvm_dtype_name(array.dtype)
+    if has_tirx():
+        if not array.size:
+            return tvm.runtime.empty(array.shape, name)
+        return tvm.runtime.from_dlpack(bits)._create_view(array.shape, name)
+    if not array.size:
+        return tvm.nd.empty(array.shape, name)
+    tensor = tvm.nd.from_dlpack(bits.__dlpack__())
+    tensor.handle.contents.dtype = tvm.DataType(name)
+    return tensor
+
+
+def to_numpy(tensor: Any) -> Array:
+    """A writable view of a tensor on the CPU, or a copy of one elsewhere."""
+    if not str(tensor.device).startswith("cpu"):
+        tensor = tensor.copyto(tvm.cpu())
+    shape = tuple(int(dim) for dim in tensor.shape)
+    try:
+        dtype = numpy_dtype(str(tensor.dtype))
+    except TypeError as error:
+        raise Unsupported(f"tensors of type {tensor.dtype} are not supported") from error
+    count = math.prod(shape) * dtype.itemsize
+    if not count:
+        return np.empty(shape, dtype)
+    memory: Any = (ctypes.c_uint8 * count).from_address(_address(tensor, count))
+    memory.owner = tensor
+    return np.frombuffer(memory, np.uint8).view(dtype).reshape(shape)
+
+
+def _address(tensor: Any, count: int) -> int:
+    if has_tirx():  # data_ptr() leaves out the offset into a shared storage
+        flat = tvm.runtime.Tensor._create_view(tensor, (count,), "uint8")
+        return int(np.from_dlpack(flat).ctypes.data)
+    return int(tensor.handle.contents.data + tensor.handle.contents.byte_offset)

@@ -1,0 +1,147 @@
+"""TVM's devices and targets, here or through RPC."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from relaywatch.data.device import CPU, Device, DeviceChoice, Remote, TargetText
+from relaywatch.data.tensors import Array
+from relaywatch.errors import UsageError
+from relaywatch.ir.compat.build_info import mapped_files
+from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.registry import find_function
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.tir.lowering.targets import is_for_this_system
+from relaywatch.ir.tir.nodes import attribute
+
+_CONNECT_ATTEMPTS = 1  # the caller retries
+
+
+def target_text(target: Any) -> TargetText:
+    return TargetText(json.dumps(_plain(target.export()), sort_keys=True))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Mapping) or hasattr(value, "items"):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Iterable | tvm.ir.Array):
+        return [_plain(item) for item in value]
+    return getattr(value, "value", value)
+
+
+@cache
+def target_of(text: TargetText) -> Any:
+    return tvm.target.Target(json.loads(text.text))
+
+
+def current_target() -> TargetText | None:
+    target = tvm.target.Target.current(allow_none=True)
+    return None if target is None else target_text(target)
+
+
+def bound_targets(view: ModuleView) -> list[TargetText]:
+    targets = {attribute(function, "target") for function in view.kernels.values()} - {None}
+    return sorted({target_text(target) for target in targets}, key=lambda target: target.text)
+
+
+def has_runtime(kind: str) -> bool:
+    return kind == CPU or find_function(f"device_api.{kind}") is not None
+
+
+def require_device(choice: DeviceChoice) -> None:
+    if choice.remote is None and choice.kind is not None:
+        problem = absence(Device(choice.kind, choice.index))
+        if problem is not None:
+            raise UsageError(f"Bad `device`: {problem}. Leave it out, or see `relaywatch doctor`.")
+
+
+def absence(device: Device) -> str | None:
+    """Why a local device cannot be used, if it cannot."""
+    load_libraries(device.libraries)
+    if not has_runtime(device.kind):
+        return f"this TVM has no runtime for {device.kind}"
+    with suppress(RuntimeError, ValueError):  # a missing driver may raise
+        if tvm.device(device.kind, device.index).exist:
+            return None
+    return f"this machine has no device {device}"
+
+
+@cache
+def load_libraries(paths: tuple[str, ...]) -> list[ctypes.CDLL]:
+    return [ctypes.CDLL(path) for path in paths]
+
+
+def libraries_providing(kind: str) -> tuple[str, ...]:
+    """Those that this process has loaded beside TVM's own, and that register such a device."""
+    if kind == CPU or not has_runtime(kind):
+        return ()
+    mapped = {path for path in mapped_files() if ".so" in path}
+    foreign = (path for path in sorted(mapped) if not Path(path).name.startswith("libtvm"))
+    return tuple(path for path in foreign if _registers(Path(path), kind))
+
+
+@cache
+def _registers(library: Path, kind: str) -> bool:
+    with suppress(OSError, ValueError), library.open("rb") as file:
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return content.find(f"device_api.{kind}\0".encode()) >= 0
+    return False
+
+
+def local_device(kind: str, index: int) -> Any:
+    return tvm.device(kind, index)
+
+
+def upload(content: Array, device: Any) -> Any:
+    """`content` is bytes."""
+    empty = tvm.runtime.empty if has_tirx() else tvm.nd.empty
+    return empty(content.shape, "uint8", device).copyfrom(content)
+
+
+def view_of(memory: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    if has_tirx():
+        return memory._create_view(shape, dtype)
+    view = memory._create_view((0,))._create_view((0,) * len(shape))
+    contents = view.handle.contents  # older views cannot change the type
+    contents.dtype = tvm.DataType(dtype)
+    for axis, size in enumerate(shape):
+        contents.shape[axis] = size
+    return view
+
+
+def exported(library: Any) -> tuple[str, bytes]:
+    """A file's suffix and content. It is linked here if it can be, and else by the server."""
+    home = "tvm.support" if has_tirx() else "tvm.contrib"
+    linker = {}
+    if os.environ.get("TVM_NDK_CC"):
+        linker = {"fcompile": import_module(f"{home}.ndk").create_shared}
+    elif shutil.which("g++") and is_for_this_system(library):
+        linker = {"fcompile": import_module(f"{home}.cc").create_shared}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / f"kernel{'.so' if linker else '.tar'}"
+        library.export_library(str(path), **linker)
+        return path.suffix, path.read_bytes()
+
+
+def connect(remote: Remote, seconds: int) -> Any:
+    """The server ends the session after `seconds`, which frees it from a kernel that hangs."""
+    rpc = import_module("tvm.rpc")
+    if remote.is_tracker:
+        tracker = rpc.connect_tracker(remote.host, remote.port)
+        return tracker.request(remote.key, session_timeout=seconds, max_retry=_CONNECT_ATTEMPTS)
+    return rpc.connect(remote.host, remote.port, remote.key, session_timeout=seconds)

@@ -1,0 +1,36 @@
+"""TVM's registry of global functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+
+from relaywatch.ir.compat.features import has_tirx
+
+
+def register_function(name: str, function: Callable[..., Any]) -> None:
+    register = tvm.register_global_func if has_tirx() else tvm.register_func
+    register(name, function, override=True)
+
+
+def remove_function(name: str) -> None:
+    if has_tirx():
+        import tvm_ffi
+
+        tvm_ffi.remove_global_func(name)
+    else:
+        tvm._ffi.registry.remove_global_func(name)
+
+
+def find_function(name: str) -> Any | None:
+    return tvm.get_global_func(name, allow_missing=True)
+
+
+def function_names() -> frozenset[str]:
+    if has_tirx():
+        import tvm_ffi
+
+        return frozenset(map(str, tvm_ffi.registry.list_global_func_names()))
+    return frozenset(tvm._ffi.registry.list_global_func_names())

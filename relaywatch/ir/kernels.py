@@ -1,0 +1,7 @@
+"""What the stages outside the workers may ask about a PrimFunc."""
+
+from relaywatch.ir.tir.analysis.uses import ParameterUses
+from relaywatch.ir.tir.nodes import is_device_kernel, is_packed
+from relaywatch.ir.tir.source import is_same_kernel, save_kernel
+
+__all__ = ["ParameterUses", "is_device_kernel", "is_packed", "is_same_kernel", "save_kernel"]

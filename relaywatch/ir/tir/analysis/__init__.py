@@ -1,0 +1,1 @@
+"""Reads facts from a PrimFunc, without changing it."""

@@ -1,0 +1,138 @@
+"""What a kernel contains, read from its JSON, which is far quicker than walking it from Python."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
+from relaywatch.ir.tir.nodes import BLOCKS, LOADS
+
+_ROUNDING_NODES = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Cast", "Call")
+_NULL = 0
+
+
+class KernelContents:
+    """Reads both of TVM's JSON layouts. A field that refers to a node holds that node's index."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._kinds = frozenset(_parsed(text)[1])
+
+    @property
+    def _nodes(self) -> list[Any]:
+        return _parsed(self._text)[0]
+
+    def has(self, *kinds: str) -> bool:
+        return not self._kinds.isdisjoint(kinds)
+
+    def _all(self, *kinds: str) -> Iterator[Any]:
+        for kind in self._kinds.intersection(kinds):
+            yield from _parsed(self._text)[1][kind]
+
+    def _at(self, index: int | str) -> Any:
+        return _content(self._nodes[int(index)])
+
+    def _is_set(self, index: int | str) -> bool:
+        node = self._nodes[int(index)]
+        return (node.get("type") or node.get("type_key") or "None") != "None"
+
+    def _dtype(self, fields: Any) -> str:
+        if "dtype" not in fields:
+            fields = self._at(fields["ty"]) or {}
+        name = fields.get("dtype", "")
+        name = name if isinstance(name, str) else self._at(name)["dtype"]
+        return str(name).partition("x")[0]
+
+    @cached_property
+    def strings(self) -> frozenset[str]:
+        """Operator names, attribute keys, and the names of what is called."""
+        direct = [item for item in self._all("String", "str", "Op") if isinstance(item, str)]
+        fields = [
+            item.get(key)
+            for item in self._all("StringImm", "AttrStmt")
+            for key in ("value", "attr_key")
+        ]
+        return frozenset(direct + [item for item in fields if isinstance(item, str)])
+
+    def calls(self, *names: str) -> bool:
+        return any(f"{home}.{name}" in self.strings for name in names for home in ("tir", "tirx"))
+
+    def block_has(self, field: str) -> bool:
+        if field == "init":
+            return any(self._is_set(block[field]) for block in self._all(*BLOCKS))
+        return any(self._at(block[field]) for block in self._all(*BLOCKS))
+
+    @cached_property
+    def loop_kinds(self) -> frozenset[int]:
+        return frozenset(int(loop["kind"]) for loop in self._all("For"))
+
+    @cached_property
+    def needs_flattening(self) -> bool:
+        for access in self._all("BufferStore", "AllocBuffer", *LOADS):
+            buffer = self._at(access["source" if "source" in access else "buffer"])
+            buffer = self._at(buffer["ty"]) if "ty" in buffer else buffer
+            offset = self._at(buffer["elem_offset"]) or {}
+            if len(self._at(buffer["shape"]) or ()) != 1 or self._at(buffer["strides"]):
+                return True
+            if str(offset.get("value")) != "0":
+                return True
+        return any(len(self._at(item["extents"]) or ()) != 1 for item in self._all("Allocate"))
+
+    @cached_property
+    def dtypes(self) -> frozenset[str]:
+        return frozenset(map(self._dtype, self._all("PrimType", "Buffer", "Cast", "FloatImm")))
+
+    @cached_property
+    def stored_dtypes(self) -> frozenset[str]:
+        """Of all that is loaded or stored."""
+        stored = (self._at(store["value"]) for store in self._all("BufferStore"))
+        return frozenset(map(self._dtype, [*self._all(*LOADS), *stored]))
+
+    @cached_property
+    def narrowest_rounding(self) -> str | None:
+        """The least precise float type that any result is rounded to."""
+        rounded = set()
+        for kind in _ROUNDING_NODES:
+            for node in self._all(kind):
+                dtype = self._dtype(node)
+                if is_float(dtype) and not (kind == "Cast" and self._is_upcast(node, dtype)):
+                    rounded.add(dtype)
+        return narrowest(name for name in rounded if _is_known(name))
+
+    def _is_upcast(self, cast: Any, dtype: str) -> bool:
+        source = self._dtype(self._at(cast["value"]))
+        if not (_is_known(source) and _is_known(dtype)):
+            return False
+        return numpy_dtype(source).itemsize < numpy_dtype(dtype).itemsize
+
+    @cached_property
+    def float_literals(self) -> frozenset[tuple[str, str]]:
+        literals = ((self._dtype(item), str(item["value"])) for item in self._all("FloatImm"))
+        return frozenset(literal for literal in literals if _is_known(literal[0]))
+
+
+@lru_cache(8)
+def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
+    """The nodes, and their fields by kind. They take ten times the text, so few are kept."""
+    nodes = json.loads(text)["nodes"]
+    by_kind: dict[str, list[Any]] = defaultdict(list)
+    for node in nodes:
+        kind = (node.get("type") or node.get("type_key") or "").rpartition(".")[2]
+        by_kind[kind].append(_content(node))
+    return nodes, by_kind
+
+
+def _content(node: Any) -> Any:
+    return next((node[key] for key in ("attrs", "data", "repr_str") if key in node), None)
+
+
+def _is_known(dtype: str) -> bool:
+    try:
+        numpy_dtype(dtype)
+    except TypeError:
+        return False
+    return True

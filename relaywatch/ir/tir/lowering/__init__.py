@@ -1,0 +1,1 @@
+"""The minimal lowering that makes a PrimFunc runnable."""

@@ -1,0 +1,96 @@
+"""Code generation, for this machine or for the user's target."""
+
+from __future__ import annotations
+
+import platform
+import re
+from functools import cache
+from typing import Any
+
+import tvm
+
+from relaywatch.errors import Unsupported
+from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.registry import find_function
+from relaywatch.ir.tir.nodes import attribute
+
+_SAME_MACHINE = {"arm64": "aarch64", "amd64": "x86_64"}
+
+
+@cache
+def host_target(opt_level: int, *, native: bool = False) -> Any:
+    """`native` enables this CPU's own instructions, for kernels that name some."""
+    settings: dict[str, Any] = {"kind": "llvm"}
+    if "opt-level" in tvm.target.Target("llvm").kind.options:
+        settings["opt-level"] = opt_level
+    if not has_tirx() and platform.system() == "Linux":
+        # On some vendors' builds a bare "llvm" means their own chip.
+        settings["mtriple"] = f"{platform.machine()}-linux-gnu"
+    if native and (system_cpu := find_function("target.llvm_get_system_cpu")):
+        settings["mcpu"] = str(system_cpu())
+    return tvm.target.Target(settings)
+
+
+def compile_function(module: Any, target: Any, symbol: str) -> Any:
+    """The callable, compiled now: the JIT would otherwise wait for the first call."""
+    library = generate(module, target)
+    return library[symbol]
+
+
+def compile_as_user(function: Any, callees: dict[Any, Any]) -> Any:
+    """Build a fully lowered kernel as it is, with the target that the user's build gave it."""
+    target = attribute(function, "target")
+    if target is None or target.kind.name != "llvm":
+        raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
+    symbol = str(attribute(function, "global_symbol")).removeprefix("__tvm_ffi_")
+    library = generate(tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol): function}), target)
+    require_this_machine(library, target)
+    return library[symbol]
+
+
+class CannotRunHere(Unsupported):
+    """The user's target is another machine."""
+
+
+def generate(module: Any, target: Any) -> Any:
+    build = find_function(f"target.build.{target.kind.name}")
+    if build is None:
+        raise Unsupported(f"this TVM was built without a code generator for {target.kind.name}")
+    return build(module, target)
+
+
+def _triple(library: Any) -> list[str]:
+    # Only the generated code knows: a target without a triple means whatever LLVM was built for.
+    source = library.inspect_source("ll") if has_tirx() else library.get_source("ll")
+    triple = re.search(r'target triple = "([^"]*)"', source)
+    return triple.group(1).split("-") if triple else []
+
+
+def _is_this_machine(name: str) -> bool:
+    here = platform.machine().lower()
+    return _SAME_MACHINE.get(name, name) == _SAME_MACHINE.get(here, here)
+
+
+def is_for_this_system(library: Any) -> bool:
+    parts = _triple(library)
+    return bool(parts) and _is_this_machine(parts[0]) and parts[-2:] == ["linux", "gnu"]
+
+
+def require_this_machine(library: Any, target: Any) -> None:
+    parts, here = _triple(library), platform.machine().lower()
+    if parts and not _is_this_machine(parts[0]):
+        raise CannotRunHere(f"code for {parts[0]} cannot run on this {here} machine")
+    if missing := _missing_features(target):
+        raise CannotRunHere(f"the target needs {', '.join(missing[:3])}, which this CPU lacks")
+
+
+def _missing_features(target: Any) -> list[str]:
+    """Vector extensions only: a CPU model also lists features that no kernel would use."""
+    features = find_function("target.llvm_get_cpu_features")
+    if features is None or not (target.attrs.get("mcpu") or target.attrs.get("mattr")):
+        return []
+    wanted = {str(name) for name in features(target)}
+    wanted |= {str(name)[1:] for name in target.attrs.get("mattr") or () if name[0] == "+"}
+    present = {str(name) for name in features(host_target(0, native=True))}
+    vector = ("avx", "amx", "fma", "f16c", "sve", "sme", "dotprod", "i8mm")
+    return sorted(name for name in wanted - present if name.startswith(vector))

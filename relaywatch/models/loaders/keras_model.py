@@ -1,0 +1,84 @@
+"""Keras models, with Keras as the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.tensors import Array
+from relaywatch.ir import importers
+from relaywatch.models.frameworks import importing, require
+from relaywatch.models.loaders.keras_file import load_keras
+from relaywatch.models.loaders.saved_model import input_of
+from relaywatch.models.loaders.through_tflite import import_function
+from relaywatch.models.model import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Imported,
+    Input,
+    Permissions,
+    Shapes,
+)
+
+
+class KerasModel:
+    def __init__(self, path: Path, permissions: Permissions) -> None:
+        self._label, self._model = str(path), load_keras(path, permissions)
+        tensors = getattr(self._model, "inputs", None) or []  # a subclassed model declares none
+        self.inputs = [input_of(tensor.name.partition(":")[0], tensor) for tensor in tensors]
+        self.inputs = self.inputs or [Input("input", "float32", None)]
+
+    def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        is_keras_2 = require("keras").__version__.startswith("2.")
+        if importers.has_keras_importer() and is_keras_2 and not self._has_users_code():
+            return self._import_directly(shapes)
+        return import_function(self._forward, self.inputs, shapes, self._label, "Keras")
+
+    def _has_users_code(self) -> bool:
+        """The importer knows layers by their names, whereas the converter traces them."""
+        kinds = {type(layer) for layer in (self._model, *self._model.submodules)}
+        return any(k.__name__ == "Lambda" or not k.__module__.startswith("keras.") for k in kinds)
+
+    def _forward(self, tensors: Sequence[Any]) -> Sequence[Any]:
+        nest = require("tensorflow").nest
+        structure = self._model.input if len(tensors) > 1 or self._takes_a_dict() else None
+        packed = tensors[0] if structure is None else nest.pack_sequence_as(structure, tensors)
+        return list(nest.flatten(self._model(packed, training=False)))
+
+    def _takes_a_dict(self) -> bool:
+        return isinstance(getattr(self._model, "input", None), dict)
+
+    def _import_directly(self, shapes: Shapes) -> Imported:
+        """By default the importer turns images to NCHW, so they are turned back for Keras."""
+        layers = [layer for layer in self._model.submodules if hasattr(layer, "data_format")]
+        is_channels_last = all(layer.data_format != "channels_first" for layer in layers)
+        is_turned = is_channels_last and any(len(dims) == 4 for dims in shapes.values())
+        layout = _channels_last_layout(layers) if is_channels_last and not is_turned else "NCHW"
+        turned = frozenset(name for name, dims in shapes.items() if is_turned and len(dims) == 4)
+        tvm_shapes = {
+            name: tuple(dims[axis] for axis in CHANNELS_FIRST) if name in turned else dims
+            for name, dims in shapes.items()
+        }
+        dtypes = {wanted.name: wanted.dtype for wanted in self.inputs}
+        with importing("Keras", self._label):
+            module, parameters = importers.from_keras(self._model, tvm_shapes, dtypes, layout)
+
+        def reference(arrays: Mapping[str, Array]) -> Sequence[Array]:
+            own = [
+                arrays[name].transpose(CHANNELS_LAST) if name in turned else arrays[name]
+                for name in dtypes
+            ]
+            outputs = map(np.asarray, self._forward(own))
+            return [o.transpose(CHANNELS_FIRST) if turned and o.ndim == 4 else o for o in outputs]
+
+        return Imported(
+            module, parameters, "TVM's Keras importer", "Keras", reference, channels_first=turned
+        )
+
+
+def _channels_last_layout(layers: Sequence[Any]) -> str:
+    kinds = " ".join(type(layer).__name__ for layer in layers)
+    return "NDHWC" if "3D" in kinds else "NHWC" if "2D" in kinds else "NWC"

@@ -1,0 +1,120 @@
+"""The arguments of `RelayWatch`, checked."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from relaywatch.data.cache import CachePlace
+from relaywatch.data.device import DeviceChoice
+from relaywatch.errors import UsageError
+from relaywatch.judge.tolerance import Tolerance
+from relaywatch.options.arrays import parse_inputs, parse_reference
+from relaywatch.options.device import parse_device
+from relaywatch.options.sizes import parse_cache, parse_memory
+from relaywatch.process.limits import cores
+from relaywatch.runfolder.folder import require_usable
+
+Mode = Literal["every", "bisect"]
+OnDrift = Literal["warn", "raise"]
+_MOST_DEFAULT_JOBS = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: Mapping[str, Any] | tuple[Any, ...] = ()
+    reference: Callable[..., Any] | tuple[Any, ...] | None = None
+    entry: str | None = None
+    device: DeviceChoice = field(default_factory=DeviceChoice)
+    tolerance: Tolerance | None = None
+    mode: Mode = "every"
+    on_drift: OnDrift = "warn"
+    out: Path | None = None
+    seed: int = 0
+    timeout: float | None = None
+    jobs: int = 1
+    cache: CachePlace | None = None
+    memory: int | None = None
+    reference_tolerance: Tolerance | None = None  # for the `input` step alone
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
+
+
+def parse(
+    *,
+    inputs: Any = None,
+    reference: Any = None,
+    entry: Any = None,
+    device: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    mode: Any = "every",
+    on_drift: Any = "warn",
+    out: Any = None,
+    seed: Any = 0,
+    timeout: Any = None,
+    jobs: Any = None,
+    cache: Any = None,
+    memory: Any = None,
+) -> Options:
+    return Options(
+        inputs=parse_inputs(inputs),
+        reference=parse_reference(reference),
+        entry=parse_entry(entry),
+        device=parse_device(device),
+        tolerance=parse_tolerance(rtol, atol),
+        mode=parse_choice("mode", mode, get_args(Mode)),
+        on_drift=parse_choice("on_drift", on_drift, get_args(OnDrift)),
+        out=parse_out(out),
+        seed=parse_count("seed", seed, 0),
+        timeout=None if timeout is None else parse_number("timeout", timeout, 0.001),
+        jobs=min(_MOST_DEFAULT_JOBS, cores()) if jobs is None else parse_count("jobs", jobs, 1),
+        cache=parse_cache(cache),
+        memory=parse_memory(memory),
+    )
+
+
+def parse_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
+    if rtol is None and atol is None:
+        return None
+    return Tolerance(parse_number("rtol", rtol or 0.0, 0), parse_number("atol", atol or 0.0, 0))
+
+
+def parse_number(name: str, value: Any, least: float) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not least <= value < math.inf:
+        raise UsageError(f"{name} must be a finite number of at least {least:g}, not {value!r}.")
+    return float(value)
+
+
+def parse_count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def parse_choice(name: str, value: Any, choices: tuple[str, ...]) -> Any:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def parse_entry(entry: Any) -> str | None:
+    entry = getattr(entry, "name_hint", entry)
+    if entry is not None and not isinstance(entry, str):
+        raise UsageError(f"entry must be the name of a function, such as 'main', not {entry!r}.")
+    return None if entry is None else str(entry)
+
+
+def parse_out(out: Any) -> Path | None:
+    if out is None:
+        return None
+    if not isinstance(out, str | os.PathLike):
+        raise UsageError(f"out must be the path of a folder, not {out!r}.")
+    path = Path(out).expanduser().absolute()
+    require_usable(path)
+    return path

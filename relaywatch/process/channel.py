@@ -1,0 +1,71 @@
+"""Messages between the user's process and its own worker. Each blob crosses once."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from relaywatch.data.tensors import Blob
+
+
+class _Pickler(pickle.Pickler):
+    new: dict[str, Blob]
+    shared: dict[str, Blob]
+
+    def persistent_id(self, value: object) -> str | None:
+        if not isinstance(value, Blob):
+            return None
+        if value.digest not in self.shared:
+            self.new[value.digest] = value
+        return value.digest
+
+
+class _Unpickler(pickle.Unpickler):
+    shared: dict[str, Blob]
+
+    def persistent_load(self, digest: str) -> Blob:
+        return self.shared[digest]
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._connection: Connection[Any, Any] = Connection(descriptor)
+        self._shared: dict[str, Blob] = {}
+
+    def forget_blobs(self) -> None:
+        """Both ends must do this at the same point."""
+        self._shared.clear()
+
+    def send(self, message: object) -> None:
+        body = io.BytesIO()
+        pickler = _Pickler(body, pickle.HIGHEST_PROTOCOL)
+        pickler.new, pickler.shared = {}, self._shared
+        pickler.dump(message)
+        self._connection.send_bytes(pickle.dumps((list(pickler.new), body.getvalue())))
+        for blob in pickler.new.values():
+            self._connection.send_bytes(blob.data.data)
+        self._shared.update(pickler.new)
+
+    def receive(self) -> Any:
+        digests, body = self._connection.recv()
+        for digest in digests:
+            data = np.frombuffer(self._connection.recv_bytes(), np.uint8)
+            self._shared[digest] = Blob.adopt(digest, data)
+        unpickler = _Unpickler(io.BytesIO(body))
+        unpickler.shared = self._shared
+        return unpickler.load()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether a message, or the end of the other process, came in time."""
+        return self._connection.poll(seconds)
+
+    def fileno(self) -> int:
+        """Return the socket's descriptor."""
+        return self._connection.fileno()
+
+    def close(self) -> None:
+        self._connection.close()

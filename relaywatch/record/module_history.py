@@ -1,0 +1,149 @@
+"""One of the user's modules, followed from pass to pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from relaywatch.data.device import CPU, TargetText
+from relaywatch.data.recipe import Recipe
+from relaywatch.data.recording import RecordedStep
+from relaywatch.data.snapshot import Snapshot
+from relaywatch.errors import Unsupported, brief
+from relaywatch.ir.compat.devices import bound_targets
+from relaywatch.ir.dialects import dialect_of
+from relaywatch.ir.kernels import is_device_kernel
+from relaywatch.ir.modules import ModuleView, is_part_of, same_objects
+from relaywatch.record.snapshotter import Snapshotter
+from relaywatch.results import StepKind
+from relaywatch.runfolder.journal import Journal
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A pass that has returned. Its module may be only the kernels of the user's."""
+
+    name: str
+    parents: tuple[str, ...]
+    seconds: float
+    before: ModuleView
+    after: ModuleView
+    is_interim: bool = False
+    recipe: Recipe | None = None
+    kind: StepKind = StepKind.PASS
+
+
+@dataclass(frozen=True)
+class Mark:
+    head: ModuleView
+    snapshot: Snapshot | None
+    steps: int
+
+
+class ModuleHistory:
+    def __init__(self, view: ModuleView, journal: Journal) -> None:
+        self.head = view
+        self._journal, self._snapshotter = journal, Snapshotter()
+        self._snapshot, problem = self._save()
+        self.number = journal.begin_module(self._snapshot, problem)
+        self._target: TargetText | None = None
+        self._is_bound = False
+        self._note_bound_target(view)
+
+    def note_scope(self, target: TargetText | None) -> None:
+        """The target that a pass runs under counts until the kernels are bound to one."""
+        if target is not None and target != self._target and not self._is_bound:
+            self._target = target
+            self._journal.set_target(self.number, target)
+
+    def _note_bound_target(self, view: ModuleView) -> None:
+        targets = [] if self._is_bound else bound_targets(view)
+        self.note_scope(min(targets, key=lambda target: target.device_kind == CPU, default=None))
+        self._is_bound |= any(target.device_kind != CPU for target in targets)
+
+    def continues_with(self, view: ModuleView) -> bool:
+        """Whether a pass that is handed `view` is being applied to this module."""
+        if not view.graph:  # the loop-level passes are given the kernels alone
+            # Relay starts on the device's half from a module whose host half is out of date.
+            on_device = {name: f for name, f in view.kernels.items() if is_device_kernel(f)}
+            if on_device and is_part_of(on_device, self.head.kernels):
+                return True
+            own = view.kernels.keys() & self.head.kernels.keys()
+            shared = {name: view.kernels[name] for name in own}
+            is_whole = len(own) == len(view.kernels) or bool(self.head.graph)
+            return bool(shared) and is_whole and is_part_of(shared, self.head.kernels)
+        if not same_objects(view.kernels, self.head.kernels):
+            return False
+        if same_objects(view.graph, self.head.graph):
+            return True
+        return view.graph.keys() == self.head.graph.keys() and all(
+            _has_same_code(function, self.head.graph[name]) for name, function in view.graph.items()
+        )
+
+    def apply(self, applied: Applied) -> None:
+        before, after = applied.before, applied.after
+        if before.graph or after.graph:
+            self.head = after
+        else:
+            # A filter deals the kernels out to host and device modules; it removes none.
+            dropped = () if applied.name.endswith(".Filter") else before.kernels
+            kept = {name: f for name, f in self.head.kernels.items() if name not in dropped}
+            variables = {**self.head.variables, **after.variables}
+            self.head = replace(self.head, kernels={**kept, **after.kernels}, variables=variables)
+        if applied.name.endswith("BindTarget"):
+            self._note_bound_target(after)
+            self._is_bound = True
+        if self._snapshot is None:
+            return
+        snapshot, problem = self._save()
+        if problem is not None:
+            self._journal.stop_following(self.number, f"after {applied.name}, {problem}")
+        else:
+            changed = None if snapshot == self._snapshot else snapshot
+            recipe = None if changed is None else applied.recipe
+            step = RecordedStep(
+                applied.name,
+                applied.parents,
+                applied.seconds,
+                changed,
+                applied.is_interim,
+                recipe,
+                applied.kind,
+            )
+            self._journal.add_step(self.number, step)
+        self._snapshot = snapshot
+
+    def mark(self) -> Mark:
+        steps = len(self._journal.recording.modules[self.number].steps)
+        return Mark(self.head, self._snapshot, steps)
+
+    def roll_back(self, mark: Mark) -> None:
+        self.head = mark.head
+        if self._snapshot is not None:
+            self._snapshot = mark.snapshot
+            self._journal.keep_steps(self.number, mark.steps)
+
+    def _save(self) -> tuple[Snapshot | None, str | None]:
+        try:
+            return self._snapshotter.snapshot(self.head), None
+        except Unsupported as error:
+            return None, str(error)
+        except Exception as error:  # TVM cannot write every object that a module may hold
+            return None, f"the module could not be saved ({brief(error)})"
+
+
+def _has_same_code(first: object, second: object) -> bool:
+    """Drivers add attributes to a function between passes."""
+    bodies = [getattr(function, "body", None) for function in (first, second)]
+    if bodies[0] is None or bodies[1] is None or not bodies[0].same_as(bodies[1]):
+        return False
+    parameters = [list(getattr(function, "params", ())) for function in (first, second)]
+    return len(parameters[0]) == len(parameters[1]) and all(
+        one.same_as(other) for one, other in zip(*parameters, strict=True)
+    )
+
+
+def scheduling_pass(view: ModuleView) -> str | None:
+    try:
+        return dialect_of(next(iter(view.graph.values()))).scheduling_pass if view.graph else None
+    except Unsupported:
+        return None

@@ -1,0 +1,1 @@
+"""Applies a saved run's passes again, in a child process."""

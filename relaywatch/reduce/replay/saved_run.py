@@ -1,0 +1,116 @@
+"""What a run folder knows about its culprit."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from dataclasses import dataclass, replace
+
+from relaywatch import options
+from relaywatch.data.recording import INPUT, RecordedModule, RecordedStep
+from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.tensors import Array
+from relaywatch.errors import UsageError, brief
+from relaywatch.ir.compat import environment
+from relaywatch.ir.compat.devices import target_of
+from relaywatch.judge.tolerance import Tolerance
+from relaywatch.options import Options
+from relaywatch.results import Finding, Report
+from relaywatch.runfolder.arrays import read_inputs, read_reference
+from relaywatch.runfolder.folder import RunFolder
+from relaywatch.runfolder.journal import read_recording
+from relaywatch.runfolder.settings import read_settings
+
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    AttributeError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """`position` is the culprit's among the module's steps: -1 for `input`, last for `codegen`."""
+
+    report: Report
+    finding: Finding
+    folder: RunFolder
+    module: RecordedModule
+    position: int
+    options: Options
+    inputs: tuple[dict[str, Array], ...]  # of each call of each entry, by name
+
+    def snapshot_before(self, position: int) -> Snapshot:
+        steps = reversed(self.module.steps[: max(position, 0)])
+        changed = (step.snapshot for step in steps if isinstance(step, RecordedStep))
+        found = next(filter(None, changed), self.module.original)
+        assert found is not None
+        return found
+
+    def changes(self, start: int) -> list[int]:
+        """The positions of the steps that changed the module, from `start` up to the culprit."""
+        steps = self.module.steps
+        return [at for at in range(start, self.position) if getattr(steps[at], "snapshot", None)]
+
+
+def open_culprit(report: Report) -> SavedRun:
+    finding = report.culprit
+    if finding is None:
+        raise UsageError(
+            f"This run is {report.verdict}, so there is nothing to reduce. "
+            "Give a run whose verdict is drift or crash."
+        )
+    if report.folder is None:
+        raise UsageError(
+            "This run's folder could not be written. Watch it again with another `out`."
+        )
+    _require_like_tvm(report)
+    folder = RunFolder(report.folder)
+    try:
+        number = report.steps[finding.step].module
+        module = read_recording(folder).modules[number]
+        position = finding.step - min(s.index for s in report.steps if s.module == number) - 1
+        if position > len(module.steps) or module.original is None:
+            raise ValueError("its journal does not reach the culprit")
+        if module.target is not None:
+            target_of(module.target)
+        inputs = tuple(read_inputs(folder, number)) or ({},)
+        return SavedRun(
+            report, finding, folder, module, position, _options(folder, finding), inputs
+        )
+    except _DAMAGE as error:
+        raise UsageError(
+            f"Cannot read the snapshots in {folder.path} ({brief(error, 200)}). "
+            "Copy the whole run folder, or watch the compile again."
+        ) from error
+
+
+def _require_like_tvm(report: Report) -> None:
+    here = environment()["tvm"]
+    there = report.environment.get("tvm", here)
+    if here.split(".")[:2] != there.split(".")[:2]:
+        raise UsageError(
+            f"This run was made with TVM {there}, whose snapshots TVM {here} cannot load. "
+            "Reduce it where it was made, or watch the compile again here."
+        )
+
+
+def _options(folder: RunFolder, finding: Finding) -> Options:
+    saved = read_settings(folder)
+    parsed = options.parse(
+        entry=saved.entry, seed=saved.seed, timeout=saved.timeout, device=saved.device, jobs=1
+    )
+    budgets = [b and Tolerance(*map(float, b)) for b in (saved.budget, saved.reference_budget)]
+    return replace(
+        parsed,
+        tolerance=budgets[0],
+        reference_tolerance=budgets[1],
+        sizes={str(name): int(size) for name, size in dict(saved.sizes).items()},
+        reference=read_reference(folder) if finding.pass_name == INPUT else None,
+    )

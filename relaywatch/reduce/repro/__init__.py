@@ -1,0 +1,1 @@
+"""Writes `repro.py` and the other files of a bug report."""

@@ -1,0 +1,218 @@
+"""The text of `repro.py`."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from relaywatch.data.cuts import Listing
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.literals import array_literal, float_literal, quoted
+from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
+from relaywatch.ir.editing.runners import Runner, tensor_function
+from relaywatch.reduce.case import Pass
+from relaywatch.runfolder.folder import SCRIPT_DATA
+
+FAILED = "FAIL:"
+_WIDTH = 100
+_UNWRITTEN = 77  # what an output holds before the kernel runs
+
+_RESULTS = """
+def arrays(value):
+    return [value.numpy()] if hasattr(value, "numpy") else [a for v in value for a in arrays(v)]
+"""
+_COMPARE = """\
+for expected, actual in zip(EXPECTED, arrays(results), strict=True):
+    if expected.shape != actual.shape or not {same}:
+        print("FAIL: wrong result", "expected:", expected, "actual:", actual, sep="\\n")
+        return 1
+print("OK: the results are right")
+return 0"""
+_NO_ERROR = """\
+try:
+{steps}
+except Exception as error:
+    print("FAIL: an exception", "expected: no error", f"actual: {{error}}", sep="\\n")
+    return 1"""
+_IN_A_CHILD = """\
+if sys.argv[1:] == ["child"]:
+    sys.exit(main())
+code = subprocess.run([sys.executable, __file__, "child"]).returncode  # it may kill its process
+if code not in (0, 1):
+    print("FAIL: a fatal error", "expected: exit code 0", f"actual: exit code {code}", sep="\\n")
+sys.exit(code != 0)"""
+
+
+@dataclass(frozen=True)
+class Script:
+    """Without `expected`, it only applies the passes, and then `runner` if there is one."""
+
+    title: str
+    listing: Listing
+    passes: Sequence[Pass]
+    runner: Runner | None = None
+    inputs: Sequence[Value] = ()
+    expected: Sequence[Tensor] | None = None
+    outputs: Sequence[int] | None = None  # the arguments that a kernel writes
+    tolerance: tuple[float, float] = (0.0, 0.0)
+    device: str = "cpu"
+    may_raise: bool = False
+    may_die: bool = False
+
+
+@dataclass
+class Written:
+    """`arrays` are those that are too large for the text."""
+
+    text: str = ""
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+    def literal(self, value: Value) -> str:
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self.literal, value))},)"
+        if isinstance(value, Shape):
+            return f"tvm.runtime.ShapeTuple({list(value.dims)})"
+        if isinstance(value, Uninitialised):
+            return f"np.full({value.shape}, {_UNWRITTEN}, {quoted(value.dtype)})"
+        if not isinstance(value, Tensor):
+            return float_literal(value) if isinstance(value, float) else repr(value)
+        if (literal := array_literal(value.array)) is not None:
+            return literal
+        name, is_portable = f"a{len(self.arrays)}", value.array.dtype.isbuiltin == 1
+        self.arrays[name] = value.array if is_portable else value.array.astype(np.float32)
+        return f'DATA["{name}"]' + ("" if is_portable else f".astype({quoted(value.dtype)})")
+
+
+def write(script: Script) -> Written:
+    written = Written()
+    constants = [
+        _wrapped(f"c{index} = {written.literal(constant)}")
+        for index, constant in enumerate(script.listing.constants)
+    ]
+    data = _data(script, written) if script.expected is not None else []
+    setup = list(dict.fromkeys(line for step in script.passes for line in step.maker.setup))
+    imports = [*script.listing.imports, *(script.runner.imports if script.runner else ())]
+    imports += [line for line in setup if _is_import(line)]
+    load = [f'DATA = np.load(Path(__file__).with_name("{SCRIPT_DATA}"))'] * bool(written.arrays)
+    ending = _IN_A_CHILD if script.may_die else "sys.exit(main())"
+    parts = [
+        "\n".join([*load, *constants, script.listing.source]),
+        *(line for line in setup if not _is_import(line)),
+        "\n".join(data),
+        *(_helpers(script) if script.expected is not None else ()),
+        f"def main():\n{_indented(_main(script))}",
+        f'if __name__ == "__main__":\n{_indented(ending)}',
+    ]
+    body = "\n\n".join(part.strip("\n") for part in parts if part).replace("\n\n\n@I", "\n\n@I")
+    comment = "\n".join(f"# {line}" for line in textwrap.wrap(script.title, _WIDTH - 2))
+    written.text = f"{comment}\n{_imports(imports, body)}\n\n{body}\n"
+    return written
+
+
+def _is_import(statement: str) -> bool:
+    return statement.startswith(("import ", "from "))
+
+
+def _imports(given: Sequence[str], body: str) -> str:
+    usual = {
+        "subprocess.": "import subprocess",
+        "sys.": "import sys",
+        "Path(": "from pathlib import Path",
+    }
+    usual |= {"np.": "import numpy as np", "": "import tvm"}
+    lines = dict.fromkeys(line for use, line in usual.items() if use in body)
+    packages = sorted(
+        {m[1] for line in given if (m := re.fullmatch(r"from tvm import (\w+)", line))}
+    )
+    lines |= {f"from tvm import {', '.join(packages)}": None} if packages else {}
+    lines |= {line: None for line in given if not re.fullmatch(r"from tvm import \w+", line)}
+    return "\n".join(lines)
+
+
+def _data(script: Script, written: Written) -> list[str]:
+    lines = []
+    for name, values in (("INPUTS", script.inputs), ("EXPECTED", script.expected or ())):
+        items = [written.literal(value) for value in values]
+        if len(line := f"{name} = [{', '.join(items)}]") > _WIDTH:
+            line = "\n".join([f"{name} = [", *(_wrapped(f"    {item},") for item in items), "]"])
+        lines.append(line)
+    return lines
+
+
+def _helpers(script: Script) -> list[str]:
+    device = "" if script.device == "cpu" else f", {_device(script)}"
+    tensor = f"{tensor_function()}(v{device})"
+    if not all(isinstance(value, Tensor | Uninitialised) for value in script.inputs):
+        tensor += " if isinstance(v, np.ndarray) else\n"
+        tensor += "            tuple(tensors(v)) if type(v) is tuple else v"
+    return [f"def tensors(values):\n    return [{tensor} for v in values]", _RESULTS]
+
+
+def _device(script: Script) -> str:
+    return "tvm.cpu()" if script.device == "cpu" else f"tvm.device({quoted(script.device)})"
+
+
+def _main(script: Script) -> str:
+    steps = ["mod = Module", *_applied(script.passes)]
+    if script.runner is not None:
+        body = script.runner.body.replace("DEVICE", _device(script))
+        body = body.replace("OUTPUTS", repr(list(script.outputs or ())))
+        steps += ["args = tensors(INPUTS)"] * (script.expected is not None) + [body]
+    text = "\n".join(steps)
+    if script.may_raise:
+        text = _NO_ERROR.format(steps=_indented(text))
+    if script.expected is None:
+        return f'{text}\nprint("OK: no error")\nreturn 0'
+    return f"{text}\n{_COMPARE.format(same=_same(script))}"
+
+
+def _same(script: Script) -> str:
+    dtypes = {tensor.dtype for tensor in script.expected or ()}
+    if not any(map(is_float, dtypes)) and not any(script.tolerance):
+        return "np.array_equal(actual, expected)"
+    is_native = all(
+        dtype in np.sctypeDict and not dtype.startswith(("bf", "float8")) for dtype in dtypes
+    )
+    pair = "actual, expected" if is_native else 'actual.astype("f8"), expected.astype("f8")'
+    has_nan = any(np.isnan(t.array.astype(float)).any() for t in script.expected or ())
+    rtol, atol = script.tolerance
+    return f"np.allclose({pair}, {rtol:g}, {atol:g}{', equal_nan=True' * has_nan})"
+
+
+def _applied(passes: Sequence[Pass]) -> Iterator[str]:
+    for (target, context), group in groupby(passes, lambda p: (p.recipe.target, p.recipe.context)):
+        scopes = [*([target] if target else []), f"tvm.transform.PassContext({context})"]
+        line = f"with {', '.join(scopes)}:"
+        yield line if len(line) < _WIDTH - 8 else "with " + ", \\\n        ".join(scopes) + ":"
+        for step in group:
+            if step.is_whole_build:
+                yield f"    built = {step.maker.expression.removeprefix('lambda mod: ')}"
+            else:
+                yield f"    mod = {step.maker.expression}(mod)"
+
+
+def tolerance_for(expected: Sequence[Tensor], error: float | None) -> tuple[float, float]:
+    """Well under the bug's `error`, and otherwise wide enough for a fix that rounds differently."""
+    floats = [t.array.astype(float) for t in expected if is_float(t.dtype)]
+    if not floats:
+        return 0.0, 0.0
+    scale = max(float(np.abs(array[np.isfinite(array)]).max(initial=0)) for array in floats) or 1.0
+    relative = min(1e-2, 10.0 ** math.floor(math.log10(error / scale / 4)) if error else 1e-2)
+    return relative, float(f"{relative * scale / 10:.1g}")
+
+
+def _wrapped(line: str) -> str:
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    return textwrap.fill(
+        line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+    )
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(text, "    ")

@@ -1,0 +1,1 @@
+"""Makes a failing case smaller: its graph, its sizes and its values."""

@@ -1,0 +1,123 @@
+"""`report.html`: one file that works offline."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from relaywatch.report.html import plot
+from relaywatch.report.html.tree import duration, pass_tree
+from relaywatch.report.picture.inline import Picture, pictures_of
+from relaywatch.report.picture.labels import PALETTE
+from relaywatch.report.text import tuning, wording
+from relaywatch.report.visible import visible
+from relaywatch.results import GraphDiff, Report, State, Status, StepDiff, Transform
+
+_MOST_PICTURES = 60
+_SCRIPTS = ("text.js", "graph.js", "page.js")
+_STYLES = ("theme.css", "page.css", "step.css")
+_STATUS_MARKS = {
+    Status.UNCHANGED: "·",
+    Status.EXACT: "=",
+    Status.ROUNDING: "≈",
+    Status.LOSSY: "!",
+    Status.SKIPPED: "?",
+    Status.DRIFT: "✗",
+    Status.CRASH: "✗",
+}
+
+
+def render_page(report: Report) -> str:
+    diffs = _readable_diffs(report)
+    wanted = [index for index, diff in diffs.items() if _is_worth_drawing(diff.graph)]
+    wrong = {finding.step for finding in report.findings}
+    drawn = sorted(wanted, key=lambda index: index not in wrong)[:_MOST_PICTURES]
+    pictures: dict[int, Picture | None] = dict.fromkeys(wanted)
+    graphs = [graph for index in drawn if (graph := diffs[index].graph)]
+    pictures.update(zip(drawn, pictures_of(graphs), strict=True))
+    script = assets(_SCRIPTS)
+    return template("report.html").render(
+        report=report,
+        diffs=diffs,
+        pictures=pictures,
+        first_step=_first_step(report, diffs),
+        tree=pass_tree(report),
+        chart=plot.error_plot(report),
+        slowest=max((step.seconds for step in report.steps), default=0),
+        style=assets(_STYLES),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def template(name: str) -> Template:
+    return _environment().get_template(name)
+
+
+def _readable_diffs(report: Report) -> dict[int, StepDiff]:
+    diffs = {}
+    for index in report.diffs:
+        with suppress(ValueError):  # a damaged file in a saved run costs only its own picture
+            diffs[index] = report.diffs[index]
+    return diffs
+
+
+def _is_worth_drawing(graph: GraphDiff | None) -> bool:
+    nodes = (*graph.before, *graph.after) if graph else ()
+    return any(node.state is not State.KEPT or node.error or node.is_first_wrong for node in nodes)
+
+
+def _first_step(report: Report, diffs: dict[int, StepDiff]) -> int | None:
+    """The culprit, else the step of most concern, else the first that changed a layout."""
+    if report.culprit is not None:
+        return report.culprit.step
+
+    def interest(index: int) -> tuple[bool, bool, bool]:
+        changes = diffs[index].changes
+        return status[index] is Status.LOSSY, bool(changes.layouts), bool(changes.fusions)
+
+    status = {step.index: step.status for step in report.steps}
+    return max(diffs, key=interest, default=next(iter(status), None))
+
+
+def _alike_transforms(transforms: Iterable[Transform]) -> list[tuple[Transform, list[str]]]:
+    groups: dict[object, tuple[Transform, list[str]]] = {}
+    for each in transforms:
+        key = (each.action, each.op, each.source, each.target, each.on_weight)
+        groups.setdefault(key, (each, []))[1].append(each.tensor)
+    return list(groups.values())
+
+
+def _as_text(value: object) -> object:
+    if type(value) is not str:
+        return value
+    return "\n".join(map(visible, value.split("\n")))
+
+
+@cache
+def assets(names: tuple[str, ...]) -> Markup:
+    folder = files("relaywatch.report") / "templates"
+    return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("relaywatch.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, plot=plot, marks=_STATUS_MARKS, palette=PALETTE)
+    environment.globals.update(tuning=tuning)
+    environment.filters.update(duration=duration, alike=_alike_transforms, number=wording.number)
+    return environment

@@ -1,0 +1,1 @@
+"""Writes results for the terminal, and as Markdown."""

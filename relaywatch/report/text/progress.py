@@ -1,0 +1,56 @@
+"""A progress bar for checks that take a while, on a terminal only."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import TracebackType
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from relaywatch.report.text.terminal import inert
+
+_QUIET_SECONDS = 1.0
+
+
+class ProgressBar:
+    def __init__(self) -> None:
+        console = Console(file=sys.stderr, force_jupyter=False)
+        self._bar = Progress(
+            TextColumn("RelayWatch"),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._task = self._bar.add_task("reading the snapshots", total=None)
+        self._timer = threading.Timer(_QUIET_SECONDS, self._bar.start)
+        self._timer.daemon = True
+        self._is_shown = console.is_terminal and not console.is_dumb_terminal
+
+    def __enter__(self) -> ProgressBar:
+        if self._is_shown:
+            self._timer.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._is_shown:
+            self._timer.cancel()
+            self._timer.join()
+            self._bar.stop()
+
+    def expect(self, total: float) -> None:
+        self._bar.update(self._task, total=total)
+
+    def advance(self, amount: float, doing: str) -> None:
+        self._bar.update(self._task, advance=amount, description=inert(doing)[:60])

@@ -1,0 +1,174 @@
+"""The sentences of a report, shared by the terminal and the page."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from relaywatch.data.tensors import describe_type
+from relaywatch.report.text import tuning
+from relaywatch.results import Finding, OutputFigures, Report, Status, Step, StepKind, Verdict
+
+MARKS = {Verdict.CLEAN: "✓", Verdict.DRIFT: "✗", Verdict.CRASH: "✗", Verdict.INCONCLUSIVE: "?"}
+_MOST_OUTPUT_ROWS = 6
+Row = tuple[str, str]
+
+
+def headline(report: Report) -> str:
+    """Return the summary's first line: the verdict, and `sentence`."""
+    return f"{report.culprit.status if report.culprit else report.verdict}: {sentence(report)}"
+
+
+def sentence(report: Report) -> str:
+    """Return what the verdict means for this run, without the verdict's own word."""
+    if report.culprit is not None:
+        return finding_sentence(report, report.culprit)
+    if report.verdict is Verdict.INCONCLUSIVE:
+        return str(report.reason)
+    if all(step.status is Status.UNCHANGED for step in report.steps):
+        return f"no pass changed the module{tuning.caveat(report)}"
+    if caveat := tuning.caveat(report):
+        return f"no pass changes the result{caveat}"
+    return "no pass changes the result beyond what floating point explains"
+
+
+def finding_headline(report: Report, finding: Finding) -> str:
+    """Return a finding's status, and `finding_sentence`."""
+    return f"{finding.status}: {finding_sentence(report, finding)}"
+
+
+def finding_sentence(report: Report, finding: Finding) -> str:
+    """Return which step is wrong, and what it does."""
+    where = f"(step {finding.step} of {len(report.steps) - 1})"
+    if any(step.index == finding.step and step.kind is StepKind.INPUT for step in report.steps):
+        return f"input {where} is wrong before any pass runs"
+    name = finding.pass_name + (", or a skipped step before it," if finding.suspects else "")
+    if finding.status is Status.CRASH:
+        return f"{name} {where} breaks the compile"
+    what = "the result" if finding.reaches_outputs is not False else "a kernel's result"
+    return f"{name} {where} changes {what}"
+
+
+def finding_rows(report: Report, finding: Finding) -> list[Row]:
+    step = next((step for step in report.steps if step.index == finding.step), None)
+    rows: list[Row] = []
+    if finding.reason:
+        rows.append(("what happened", finding.reason))
+    if step is not None and step.changes is not None and step.changes.level == "graph":
+        rows.append(("what the pass did", step.changes.summary))
+    if finding.kernel:
+        origin = finding.kernel_created_by
+        rows.append(("kernel", finding.kernel + (f", which {origin} created" if origin else "")))
+    rows += tuning.record_rows(finding)
+    if tensor := finding.tensor:
+        kind = describe_type(tensor.figures.dtype, tensor.figures.shape)
+        rows.append(("first wrong tensor", f"{tensor.name} = {tensor.expression}   {kind}"))
+        if step is None or not any(_same_figures(tensor.figures, o) for o in step.outputs):
+            rows.append(("", describe_figures(tensor.figures)))
+        if tensor.cause:
+            rows.append(("what changed", tensor.cause))
+    if finding.reaches_outputs is False:
+        rows.append(("outputs", "the error does not reach them on these inputs"))
+    if step is not None:
+        rows += output_rows(step)
+        if inside := [name for name in step.parents if name not in ("sequential", "_pipeline")]:
+            rows.append(("inside", " > ".join(inside)))
+    if finding.suspects:
+        names = [f"{s.pass_name} ({s.index})" for s in report.steps if s.index in finding.suspects]
+        rows.append(("suspects", ", ".join(names)))
+    return rows
+
+
+def _same_figures(first: OutputFigures, second: OutputFigures) -> bool:
+    return (first.shape, first.relative_l2) == (second.shape, second.relative_l2)
+
+
+def output_rows(step: Step) -> list[Row]:
+    ranked = sorted(step.outputs, key=lambda output: -output.status.concern)
+    shown = [output for output in step.outputs if output in ranked[:_MOST_OUTPUT_ROWS]]
+    rows = [(output.name, describe_figures(output)) for output in shown]
+    if hidden := len(step.outputs) - len(shown):
+        rows.append(("", f"and {hidden} more, in the report"))
+    return rows
+
+
+def describe_figures(figures: OutputFigures) -> str:
+    """One or two lines."""
+    if figures.status is Status.EXACT:
+        return "right"
+    if figures.status is Status.ROUNDING:
+        size = (
+            "" if figures.relative_l2 is None else f" (relative L2 {number(figures.relative_l2)})"
+        )
+        return f"right up to rounding{size}"
+    first = [figures.note] if figures.note else []
+    if figures.elements:
+        share = percent(figures.wrong_share)
+        first.insert(
+            0, f"{figures.wrong_elements:,} of {figures.elements:,} elements differ ({share})"
+        )
+        first[1:1] = [figures.where] if figures.where else []
+    second = []
+    if figures.relative_l2:
+        usual = figures.rounding_l2
+        context = f" (rounding would give {number(usual, 1)})" if usual else ""
+        second.append(f"relative L2 {number(figures.relative_l2)}{context}")
+    if figures.max_abs_error:
+        second.append(f"largest error {number(figures.max_abs_error)}")
+        if figures.cosine is not None:
+            second.append(f"cosine {figures.cosine:.{6 if figures.cosine > 0.999 else 3}f}")
+    return "\n".join(", ".join(parts) for parts in (first, second) if parts)
+
+
+def number(value: float, digits: int = 2) -> str:
+    if 10**digits <= abs(value) < 1e5:
+        return f"{value:.0f}"
+    if value and not 1e-3 <= abs(value) < 1e5:
+        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+        return f"{mantissa}e{int(exponent)}"
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
+def percent(share: float) -> str:
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{100 * share:.0f}%" if share >= 0.1 or not share else f"{number(100 * share)}%"
+
+
+def tally(report: Report) -> str:
+    changed = [
+        s for s in report.steps if s.status is not Status.UNCHANGED and s.pass_name != "input"
+    ]
+    counts = Counter(step.status for step in changed)
+    parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s is not Status.SKIPPED]
+    parts.append(f"{counts[Status.SKIPPED]} skipped")
+    modules = len({step.module for step in report.steps})
+    target = f"{modules} modules" if modules > 1 else "the module"
+    total = sum(step.pass_name != "input" for step in report.steps)
+    return f"{len(changed)} of {total} steps changed {target}: {', '.join(parts)}"
+
+
+def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
+    """What qualifies the verdict: further findings are apart from these."""
+    device = report.environment.get("device")
+    rows: list[Row] = [("ran on", device)] if device else []
+    for step in report.steps:
+        if step.status is Status.LOSSY:
+            size = "" if step.error is None else f": relative L2 {number(step.error)}"
+            why = f"; {step.reason}" if step.reason else ""
+            rows.append(("lossy", f"{_label(step)} loses accuracy{size}{why}"))
+        elif step.pass_name == "input" and step.outputs and not step.status.is_wrong:
+            size = f" (relative L2 {number(step.error)})" if step.error else ""
+            rows.append(("reference", f"the original agrees with it{size}"))
+    reasons: dict[str, list[Step]] = {}
+    for step in report.steps:
+        if step.status is Status.SKIPPED:
+            reasons.setdefault(step.reason or "", []).append(step)
+    for reason, steps in reasons.items():
+        which = _label(steps[0]) + (f" and {len(steps) - 1} more" if len(steps) > 1 else "")
+        rows.append(("skipped", f"{which}: {'see above' if reason == report.reason else reason}"))
+    rows += tuning.log_rows(report, with_kernels=with_kernels)
+    return rows + [("warning", warning) for warning in report.warnings]
+
+
+def _label(step: Step) -> str:
+    return f"{step.pass_name} (step {step.index})"

@@ -1,0 +1,102 @@
+"""Causes as enums, so that no code has to read a message to learn what happened."""
+
+from __future__ import annotations
+
+from relaywatch.results._enum import OpenEnum
+
+
+class StepKind(OpenEnum):
+    """What a step is. Those that are not passes have their kind as their name."""
+
+    PASS = "pass"
+    INPUT = "input"  # the module as it arrived, against the reference
+    SCHEDULE = "schedule"  # Relay's choice of a loop nest for each operator
+    CODEGEN = "codegen"
+    UNKNOWN = "unknown"
+
+
+class FindingKind(OpenEnum):
+    """The way in which a step is wrong."""
+
+    # The status is `drift`.
+    WRONG_VALUES = "wrong values"
+    WRONG_SHAPE = "wrong shape"  # or a wrong number of results
+    NOT_FINITE = "not finite"  # a NaN or an infinity appeared or disappeared
+    OUT_OF_BOUNDS = "out of bounds"
+    UNINITIALISED = "uninitialised memory"
+    RACE = "race"
+    LEAKED_STATE = "leaked state"  # the first call is right, and spoils the second
+    # The status is `crash`, and the compile did not finish.
+    RAISED = "raised"
+    DIED = "died"
+    BUILD_FAILED = "build failed"  # in code generation
+    # The status is `crash`, and the compile went on.
+    ILL_FORMED = "ill-formed"
+    RAISED_WHEN_RUN = "raised when run"
+    DIED_WHEN_RUN = "died when run"
+    DEVICE_FAULT = "device fault"
+    HUNG = "hung"
+    UNKNOWN = "unknown"
+
+
+class SkipCode(OpenEnum):
+    """Why a step is `skipped`, or a run is `inconclusive`."""
+
+    # The snapshot could not be run.
+    UNSUPPORTED = "unsupported"
+    NOT_BUILT = "not built"
+    TIMED_OUT = "timed out"
+    NEEDS_GPU = "needs GPU"
+    CANNOT_RUN_HERE = "cannot run here"  # it is built for another machine
+    DISCONNECTED = "disconnected"
+    INTERIM_MODULE = "interim module"
+    # There is nothing to compare it with.
+    BASELINE_FAILED = "baseline failed"  # the original, or the kernel before the step, did not run
+    NO_INPUTS = "no inputs"
+    SIGNATURE_CHANGED = "signature changed"
+    ALREADY_BROKEN = "already broken"
+    KNOWN_FAULT = "known fault"
+    # It did not need to be run.
+    BISECTED = "bisected"
+    NEVER_CALLED = "never called"
+    # These concern a whole module or run.
+    NO_PASS_RAN = "no pass ran"
+    NO_FUNCTION = "no function"
+    NO_DEVICE = "no device"
+    NOT_RECORDED = "not recorded"
+    NOT_LOADED = "not loaded"
+    NOTHING_TO_COMPARE = "nothing to compare"
+    COMPILE_FAILED = "compile failed"
+    INTERRUPTED = "interrupted"
+    BAD_USAGE = "bad usage"
+    INTERNAL_ERROR = "internal error"
+    UNKNOWN = "unknown"
+
+
+class WarningCode(OpenEnum):
+    """What a warning is about."""
+
+    # The original tests less than it seems to.
+    UNINITIALISED_ORIGINAL = "uninitialised original"
+    UNREPEATABLE_ORIGINAL = "unrepeatable original"
+    ALL_NAN = "all NaN"
+    UNRESPONSIVE_OUTPUTS = "unresponsive outputs"
+    OPAQUE_RESULTS = "opaque results"
+    UNCALLED_KERNELS = "uncalled kernels"
+    BATCH_OF_ONE = "batch of one"
+    # An argument had less effect than was asked for.
+    INPUTS_NOT_USED = "inputs not used"
+    REFERENCE_NOT_USED = "reference not used"
+    PASS_NOT_DISABLED = "pass not disabled"
+    RAN_ON_CPU = "ran on CPU"
+    COMPILE_UNFINISHED = "compile unfinished"
+    # Tuning logs.
+    TUNING_LOG_UNUSED = "tuning log unused"
+    TUNING_LOG_MISAPPLIED = "tuning log misapplied"
+    TUNING_LOG_PARTLY_READ = "tuning log partly read"
+    # The verdict is not affected.
+    CACHE_NOT_USED = "cache not used"
+    LOW_MEMORY = "low memory"
+    FOLDER_NOT_WRITTEN = "folder not written"
+    INTERNAL_ERROR = "internal error"
+    UNKNOWN = "unknown"

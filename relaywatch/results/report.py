@@ -1,0 +1,192 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from relaywatch.results._enum import TextEnum
+from relaywatch.results.causes import FindingKind, SkipCode, StepKind, WarningCode
+from relaywatch.results.changes import Changes
+from relaywatch.results.diffs import StepDiff
+from relaywatch.results.reduction import Reduction
+from relaywatch.results.tuning import LogUse, RecordPlace
+
+
+class Status(TextEnum):
+    """In rising order of concern."""
+
+    UNCHANGED = "unchanged"
+    EXACT = "exact"
+    ROUNDING = "rounding"
+    LOSSY = "lossy"
+    SKIPPED = "skipped"
+    DRIFT = "drift"
+    CRASH = "crash"
+
+    @property
+    def concern(self) -> int:
+        return list(Status).index(self)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self in (Status.DRIFT, Status.CRASH)
+
+
+class Verdict(TextEnum):
+    CLEAN = "clean"
+    DRIFT = "drift"
+    CRASH = "crash"
+    INCONCLUSIVE = "inconclusive"
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.CLEAN: 0, Verdict.INCONCLUSIVE: 3}.get(self, 1)
+
+
+@dataclass(frozen=True)
+class OutputFigures:
+    """How far one tensor is from what it should be. Errors cover the elements finite in both."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    status: Status
+    wrong_elements: int = 0
+    elements: int = 0
+    max_abs_error: float | None = None
+    relative_l2: float | None = None
+    cosine: float | None = None
+    rounding_l2: float | None = None  # what rounding alone gives, where that was measured
+    where: str | None = None
+    note: str | None = None
+    kind: FindingKind | None = None  # for a drift: wrong values, a wrong shape, or not finite
+
+    @property
+    def wrong_share(self) -> float:
+        return self.wrong_elements / self.elements if self.elements else 0.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass applied to one of the user's modules, or `input`, `schedule` or `codegen`."""
+
+    index: int
+    pass_name: str
+    status: Status
+    reason: str | None = None
+    module: int = 0
+    parents: tuple[str, ...] = ()
+    seconds: float = 0.0
+    kernels: tuple[str, ...] = ()  # those that a loop-level step changed
+    outputs: tuple[OutputFigures, ...] = ()  # against the step before, where they differ
+    error: float | None = None  # the largest relative L2 of an output, against the step before
+    total_error: float | None = None  # the same, against the original
+    changes: Changes | None = None  # None unless the step changed the module
+    kind: StepKind = StepKind.PASS
+    skip_code: SkipCode | None = None  # None unless it is skipped
+
+
+@dataclass(frozen=True)
+class WrongTensor:
+    """Where the values first go wrong."""
+
+    name: str
+    expression: str
+    figures: OutputFigures
+    cause: str | None = None
+
+
+def kind_of_figures(outputs: Iterable[OutputFigures], tensor: WrongTensor | None) -> FindingKind:
+    """Return the kind of a drift about which only its outputs and first wrong tensor are known."""
+    kinds = {figures.kind for figures in outputs}
+    if FindingKind.WRONG_SHAPE in kinds:
+        return FindingKind.WRONG_SHAPE
+    is_not_finite = FindingKind.NOT_FINITE in ({tensor.figures.kind} if tensor else kinds)
+    return FindingKind.NOT_FINITE if is_not_finite else FindingKind.WRONG_VALUES
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A step that is `drift` or `crash`."""
+
+    pass_name: str
+    step: int
+    status: Status
+    reason: str | None = None
+    op: str | None = None
+    kernel: str | None = None
+    kernel_created_by: str | None = None
+    tensor: WrongTensor | None = None
+    reaches_outputs: bool | None = None
+    suspects: tuple[int, ...] = ()  # the skipped steps just before this one, and this one
+    record: RecordPlace | None = None  # the tuning record that scheduled the kernel
+    instruction: str | None = None  # the first of its trace that makes the kernel wrong
+    kind: FindingKind = FindingKind.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    steps: tuple[Step, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    warnings: tuple[str, ...] = ()
+    reason: str | None = None  # why the verdict is inconclusive
+    environment: Mapping[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+    diffs: Mapping[int, StepDiff] = field(default_factory=dict, repr=False, compare=False)
+    tuning: tuple[LogUse, ...] = ()
+    warning_codes: tuple[WarningCode, ...] = ()  # one for each of `warnings`
+    reason_code: SkipCode | None = None  # for `reason`
+
+    @property
+    def culprit(self) -> Finding | None:
+        return self.findings[0] if self.findings else None
+
+    @property
+    def exit_code(self) -> int:
+        return self.verdict.exit_code
+
+    def diff(self, step: int | str | None = None) -> StepDiff:
+        """What a step did, given its index or its pass's name. By default, the culprit's.
+
+        Of a pass that ran several times, the first wrong run is taken, else the first that changed
+        anything. Raises LookupError, saying which steps have a diff, if this one has none.
+        """
+        if step is None and self.culprit is None:
+            raise LookupError(f"No step is to blame, so choose one. {self._choices()}")
+        wanted = self.culprit.step if step is None and self.culprit else step
+        named = [each for each in self.steps if wanted in (each.index, each.pass_name)]
+        if not named:
+            what = "step" if isinstance(wanted, int) else "pass"
+            raise LookupError(f"This run has no {what} {wanted!r}. {self._choices()}")
+        chosen = min(named, key=lambda each: (not each.status.is_wrong, each.changes is None))
+        if chosen.changes is None or chosen.index not in self.diffs:
+            why = "changed nothing" if chosen.status is Status.UNCHANGED else "has no diff"
+            raise LookupError(f"{chosen.pass_name} (step {chosen.index}) {why}. {self._choices()}")
+        return self.diffs[chosen.index]
+
+    def reduce(self, *, seconds: float | None = None) -> Reduction:
+        """Shrink the culprit's failure, and write `repro.py` and `issue.md` into the run folder.
+
+        `seconds` is the time budget.
+        """
+        from relaywatch.reduce import reduce_report  # a listed exception to the import layers
+
+        return reduce_report(self, seconds=seconds)
+
+    def _choices(self) -> str:
+        names = [f"{each.pass_name} ({each.index})" for each in self.steps if each.changes]
+        return f"These have diffs: {', '.join(names)}." if names else "No step has a diff."
+
+    def _repr_html_(self) -> str:
+        from relaywatch.report.display import report_html  # a listed exception too
+
+        return report_html(self)
+
+
+def with_warning(report: Report, code: WarningCode, message: str) -> Report:
+    """Return the report with one more warning."""
+    codes = (*report.warning_codes, code)
+    return replace(report, warnings=(*report.warnings, message), warning_codes=codes)

@@ -1,0 +1,164 @@
+"""A recording, written line by line as it is made, so that it survives the user's process."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from relaywatch.data.device import TargetText
+from relaywatch.data.recipe import Recipe
+from relaywatch.data.recording import (
+    Interruption,
+    OpenStep,
+    RecordedModule,
+    RecordedStep,
+    Recording,
+)
+from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
+from relaywatch.data.tensors import Tensor
+from relaywatch.results import FORMAT, FindingKind, StepKind
+from relaywatch.runfolder import legacy
+from relaywatch.runfolder.folder import JOURNAL, RunFolder
+
+
+class Journal:
+    """Keeps `recording` and the file in step."""
+
+    def __init__(self, folder: RunFolder | None = None) -> None:
+        self.recording = Recording()
+        self._folder = folder
+        self._file: BinaryIO | None = None
+        if folder is not None:
+            with folder.writing():
+                self._file = (folder.path / JOURNAL).open("wb", buffering=0)
+        self._write({"event": "relaywatch", "format": FORMAT})
+
+    def begin_module(self, original: Snapshot | None, problem: str | None = None) -> int:
+        self.recording.modules.append(RecordedModule(original, problem=problem))
+        self._write({"event": "module", "snapshot": self._store(original), "problem": problem})
+        return len(self.recording.modules) - 1
+
+    def stop_following(self, module: int, problem: str) -> None:
+        self.recording.modules[module].problem = problem
+        self._write({"event": "lost", "module": module, "problem": problem})
+
+    def set_target(self, module: int, target: TargetText) -> None:
+        self.recording.modules[module].target = target
+        self._write({"event": "target", "module": module, "target": target.text})
+
+    def add_step(self, module: int, step: RecordedStep) -> None:
+        self.recording.modules[module].steps.append(step)
+        fields = {**vars(step), "snapshot": self._store(step.snapshot)}
+        self._write({"event": "step", "module": module, **fields})
+
+    def interrupt(self, module: int, interruption: Interruption) -> None:
+        self.recording.modules[module].steps.append(interruption)
+        self._write({"event": "interruption", "module": module, **vars(interruption)})
+
+    def keep_steps(self, module: int, count: int) -> None:
+        del self.recording.modules[module].steps[count:]
+        self._write({"event": "keep", "module": module, "count": count})
+
+    def set_open_pass(self, place: OpenStep | None) -> None:
+        """The pass to blame if the process dies before the next call."""
+        fields = {} if place is None else {"module": place[0], **vars(place[1])}
+        self._write({"event": "in", **fields})
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _write(self, event: dict[str, Any]) -> None:
+        if self._file is not None and self._folder is not None and self._folder.error is None:
+            with self._folder.writing():
+                self._file.write(json.dumps(event, default=Recipe.to_json).encode() + b"\n")
+
+    def _store(self, snapshot: Snapshot | None) -> dict[str, Any] | None:
+        if snapshot is None or self._folder is None:
+            return None
+        for kernel in snapshot.kernels.values():
+            self._folder.write_source(kernel.source)
+        stored: dict[str, Any] = {
+            "graph": None,
+            "kernels": {name: kernel.source.digest for name, kernel in snapshot.kernels.items()},
+        }
+        if graph := snapshot.graph:
+            self._folder.write_source(graph.source)
+            for weight in graph.weights:
+                self._folder.write_weight(weight.blob)
+            stored["graph"] = {
+                "dialect": graph.dialect,
+                "source": graph.source.digest,
+                "weights": [[w.blob.digest, w.dtype, w.shape] for w in graph.weights],
+            }
+        return stored
+
+
+def read_recording(folder: RunFolder) -> Recording:
+    """If the journal ends inside a pass, that pass is an interruption."""
+    reader = _Reader(folder)
+    for line in (folder.path / JOURNAL).read_bytes().splitlines():
+        with suppress(json.JSONDecodeError):  # the last line may have been cut off
+            reader.apply(json.loads(line))
+    if reader.open_pass is not None:
+        reader.apply({**reader.open_pass, "event": "interruption"})
+    return reader.recording
+
+
+class _Reader:
+    def __init__(self, folder: RunFolder) -> None:
+        self.recording = Recording()
+        self.open_pass: dict[str, Any] | None = None
+        self._folder = folder
+        self._blobs: dict[str, Any] = {}
+
+    def apply(self, event: dict[str, Any]) -> None:
+        kind, modules = event["event"], self.recording.modules
+        if kind == "in":
+            self.open_pass = event if "module" in event else None
+        elif kind == "module":
+            modules.append(RecordedModule(self._snapshot(event), problem=event["problem"]))
+        elif kind == "lost":
+            modules[event["module"]].problem = event["problem"]
+        elif kind == "target":
+            modules[event["module"]].target = TargetText(event["target"])
+        elif kind == "keep":
+            del modules[event["module"]].steps[event["count"] :]
+        elif kind in ("step", "interruption"):
+            name, parents = event["pass_name"], tuple(event["parents"])
+            recipe = Recipe.from_json(event.get("recipe"))
+            step_kind = StepKind(event.get("kind") or legacy.step_kind(name))
+            step: RecordedStep | Interruption
+            if kind == "step":
+                snapshot, is_interim = self._snapshot(event), event["is_interim"]
+                step = RecordedStep(
+                    name, parents, event["seconds"], snapshot, is_interim, recipe, step_kind
+                )
+            else:
+                reason, kernel = event["reason"], event["kernel"]
+                cause = FindingKind(event.get("cause") or legacy.crash_kind(reason))
+                step = Interruption(name, parents, reason, kernel, recipe, step_kind, cause)
+            modules[event["module"]].steps.append(step)
+
+    def _snapshot(self, event: dict[str, Any]) -> Snapshot | None:
+        stored = event["snapshot"]
+        if stored is None:
+            return None
+        source, weight = self._folder.read_source, self._folder.read_weight
+        kernels = {name: Kernel(self._once(source, d)) for name, d in stored["kernels"].items()}
+        graph = stored["graph"]
+        if graph is None:
+            return Snapshot(None, kernels)
+        weights = tuple(
+            Tensor(self._once(weight, digest), tuple(shape), dtype)
+            for digest, dtype, shape in graph["weights"]
+        )
+        text = self._once(source, graph["source"])
+        return Snapshot(GraphSource(graph["dialect"], text, weights), kernels)
+
+    def _once(self, read: Any, digest: str) -> Any:
+        if digest not in self._blobs:
+            self._blobs[digest] = read(digest)
+        return self._blobs[digest]

@@ -1,0 +1,1 @@
+"""Writes a sweep's results for people and for CI."""

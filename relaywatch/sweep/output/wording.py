@@ -1,0 +1,83 @@
+"""The sentences of a sweep, shared by the terminal and the page."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from relaywatch.data.text import counted
+from relaywatch.sweep.plan.axes import varying
+from relaywatch.sweep.results.bugs import Bug, bugs_of
+from relaywatch.sweep.results.runs import Change, Outcome, Run, Sweep, by_model
+
+MARKS = {
+    Outcome.DRIFT: "✗",
+    Outcome.CRASH: "!",
+    Outcome.ERROR: "E",
+    Outcome.PENDING: ".",
+    Outcome.INCONCLUSIVE: "?",
+    Outcome.CLEAN: "✓",
+    Outcome.INAPPLICABLE: "-",
+}
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) <= most + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def headline(sweep: Sweep) -> str:
+    total, models = counted(len(sweep.runs), "run"), counted(len(by_model(sweep.runs)), "model")
+    failing = [run for run in sweep.runs if run.fails]
+    wrong = [run for run in failing if run.verdict.is_wrong]
+    newly = "newly " if sweep.baseline else ""
+    if pending := sum(run.verdict is Outcome.PENDING for run in failing):
+        return f"? interrupted: {pending} of {total} still to do"
+    if wrong:
+        bugs = [bug for bug in bugs_of(sweep) if not bug.is_known]
+        return (
+            f"✗ {counted(len(bugs), 'bug')}: {len(wrong)} of {total} {newly}wrong, "
+            f"in {len(by_model(wrong))} of {models}"
+        )
+    if failing:
+        return f"? {sweep.verdict}: {len(failing)} of {total} {newly}not checked"
+    if any(run.change is Change.KNOWN for run in sweep.runs):
+        return f"✓ nothing new fails in {total} of {models}"
+    return f"✓ clean: {total} of {models}"
+
+
+def tally(sweep: Sweep) -> dict[Outcome, int]:
+    counts = Counter(run.verdict for run in sweep.runs)
+    return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+
+
+def extent(runs: Sequence[Run]) -> str:
+    return f"{counted(len(runs), 'run')} of {listed(list(by_model(runs)))}"
+
+
+def bug_title(bug: Bug) -> str:
+    verdicts = [str(run.verdict) for run in bug.runs if run.causes[0] == bug.cause]
+    kind = " and ".join(dict.fromkeys(verdicts)) or "after another bug"
+    return f"{bug.cause}: {kind} in {counted(len(bug.models), 'model')}"
+
+
+def run_label(run: Run, sweep: Sweep) -> str:
+    axes = list(varying(sweep.settings))
+    return f"{run.model} at {run.setting.label(axes)}" if axes else run.model
+
+
+def changes(sweep: Sweep) -> list[tuple[Change, str]]:
+    """One line for each cause that has come or gone."""
+    groups: dict[tuple[Change, str], list[Run]] = {}
+    for change in (Change.BROKEN, Change.UNCHECKED, Change.FIXED):
+        for run in (run for run in sweep.runs if run.change is change):
+            for cause in run.new_causes or run.fixed_causes or (run.verdict,):
+                groups.setdefault((change, str(cause)), []).append(run)
+    lines = []
+    for (change, what), runs in groups.items():
+        few = " and ".join(run_label(run, sweep) for run in runs[:2])
+        lines.append((change, f"{what}, in {few if len(runs) <= 2 else extent(runs)}"))
+    if known := [run for run in sweep.runs if run.change is Change.KNOWN]:
+        lines.append((Change.KNOWN, extent(known)))
+    return lines

@@ -1,0 +1,105 @@
+"""Finding models in folders, and naming them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from relaywatch.errors import UsageError
+from relaywatch.models.formats import FORMATS, format_of
+from relaywatch.runfolder.folder import JOURNAL
+from relaywatch.sweep.results.folder import MARKER
+
+_MODELS = (".keras", ".h5", ".hdf5", ".tflite", ".onnx", ".tvmscript", ".relax", ".tir", ".relay")
+_NEAR_MISSES = (".py", ".json", ".pb", ".pt", ".pth", ".pt2", ".safetensors")
+_TVM_JSON = re.compile(rb'"root(_index)?"\s*:|"type(_key)?"\s*:\s*"(ir\.)?IRModule"')
+_TVMSCRIPT = re.compile(rb"^@[\w.]*\b(ir_module|prim_func|(R|relax)\.function)\b", re.MULTILINE)
+
+
+@dataclass
+class Zoo:
+    models: dict[str, Path] = field(default_factory=dict)
+    passed_over: list[Path] = field(default_factory=list)  # those that might be taken for models
+
+
+def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> Zoo:
+    """A name does not depend on where its folder is, so that a baseline can be made elsewhere."""
+    zoo = Zoo()
+    depths: dict[Path, int] = {}  # how many parts of the path make the name
+    for path in map(absolute, given):
+        if not os.path.isdir(path) or _is_saved_model(path):  # noqa: PTH112 (it never raises)
+            depths.setdefault(path.parent if path.name == "saved_model.pb" else path, 1)
+            continue
+        found = [model for model in _walk(path, zoo.passed_over, set()) if model not in apart_from]
+        if not found:
+            raise UsageError(f"There is no model in {path}. RelayWatch reads {FORMATS}.")
+        for model in found:
+            depths.setdefault(model, max(1, len(model.relative_to(path).parts)))
+    while True:
+        names = {path: "/".join(path.parts[-depth:]) for path, depth in depths.items()}
+        counts = Counter(names.values())
+        if not (clashing := [path for path, name in names.items() if counts[name] > 1]):
+            break
+        depths.update({path: depths[path] + 1 for path in clashing})
+    zoo.models = {name: path for path, name in names.items()}
+    zoo.passed_over = [p for p in zoo.passed_over if p not in names and p not in apart_from]
+    return zoo
+
+
+def absolute(path: Path | str) -> Path:
+    """Without `..`. Links are kept, since a download cache names its files by their hashes."""
+    whole = Path(path).expanduser().absolute()
+    if whole.name == "..":
+        return whole.resolve()
+    return whole.parent.resolve() / whole.name if ".." in whole.parts else whole
+
+
+def _is_saved_model(folder: Path) -> bool:
+    return os.path.lexists(folder / "saved_model.pb")
+
+
+def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())
+    try:
+        entries = [(path, path.is_dir()) for path in sorted(folder.iterdir())]
+    except OSError:
+        yield folder  # as a row that says why it cannot be read
+        return
+    for path, is_folder in entries:
+        if path.name.startswith("."):
+            continue
+        if not is_folder:
+            if _is_model(path):
+                yield path
+            elif path.suffix.lower() in _NEAR_MISSES:
+                passed_over.append(path)
+        elif _is_saved_model(path):
+            yield path
+        elif path.resolve() not in seen and not _is_someone_elses(path):
+            yield from _walk(path, passed_over, seen)
+
+
+def _is_someone_elses(folder: Path) -> bool:
+    """A run, a sweep or a virtual environment."""
+    return any(os.path.lexists(folder / name) for name in (JOURNAL, MARKER, "pyvenv.cfg"))
+
+
+def _is_model(path: Path) -> bool:
+    """One with a model's suffix counts even if it is damaged, so that it gets its row."""
+    suffix = path.suffix.lower()
+    if suffix in _MODELS:
+        return not path.name.endswith(".weights.h5")
+    try:
+        if not path.is_file():
+            return False
+        if suffix not in (".py", ".json"):
+            return bool(format_of(path))
+        with path.open("rb") as file:
+            head = file.read(1 << 20 if suffix == ".py" else 512).removeprefix(b"\xef\xbb\xbf")
+    except (OSError, UsageError):
+        return False
+    return bool((_TVMSCRIPT if suffix == ".py" else _TVM_JSON).search(head))

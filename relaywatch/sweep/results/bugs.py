@@ -1,0 +1,60 @@
+"""Grouping failures, so that one bug in forty models reads as one bug."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from relaywatch.sweep.output.failure_pattern import where
+from relaywatch.sweep.results.runs import Cause, Change, Outcome, Run, Sweep, by_model
+
+
+@dataclass(frozen=True)
+class Bug:
+    cause: Cause
+    runs: tuple[Run, ...]
+    where: str
+
+    @property
+    def models(self) -> list[str]:
+        return list(by_model(self.runs))
+
+    @property
+    def is_known(self) -> bool:
+        return all(self.cause not in run.new_causes and run.change for run in self.runs)
+
+    @property
+    def example(self) -> Run:
+        """A new failure if there is one, and one in which this is the first thing to go wrong."""
+        return min(
+            self.runs,
+            key=lambda run: (self.cause not in run.new_causes, run.causes[0] != self.cause),
+        )
+
+
+def bugs_of(sweep: Sweep) -> list[Bug]:
+    """The new before the known, and then the most widespread first."""
+    causes = dict.fromkeys(cause for run in sweep.runs for cause in run.causes)
+    bugs = [_bug(cause, sweep) for cause in causes]
+    return sorted(bugs, key=lambda bug: (bug.is_known, -len(bug.models), -len(bug.runs)))
+
+
+def _bug(cause: Cause, sweep: Sweep) -> Bug:
+    runs = tuple(run for run in sweep.runs if cause in run.causes)
+    models, wrong = by_model(runs), dict.fromkeys(run.setting for run in runs)
+    # Another bug's crash ends a run, and says nothing about this one.
+    telling = (Outcome.CLEAN, Outcome.DRIFT)
+    checked = [run for run in sweep.runs if run.model in models and run.verdict in telling]
+    right = list(dict.fromkeys(run.setting for run in checked if run.setting not in wrong))
+    words = where(list(wrong), right, len(sweep.settings))
+    if any(run.setting in wrong and cause not in run.causes for run in checked):
+        words += ", though not in each model"
+    return Bug(cause, runs, words)
+
+
+def unchecked_of(sweep: Sweep) -> list[list[Run]]:
+    """The runs without a verdict, grouped by their reason."""
+    groups: dict[tuple[Outcome, str, bool], list[Run]] = {}
+    for run in sweep.runs:
+        if run.verdict.is_unchecked:
+            groups.setdefault((run.verdict, run.message, run.fails), []).append(run)
+    return sorted(groups.values(), key=lambda runs: runs[0].change is Change.KNOWN)

@@ -1,0 +1,156 @@
+"""The sweep's folder. Each run is stored as it ends, so that an interruption loses no other."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from relaywatch.errors import UsageError
+from relaywatch.results.json import from_json, to_json
+from relaywatch.runfolder.folder import RUNS
+from relaywatch.sweep.results.runs import Outcome, Run, Sweep
+
+FORMAT = 1
+MARKER, RESULTS, INDEX = ".relaywatch-sweep", "sweep.json", "index.html"
+LOG, _RESULT = "log.txt", "result.json"
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @staticmethod
+    def place_of(run: Run) -> str:
+        values = {name: value for name, value in vars(run.setting).items() if value is not None}
+        setting = "_".join(f"{name.removeprefix('opt_')}-{value}" for name, value in values.items())
+        return f"runs/{_file_name(run.model)}/{_file_name(setting)}"
+
+    def finished(self, run: Run, fingerprint: str) -> Run | None:
+        """An error does not count, since its cause may have been outside the sweep."""
+        with suppress(OSError, ValueError, RecursionError):
+            saved = _read(self.path / self.place_of(run) / _RESULT)
+            found: Run = from_json(Run, saved.get("run"), "run")
+            is_same = (found.model, found.setting) == (run.model, run.setting)
+            is_whole = found.link is not None and (self.path / found.link).exists()
+            if saved.get("fingerprint") == fingerprint and is_same and is_whole:
+                return None if found.verdict is Outcome.ERROR else found
+        return None
+
+    def forget(self, run: Run) -> None:
+        (self.path / self.place_of(run) / _RESULT).unlink(missing_ok=True)
+
+    def clear(self, run: Run) -> Path:
+        folder = self.path / self.place_of(run)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def keep(self, run: Run, fingerprint: str) -> None:
+        saved = {"format": FORMAT, "fingerprint": fingerprint, "run": to_json(run)}
+        write_whole(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
+
+
+@contextmanager
+def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
+    """`out`, or else an unfinished sweep of the same `plan`, or else a new folder."""
+    path = out or _unfinished(plan) or _unused()
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"--out {path} is a file. Name a folder for the sweep.")
+    clashes = [name for name in (RESULTS, INDEX, "runs") if (path / name).exists()]
+    if clashes and not (path / MARKER).exists() and not _has_results(path):
+        raise UsageError(
+            f"--out {path} already has a {clashes[0]!r} that is not part of a sweep. "
+            "Name a new or empty folder."
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    with (path / MARKER).open("a") as marker:
+        try:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"Another sweep is writing to {path}. Wait for it, or give another --out."
+            ) from None
+        except OSError:
+            pass  # a file system without locks
+        marker.truncate(0)
+        print(json.dumps({"format": FORMAT, "plan": plan}), file=marker, flush=True)
+        for name in (RESULTS, INDEX):  # or a sweep that is killed would show the last one's
+            (path / name).unlink(missing_ok=True)
+        yield SweepFolder(path)
+
+
+def _has_results(path: Path) -> bool:
+    """CI systems leave hidden files, such as the marker, out of what they keep."""
+    with suppress(UsageError):
+        return bool(open_sweep(path))
+    return False
+
+
+def _unfinished(plan: str) -> Path | None:
+    for marker in sorted(Path(RUNS).glob(f"sweep-*/{MARKER}"), reverse=True):
+        with suppress(OSError, ValueError):
+            if _read(marker).get("plan") == plan:
+                with suppress(UsageError):
+                    runs = open_sweep(marker.parent).runs
+                    if all(run.verdict is not Outcome.PENDING for run in runs):
+                        return None
+                return marker.parent
+    return None
+
+
+def _unused() -> Path:
+    stem = time.strftime("sweep-%Y-%m-%d-%H%M%S")
+    Path(RUNS).mkdir(exist_ok=True)
+    for number in count(1):
+        with suppress(FileExistsError):
+            path = Path(RUNS, stem if number == 1 else f"{stem}-{number}")
+            path.mkdir()
+            return path
+    raise AssertionError("unreachable")
+
+
+def _file_name(text: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9._-]+|^\.", "-", text)
+    if plain == text and len(plain) <= 80:
+        return plain
+    return f"{plain[-70:].strip('.-')}-{xxhash.xxh3_64_hexdigest(ascii(text).encode())[:8]}"
+
+
+def write_whole(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+    partial.replace(path)
+
+
+def open_sweep(path: Path) -> Sweep:
+    """Given its folder, its `sweep.json`, or what `--json` printed."""
+    file = path / RESULTS if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
+    try:
+        sweep: Sweep = from_json(Sweep, _read(file), "the sweep")
+    except (OSError, ValueError, RecursionError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(
+            f"Cannot read the sweep {file}: {why}. Give the folder of a sweep that has ended, "
+            f"or its {RESULTS}."
+        ) from error
+    return sweep
+
+
+def _read(file: Path) -> dict[str, Any]:
+    saved = json.loads(file.read_bytes())
+    if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
+        raise ValueError('it has no "format" number')
+    if saved["format"] > FORMAT:
+        raise ValueError(f"it has format {saved['format']}, which needs a newer RelayWatch")
+    return saved

@@ -1,0 +1,105 @@
+"""How each run of a sweep ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from relaywatch.results._enum import TextEnum
+from relaywatch.sweep.plan.axes import Setting
+
+
+class Outcome(TextEnum):
+    """A verdict, or why there is none. The worst is first."""
+
+    DRIFT = "drift"
+    CRASH = "crash"
+    ERROR = "error"
+    PENDING = "pending"  # the sweep was interrupted
+    INCONCLUSIVE = "inconclusive"
+    CLEAN = "clean"
+    INAPPLICABLE = "inapplicable"  # the model's file fixes another batch size
+
+    @property
+    def is_wrong(self) -> bool:
+        return self in (Outcome.DRIFT, Outcome.CRASH)
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self in (Outcome.ERROR, Outcome.PENDING, Outcome.INCONCLUSIVE)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.is_wrong else 2 if self is Outcome.ERROR else 3 if self.is_unchecked else 0
+
+
+class Change(TextEnum):
+    """Against the same run in a baseline."""
+
+    BROKEN = "newly broken"
+    UNCHECKED = "newly unchecked"
+    FIXED = "newly fixed"
+    KNOWN = "known"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What makes failures one bug."""
+
+    pass_name: str
+    op: str | None = None
+
+    def __str__(self) -> str:
+        return self.pass_name + (f" on {self.op}" if self.op else "")
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    setting: Setting
+    verdict: Outcome
+    message: str = ""
+    causes: tuple[Cause, ...] = ()  # the culprit first
+    link: str | None = None  # its report or its log, from the sweep's folder
+    seconds: float = 0.0
+    change: Change | None = None
+    new_causes: tuple[Cause, ...] = ()  # those that the baseline's run lacks
+    fixed_causes: tuple[Cause, ...] = ()  # the baseline's, if this run is clean
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict.exit_code != 0 and self.change is not Change.KNOWN
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: tuple[Run, ...]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    baseline: str | None = None
+
+    @property
+    def verdict(self) -> Outcome:
+        """With a baseline, of what is new."""
+        return worst([Outcome.CLEAN, *(run.verdict for run in self.runs if run.fails)])
+
+    @property
+    def settings(self) -> list[Setting]:
+        return list(dict.fromkeys(run.setting for run in self.runs))
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=list(Outcome).index)
+
+
+def by_model(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    rows: dict[str, list[Run]] = {}
+    for run in runs:
+        rows.setdefault(run.model, []).append(run)
+    return rows
+
+
+def require_each_checked(runs: Sequence[Run]) -> list[Run]:
+    """A model to which no setting applies was never checked, which must not pass."""
+    applies = {run.model for run in runs if run.verdict is not Outcome.INAPPLICABLE}
+    return [run if run.model in applies else replace(run, verdict=Outcome.ERROR) for run in runs]

@@ -1,0 +1,1 @@
+"""Checks whether a log's schedules are right."""

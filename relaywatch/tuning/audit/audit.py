@@ -1,0 +1,166 @@
+"""Checking the records of a log against their unscheduled kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path
+
+from relaywatch.check.context import Progress
+from relaywatch.data.tuning import Record, target_name
+from relaywatch.errors import Unsupported, UsageError
+from relaywatch.results.audits import Audit, RecordCheck, Ruling
+from relaywatch.results.tuning import Tuner
+from relaywatch.tuning.audit.checking import Batch, Settings, check_records
+from relaywatch.tuning.audit.replay import workloads_in
+from relaywatch.tuning.child import TuningChild
+from relaywatch.tuning.logs.clean import write_clean
+from relaywatch.tuning.logs.log import Log, best_of, by_workload_and_target
+
+# Checks batches elsewhere, and gives each back with its results, in any order.
+Spread = Callable[[Iterable[Batch]], Iterable[tuple[Batch, list[RecordCheck]]]]
+_BATCH_SIZES = range(4, 33)
+_BATCHES_WANTED = 16
+_RULING = ("status", "reason", "instruction", "pass_name", "figures")
+_NOT_BY_POSITION = (
+    "If this is a graph-tuner log, do not use the clean copy: its records go by position, and "
+    "have moved. Run the graph tuner again on a clean copy of the log that it was given."
+)
+
+
+def audit(
+    log: Log,
+    settings: Settings,
+    progress: Progress,
+    *,
+    everything: bool = False,
+    model: str | None = None,
+    clean: Path | None = None,
+    spread: Spread | None = None,
+) -> Audit:
+    """`model` is a module as text."""
+    everyone = best_of(log.records())
+    best = [record for record in everyone if record.seconds is not None]
+    count = log.total - log.failed if everything else len(best)
+    progress.expect(count)
+    with closing(TuningChild(settings.templates)) as child:
+        sources = model_sources(child, model, best, settings.target)
+        auditor = _Auditor(settings, child, progress, sources, spread)
+        auditor.check(_measured(log) if everything else best, count)
+        if clean is not None and not everything:
+            auditor.check_successors(log, best)
+    places = {(record.line, record.fingerprint) for record in best}
+    results = [replace(found, is_best=place in places) for place, found in auditor.results()]
+    warnings = [] if best else ["Every measurement in the log failed, so TVM would use none."]
+    removed = 0
+    if clean is not None:
+        removed = write_clean(log, clean, auditor.wrong)
+        if removed and not log.failed and all("conv2d_NCHWc" in r.workload.op for r in best):
+            warnings.append(_NOT_BY_POSITION)
+    return Audit(
+        log=log.name,
+        tuners=tuple(sorted(map(str, log.tuners))),
+        total_records=log.total,
+        failed_measurements=log.failed,
+        workloads=len({record.workload for record in everyone}),
+        records=tuple(results),
+        bad_lines=log.bad_lines,
+        warnings=(*log.warnings, *warnings),
+        clean_log=None if clean is None else str(clean),
+        removed_records=removed,
+    )
+
+
+def model_sources(
+    child: TuningChild, model: str | None, records: Sequence[Record], target: str | None
+) -> dict[str, str]:
+    sources: dict[str, str] = {}
+    for logged in {record.target for record in records if record.tuner is Tuner.AUTO_SCHEDULER}:
+        try:
+            sources |= {} if model is None else child.call(workloads_in, model, logged, target)
+        except Unsupported as error:
+            raise UsageError(f"Bad --model: its tasks cannot be extracted ({error}).") from error
+    return sources
+
+
+def _measured(log: Log) -> Iterator[Record]:
+    """TVM never applies the others."""
+    return (record for record in log.records() if record.seconds is not None)
+
+
+class _Auditor:
+    def __init__(
+        self,
+        settings: Settings,
+        child: TuningChild,
+        progress: Progress,
+        sources: dict[str, str],
+        spread: Spread | None,
+    ) -> None:
+        self._settings, self._helper, self._progress = settings, child, progress
+        self._sources, self._spread = sources, spread
+        self._checks: dict[str, RecordCheck | None] = {}  # by fingerprint; None while under way
+        self._asked: list[tuple[str, RecordCheck]] = []
+        self.wrong: set[str] = set()
+
+    def check(self, records: Iterable[Record], count: int) -> None:
+        new = filter(self._is_new, records)
+        if self._spread is None:
+            runs = (group for _, group in groupby(new, by_workload_and_target))
+            for batch in (b for run in runs for b in self._batches(run, _BATCH_SIZES[-1])):
+                self._keep(batch, check_records(batch.records, self._settings, self._helper))
+            return
+        size = min(max(count // _BATCHES_WANTED, _BATCH_SIZES[0]), _BATCH_SIZES[-1])
+        for batch, found in self._spread(self._batches(new, size)):
+            self._keep(batch, found)
+
+    def check_successors(self, log: Log, best: Sequence[Record]) -> None:
+        """Without a wrong record, TVM would apply the next best, which may be wrong too."""
+        while any(record.fingerprint in self.wrong for record in best):
+            open_ = {by_workload_and_target(r) for r in best if r.fingerprint in self.wrong}
+            rivals = (r for r in _measured(log) if by_workload_and_target(r) in open_)
+            best = best_of(record for record in rivals if record.fingerprint not in self.wrong)
+            self.check(best, len(best))
+
+    def results(self) -> Iterator[tuple[tuple[int, str], RecordCheck]]:
+        for fingerprint, label in sorted(self._asked, key=lambda pair: pair[1].line):
+            found = self._checks[fingerprint]
+            assert found is not None
+            ruling = {name: vars(found)[name] for name in _RULING}
+            yield (label.line, fingerprint), replace(label, **ruling)
+
+    def _is_new(self, record: Record) -> bool:
+        """A schedule that is in the log twice is checked once."""
+        fingerprint = record.fingerprint
+        label = RecordCheck(
+            Ruling.UNCHECKED,
+            file=str(record.file),
+            line=record.line or 0,
+            workload=str(record.workload),
+            target=target_name(record.target),
+            recorded_seconds=record.seconds,
+        )
+        self._asked.append((fingerprint, label))
+        if fingerprint in self._checks:
+            self._progress.advance(1, label.workload)
+            return False
+        self._checks[fingerprint] = None
+        return True
+
+    def _batches(self, records: Iterator[Record], size: int) -> Iterator[Batch]:
+        while chunk := [with_source(record, self._sources) for record in islice(records, size)]:
+            yield Batch(tuple(chunk), self._settings)
+
+    def _keep(self, batch: Batch, results: Iterable[RecordCheck]) -> None:
+        for record, result in zip(batch.records, results, strict=True):
+            self._checks[record.fingerprint] = result
+            if result.status is Ruling.WRONG:
+                self.wrong.add(record.fingerprint)
+            self._progress.advance(1, str(record.workload))
+
+
+def with_source(record: Record, sources: dict[str, str]) -> Record:
+    source = sources.get(record.workload.key)
+    return record._replace(workload=replace(record.workload, source=source)) if source else record

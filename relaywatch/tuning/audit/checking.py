@@ -1,0 +1,104 @@
+"""Whether one record's schedule is right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from relaywatch.check import check
+from relaywatch.data.device import CPU
+from relaywatch.data.recording import SCHEDULE, RecordedModule, RecordedStep, Recording
+from relaywatch.data.tuning import Record
+from relaywatch.errors import Unsupported
+from relaywatch.execute.pool import Pool
+from relaywatch.options import Options
+from relaywatch.results import Report, Status, StepKind, Verdict
+from relaywatch.results.audits import RecordCheck, Ruling
+from relaywatch.tuning.audit.replay import Replay, replay
+from relaywatch.tuning.child import Templates, TuningChild
+
+_LOWERING = "lowering"
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    target: str | None = None  # in place of each record's own
+    templates: tuple[Templates, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole in itself, so that it can be checked on another machine."""
+
+    records: tuple[Record, ...]
+    settings: Settings
+
+
+def check_batch(batch: Batch) -> list[RecordCheck]:
+    with closing(TuningChild(batch.settings.templates)) as child:
+        return list(check_records(batch.records, batch.settings, child))
+
+
+def lost_batch(batch: Batch, why: str) -> list[RecordCheck]:
+    return [RecordCheck(Ruling.UNCHECKED, why)] * len(batch.records)
+
+
+def check_records(
+    records: Sequence[Record], settings: Settings, child: TuningChild
+) -> Iterator[RecordCheck]:
+    """They share a pool, which keeps an unscheduled kernel's results until it is closed."""
+    with closing(Pool(1)) as pool:
+        for record in records:
+            try:
+                made = child.call(replay, record, settings.target)
+                yield _check(made, settings.options, pool)
+            except Unsupported as error:
+                yield RecordCheck(Ruling.UNCHECKED, str(error))
+            except BaseException:
+                pool.cancel()  # a worker in the middle of a job cannot serve another
+                raise
+
+
+def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
+    """Most records are right, so the steps in between are run only for those that are not."""
+    scheduled = [
+        replace(step, pass_name=SCHEDULE, kind=StepKind.SCHEDULE) for step in made.instructions[-1:]
+    ]
+    passes, target = made.lowering.steps, made.lowering.target
+
+    def judged(steps: Sequence[object]) -> Report:
+        own = [step for step in steps if isinstance(step, RecordedStep)]
+        return check(
+            Recording([RecordedModule(made.original, [*own], target=target)]), options, pool
+        )
+
+    lowered = [state for step in passes if (state := getattr(step, "snapshot", None))][-1:]
+    is_for_cpu = target is None or target.device_kind == CPU  # a GPU kernel needs its history
+    at_once = [RecordedStep(_LOWERING, snapshot=state) for state in lowered]
+    report = judged([*scheduled, *(at_once if is_for_cpu else passes)])
+    if report.culprit is not None and report.culprit.pass_name == _LOWERING:
+        detailed = judged([*scheduled, *passes])
+        report = detailed if detailed.culprit else report
+    if (culprit := report.culprit) is None:
+        return _without_a_culprit(report, made.unbuilt)
+    instruction = None
+    if culprit.pass_name == SCHEDULE and made.instructions[0].pass_name:
+        first = judged(made.instructions).culprit
+        instruction = first.pass_name if first else None
+    figures = culprit.tensor.figures if culprit.tensor else None
+    return RecordCheck(Ruling.WRONG, culprit.reason, instruction, culprit.pass_name, figures)
+
+
+def _without_a_culprit(report: Report, unbuilt: str | None) -> RecordCheck:
+    skipped = [step for step in report.steps if step.status is Status.SKIPPED]
+    if unbuilt is not None:
+        return RecordCheck(Ruling.UNCHECKED, f"this TVM cannot build it: {unbuilt}")
+    if report.verdict is not Verdict.CLEAN:
+        return RecordCheck(Ruling.UNCHECKED, report.reason)
+    if skipped and all(step.kind is not StepKind.CODEGEN for step in skipped):
+        return RecordCheck(Ruling.UNCHECKED, f"{skipped[0].pass_name}: {skipped[0].reason}")
+    notes = [f"{step.pass_name} was skipped: {step.reason}" for step in skipped]
+    notes += [f"{s.pass_name} loses accuracy" for s in report.steps if s.status is Status.LOSSY]
+    return RecordCheck(Ruling.RIGHT, "; ".join(notes) or None)

@@ -1,0 +1,182 @@
+"""A tuning log on disk. It is streamed each time that it is read, and never written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from relaywatch.data.tuning import RECORDS_FILE, WORKLOADS_FILE, Record
+from relaywatch.errors import UsageError
+from relaywatch.ir.compat import require_tvm
+from relaywatch.ir.compat.features import has_autotvm, supports_meta_schedule
+from relaywatch.results.audits import BadLine
+from relaywatch.results.tuning import Tuner
+from relaywatch.tuning.logs.database import Database, UnknownWorkload
+from relaywatch.tuning.logs.formats import MALFORMED, parse_record
+from relaywatch.tuning.logs.lines import CUT_OFF, Line, read_lines
+
+_MOST_BAD_LINES = 1000
+_KINDS = "Give an AutoTVM or auto_scheduler log, or the folder of a MetaSchedule database."
+
+
+class Log:
+    """The counts are those of the last complete reading."""
+
+    def __init__(self, path: Path, workloads: Path | None = None) -> None:
+        self.path, self.workloads_path = path, workloads
+        self.database: Database | None = None
+        self.total = self.failed = self.old = self.unreadable = 0
+        self.tuners: set[Tuner] = set()
+        self._bad_lines: dict[BadLine, None] = {}
+
+    @staticmethod
+    def open(given: Path) -> Log:
+        """A file, a database's folder, or either file of a database."""
+        path = given.expanduser()
+        try:
+            path.stat()
+        except FileNotFoundError:
+            raise UsageError(f"{given} does not exist. {_guess(path) or _KINDS}") from None
+        except OSError as error:
+            raise UsageError(f"Cannot read {given}: {error.strerror}.") from error
+        if path.is_dir():
+            return _database(path / RECORDS_FILE, path / WORKLOADS_FILE)
+        if not path.is_file():
+            raise UsageError(f"{given} is not a plain file. Save the log to one first.")
+        first = next((line.value for line in read_lines(path) if line.value), None)
+        if not isinstance(first, list) or len(first) != 2:
+            return Log(path)
+        if isinstance(first[0], str):
+            return _database(_sibling(path, "workload", "tuning_record", RECORDS_FILE), path)
+        return _database(path, _sibling(path, "tuning_record", "workload", WORKLOADS_FILE))
+
+    @property
+    def name(self) -> str:
+        is_usual = self.workloads_path is not None and self.path.name == RECORDS_FILE
+        return str(self.path.parent if is_usual and self.path.parent.name else self.path)
+
+    @property
+    def bad_lines(self) -> tuple[BadLine, ...]:
+        return tuple(self._bad_lines)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self.old:
+            found.append(
+                f"{self.name} has AutoTVM records of format 0.1 ({self.old:,} of {self.total:,}). "
+                "RelayWatch reads those, but TVM skips them."
+            )
+        if self.database is not None and self.database.is_misnumbered:
+            found.append(
+                f"{self.name} is several databases joined, and TVM would give some records to the "
+                "wrong workload. `relaywatch tuning --write-clean` numbers them anew."
+            )
+        if self.unreadable > _MOST_BAD_LINES:
+            found.append(f"{self.unreadable:,} lines cannot be read. Only the first are listed.")
+        return found
+
+    def entries(self) -> Iterator[Record | Line]:
+        """Records and comments."""
+        parse, file = self._parser(), str(self.path)
+        total = failed = old = unreadable = 0
+        for line in read_lines(self.path):
+            if line.value is None and line.is_comment:
+                yield line
+                continue
+            try:
+                record = parse(file, line)
+            except (UnknownWorkload, *MALFORMED) as error:
+                unreadable += 1
+                self.complain(BadLine(file, line.number, _problem(line, error)))
+                continue
+            total += 1
+            failed += record.seconds is None
+            old += record.is_old
+            self.tuners.add(record.tuner)
+            yield record
+        self.total, self.failed, self.old, self.unreadable = total, failed, old, unreadable
+
+    def records(self) -> Iterator[Record]:
+        return (entry for entry in self.entries() if isinstance(entry, Record))
+
+    def require_usable(self) -> None:
+        """Raises `UsageError` unless it has a record, of a tuner that this TVM has."""
+        first = next(self.records(), None)
+        if first is None:
+            why = "".join(f" ({line})" for line in self.bad_lines[:1])
+            raise UsageError(f"{self.name} holds no tuning record{why}. {_KINDS}")
+        version = require_tvm().__version__
+        if first.tuner is not Tuner.META_SCHEDULE and not has_autotvm():
+            raise UsageError(
+                f"{self.name} is an {first.tuner} log, and TVM {version} has no {first.tuner}. "
+                "Run this beside the TVM that wrote it (0.19 or earlier)."
+            )
+
+    def complain(self, line: BadLine) -> None:
+        if len(self._bad_lines) < _MOST_BAD_LINES:
+            self._bad_lines[line] = None
+
+    def _parser(self) -> Callable[[str, Line], Record]:
+        if self.workloads_path is None:
+            return parse_record
+        if self.database is None:
+            version = require_tvm().__version__
+            if not supports_meta_schedule():
+                raise UsageError(
+                    f"{self.name} is a MetaSchedule database. Those need TVM 0.26 or later, and "
+                    f"this is {version}."
+                )
+            self.database = Database(self.workloads_path, self.complain)
+        self.database.rewind()
+        return self.database.parse_record
+
+
+def by_workload_and_target(record: Record) -> Hashable:
+    return record.workload.key, record.target
+
+
+def best_of(
+    records: Iterable[Record], group: Callable[[Record], Hashable] = by_workload_and_target
+) -> list[Record]:
+    """The first of the fastest in each group, as TVM chooses. A failed one only if all failed."""
+    best: dict[Hashable, Record] = {}
+    for record in records:
+        key = group(record)
+        if key not in best or rank(record) < rank(best[key]):
+            best[key] = record
+    return list(best.values())
+
+
+def rank(record: Record) -> float:
+    return math.inf if record.seconds is None else record.seconds
+
+
+def _problem(line: Line, error: Exception) -> str:
+    if isinstance(error, UnknownWorkload):
+        return str(error)
+    return CUT_OFF if line.value is None else "it is JSON, but not a tuning record"
+
+
+def _database(records: Path, workloads: Path) -> Log:
+    for file in (records, workloads):
+        if not file.is_file():
+            raise UsageError(
+                f"{file.parent} has no {file.name}, so it is not a whole MetaSchedule database. "
+                + _KINDS
+            )
+    return Log(records, workloads)
+
+
+def _sibling(path: Path, own: str, other: str, usual: str) -> Path:
+    names = [path.name.replace(own, other), path.name.replace(own[-6:], other[-8:]), usual]
+    found = (path.with_name(name) for name in names if name != path.name)
+    return next((file for file in found if file.is_file()), path.with_name(usual))
+
+
+def _guess(path: Path) -> str:
+    names = [entry.name for entry in path.parent.glob("*")]
+    near = get_close_matches(path.name, names, 1, 0.8)
+    return "".join(f"Did you mean {path.with_name(name)}?" for name in near)

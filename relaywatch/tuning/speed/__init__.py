@@ -1,0 +1,1 @@
+"""Times the schedules of two logs against each other."""

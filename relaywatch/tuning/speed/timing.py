@@ -1,0 +1,106 @@
+"""Timing two builds against each other. This runs in the helper process."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relaywatch.data.device import DeviceChoice
+from relaywatch.data.tuning import Record, Workload
+from relaywatch.errors import reason_of
+from relaywatch.intercept.tuning import TuningWatch
+from relaywatch.ir.tuners import adapter, building
+from relaywatch.results.audits import Timing
+from relaywatch.results.tuning import Tuner
+from relaywatch.tuning.audit.replay import recorded, target_for
+from relaywatch.tuning.logs.log import Log
+from relaywatch.tuning.usage.applying import applied
+from relaywatch.tuning.usage.matching import match
+
+ROUNDS = 11
+
+
+class Place(NamedTuple):
+    """Both sides are built for one target, so that only their schedules differ."""
+
+    logged_target: str
+    chosen_target: str | None
+    device: DeviceChoice
+
+    def target(self) -> Any:
+        return target_for(self.logged_target, self.chosen_target)
+
+
+class Usage(NamedTuple):
+    """Of one workload, in a model that is built under one log."""
+
+    tuner: Tuner
+    workload: Workload
+    record: Record | None
+    calls: int
+
+
+@cache
+def _bench(device: DeviceChoice) -> building.Bench:
+    """An RPC server takes one session at a time, and a loaded library keeps its session open."""
+    return building.Bench(device)
+
+
+def time_kernels(
+    tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: Place
+) -> list[Timing | str]:
+    """None is the untuned default. A text says why that one has no time."""
+    bench, target = _bench(place.device), place.target()
+
+    def timer(record: Record | None) -> building.Timer:
+        return bench.kernel_timer(adapter(tuner).as_measured(workload, record, target), target)
+
+    return _in_turns([partial(timer, record) for record in records])
+
+
+def time_model(
+    model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: Place
+) -> tuple[list[list[Usage]], list[Timing | str]]:
+    """What the model calls under each log, and how long it takes."""
+    target, usages, builds = place.target(), [], []
+    for path in logs:
+        log, watch = None if path is None else Log.open(path), TuningWatch()
+        build = partial(building.build_model, building.module_from_text(model), target)
+        with applied(log, tuners) as settings, watch.listening():
+            (built, calls), _ = recorded(build, settings, watch)
+        usages.append(_usages(watch, log, calls))
+        builds.append(built)
+    bench, module = _bench(place.device), building.module_from_text(model)
+    return usages, _in_turns([partial(bench.model_timer, one, module, target) for one in builds])
+
+
+def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[Usage]:
+    found: dict[Workload, Usage] = {}
+    for sighting in watch.sightings:
+        sighting.mentioned = []
+        for item in match(sighting, log).matches:
+            if calls[item.query.kernel] and (item.is_tuned or not item.query.is_simple):
+                earlier = found[item.workload].calls if item.workload in found else 0
+                count = earlier + calls[item.query.kernel]
+                found[item.workload] = Usage(sighting.tuner, item.workload, item.record, count)
+    return list(found.values())
+
+
+def _in_turns(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
+    """In turns, and in alternating order, so that a change of load hits both alike."""
+    timers: dict[int, building.Timer] = {}
+    problems: dict[int, str] = {}
+    for index, make in enumerate(makers):
+        try:
+            (timer := make())()
+            timers[index] = timer
+        except Exception as error:
+            problems[index] = reason_of(error)
+    samples: dict[int, list[float]] = {index: [] for index in timers}
+    for number in range(ROUNDS):
+        for index in sorted(timers, reverse=number % 2 == 1):
+            samples[index].append(timers[index]())
+    return [problems.get(index) or Timing.of(samples[index]) for index in range(len(makers))]

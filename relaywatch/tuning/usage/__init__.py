@@ -1,0 +1,1 @@
+"""Finds which records of a log a compile used."""

@@ -1,0 +1,1 @@
+"""The instrument, and one run from its first pass to its report."""

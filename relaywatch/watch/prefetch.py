@@ -1,0 +1,52 @@
+"""Running the original while the user's compile, which keeps to one core, is still going on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from relaywatch.check import check
+from relaywatch.data.device import CPU, DeviceChoice
+from relaywatch.data.recording import RecordedModule, Recording
+from relaywatch.execute.pool import Pool
+from relaywatch.options import Options
+
+_PATIENCE_SECONDS = 0.3  # a compile that is over sooner has nothing to gain
+
+
+class Prefetch:
+    """It only fills the caches, and calls no code of the user's. What it finds is found again."""
+
+    def __init__(self, recording: Recording, options: Options, pool: Pool) -> None:
+        self._recording, self._pool = recording, pool
+        self._options = replace(options, reference=None, device=DeviceChoice(CPU))
+        self._is_over, self._has_begun = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        if options.jobs > 1 and options.device.remote is None:
+            self._thread.start()
+
+    def _run(self) -> None:
+        modules = self._recording.modules
+        while not self._is_over.wait(_PATIENCE_SECONDS):
+            if first := next((module for module in modules if len(module.steps) > 0), None):
+                self._has_begun = True
+                with suppress(Exception):
+                    check(Recording([RecordedModule(first.original)]), self._options, self._pool)
+                return
+
+    def finish(self) -> None:
+        """Waits for it, so that the pool is free."""
+        self._end(self._pool.start_others)
+
+    def abandon(self) -> None:
+        self._end(self._pool.cancel)
+
+    def _end(self, if_busy: Callable[[], None]) -> None:
+        self._is_over.set()
+        if self._thread.is_alive():
+            self._thread.join(0 if self._has_begun else _PATIENCE_SECONDS)
+        if self._thread.is_alive():
+            if_busy()
+            self._thread.join()

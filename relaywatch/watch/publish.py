@@ -1,0 +1,125 @@
+"""The end of a watch: checks the recording, and writes the results into the run folder."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from relaywatch.check import check
+from relaywatch.data.recording import Recording
+from relaywatch.data.tensors import Array
+from relaywatch.errors import UsageError, brief
+from relaywatch.execute.pool import Pool
+from relaywatch.ir.compat import environment
+from relaywatch.judge.tolerance import Tolerance
+from relaywatch.options import Options
+from relaywatch.options.arrays import flat_arrays
+from relaywatch.report.html.page import render_page
+from relaywatch.report.text.progress import ProgressBar
+from relaywatch.results import (
+    Report,
+    SkipCode,
+    StepKind,
+    Verdict,
+    WarningCode,
+    report_to_json,
+    with_warning,
+)
+from relaywatch.runfolder.arrays import write_inputs, write_reference
+from relaywatch.runfolder.folder import PAGE, REPORT, RunFolder
+from relaywatch.runfolder.settings import SavedOptions, write_settings
+
+
+def check_recording(
+    recording: Recording, options: Options, pool: Pool, folder: RunFolder
+) -> Report:
+    """Check with a progress bar, and save the inputs and options that `reduce` will need."""
+    expected: list[Array] = []
+    keeping = replace(options, reference=_keeping_results(options.reference, expected))
+    with ProgressBar() as progress:
+        save = partial(write_inputs, folder)
+        report = check(recording, keeping, pool, progress=progress, save_inputs=save)
+    if report.culprit is not None:
+        write_settings(folder, _saved_options(options))
+        if report.steps[report.culprit.step].kind is StepKind.INPUT:
+            write_reference(folder, expected)
+    return report
+
+
+def _keeping_results(reference: Any, expected: list[Array]) -> Any:
+    """The same reference, but with its results copied into `expected`."""
+    if not callable(reference):
+        expected[:] = map(np.ma.getdata, reference or ())
+        return reference
+
+    @wraps(reference, updated=())
+    def keeping(*inputs: Any) -> Any:
+        result = reference(*inputs)
+        with suppress(UsageError):  # the check reports a result that is no array
+            expected[:] = map(np.ma.getdata, flat_arrays(result, "reference"))
+        return result
+
+    return keeping
+
+
+def _saved_options(options: Options) -> SavedOptions:
+    def pair(tolerance: Tolerance | None) -> tuple[float, float] | None:
+        return (tolerance.rtol, tolerance.atol) if tolerance else None
+
+    device = options.device
+    return SavedOptions(
+        entry=options.entry,
+        seed=options.seed,
+        timeout=options.timeout,
+        budget=pair(options.tolerance),
+        reference_budget=pair(options.reference_tolerance),
+        sizes=dict(options.sizes),
+        device=f"{device.kind}:{device.index}" if device.kind and device.remote is None else None,
+    )
+
+
+def unchecked(reason: str, code: SkipCode = SkipCode.INTERNAL_ERROR) -> Report:
+    """Return the report of a run in which no step was checked."""
+    return Report(Verdict.INCONCLUSIVE, reason=reason, reason_code=code)
+
+
+def publish(report: Report, folder: RunFolder) -> Report:
+    """Write the diffs, the page and `report.json`, and return the report with its `folder` set.
+
+    `report.json` comes last, so a folder that has it is complete.
+    """
+    report = replace(report, environment={**environment(), **report.environment})
+    if folder.error is None:
+        report = _write_pictures(report, folder)
+    if folder.error is not None:
+        report = _with_disk_warning(report, folder)
+    had_error = folder.error is not None
+    text = json.dumps(report_to_json(report), indent=1, allow_nan=False)
+    if not folder.write(REPORT, text.encode()) and not had_error:
+        report = _with_disk_warning(report, folder)
+    return replace(report, folder=folder.path if folder.error is None else None)
+
+
+def _write_pictures(report: Report, folder: RunFolder) -> Report:
+    """A fault here must not cost the verdict, which is about to be written."""
+    try:
+        for diff in report.diffs.values():
+            folder.write_diff(diff)
+        folder.write(PAGE, render_page(report).encode(errors="backslashreplace"))
+    except Exception as error:
+        warning = f"{PAGE} could not be made ({brief(error)}). The verdict stands."
+        return with_warning(report, WarningCode.INTERNAL_ERROR, warning)
+    return report
+
+
+def _with_disk_warning(report: Report, folder: RunFolder) -> Report:
+    warning = (
+        f"The run folder {folder.path} could not be written in full ({folder.error}). "
+        "The verdict stands. To keep the files, free some space or give another `out`."
+    )
+    return with_warning(report, WarningCode.FOLDER_NOT_WRITTEN, warning)

@@ -1,0 +1,141 @@
+"""Watching a test suite: one run for each test that applies a pass."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import re
+import shutil
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relaywatch import options
+from relaywatch.errors import UsageError
+from relaywatch.ir.compat import require_tvm
+from relaywatch.report.text import terminal, wording
+from relaywatch.results import FindingKind, Report, Verdict
+
+require_tvm()
+
+from relaywatch.intercept.everywhere import Everywhere  # noqa: E402
+from relaywatch.watch.session import Session  # noqa: E402
+
+_NO_PASS = "No TVM pass ran while RelayWatch was watching, so nothing was checked."
+_LONGEST_NAME = 80
+
+
+class Conclusion(NamedTuple):
+    outcome: str
+    detail: str = ""
+    failure: str | None = None
+
+
+class SuiteWatch:
+    """Sends each pass to the test that is running."""
+
+    def __init__(self, out: Path, patches: ExitStack) -> None:
+        self._out = out
+        self._test: WatchedTest | None = None
+        patches.enter_context(Everywhere(self._session).listening())
+
+    def _session(self) -> Session | None:
+        return None if self._test is None else self._test.session()
+
+    def begin(self, test_id: str, arguments: Mapping[str, Any]) -> WatchedTest:
+        readable = re.sub(r"[^A-Za-z0-9_]+", "-", test_id.split("::", 1)[-1])[:_LONGEST_NAME]
+        digest = hashlib.sha256(test_id.encode(errors="replace")).hexdigest()[:8]
+        self._test = WatchedTest(self._out / f"{readable.strip('-')}-{digest}", arguments)
+        return self._test
+
+
+class WatchedTest:
+    """What the `relaywatch` fixture gives."""
+
+    def __init__(self, folder: Path, arguments: Mapping[str, Any]) -> None:
+        self._folder = folder
+        self._arguments: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._session: Session | None = None
+        self._is_listening = True
+        self._runs = 0
+        self.configure(**arguments)
+
+    def configure(self, **arguments: Any) -> None:
+        """Takes the arguments of `RelayWatch`, for the passes that follow."""
+        if self._session is not None:
+            raise UsageError(
+                "A pass has already run. Call `relaywatch.configure` before the passes, or call "
+                "`relaywatch.check()` first."
+            )
+        known = [name for name in inspect.signature(options.parse).parameters if name != "on_drift"]
+        if unknown := [name for name in arguments if name not in known]:
+            raise UsageError(f"There is no argument {unknown[0]!r}. Use {', '.join(known)}.")
+        self._options = options.parse(**{**self._arguments, **arguments})
+        self._arguments.update(arguments)
+
+    def check(self) -> Report:
+        """The report on the passes so far. It is the test's to judge, and will not fail it."""
+        if (report := self._finish()) is None:
+            raise UsageError(_NO_PASS)
+        return report
+
+    def session(self) -> Session | None:
+        """Begun by the first pass, so that a test without any costs nothing."""
+        if not self._is_listening:
+            return None
+        with self._lock:
+            if self._session is None:
+                self._runs += 1
+                out = self._options.out or self._folder
+                out = out if self._runs == 1 else out.with_name(f"{out.name}-{self._runs}")
+                self._session = Session(replace(self._options, out=out))
+            return self._session
+
+    def conclude(self, *, is_strict: bool, expects_passes: bool) -> Conclusion:
+        try:
+            report = self._finish()
+        except UsageError as error:
+            return Conclusion("misconfigured", failure=str(error))
+        finally:
+            self._is_listening = False
+        if report is None:
+            if self._runs:
+                return Conclusion("judged by the test")
+            return Conclusion("ran no pass", failure=_NO_PASS if expects_passes else None)
+        summary = terminal.summary(report).plain
+        # The test has seen a pass's exception itself, and may well have expected it.
+        if wrong := next((f for f in report.findings if f.kind is not FindingKind.RAISED), None):
+            headline = wording.finding_sentence(report, wrong)
+            return Conclusion(str(wrong.status), terminal.inert(headline), summary)
+        if report.verdict is Verdict.INCONCLUSIVE:
+            reason = terminal.inert(report.reason or "")
+            return Conclusion("inconclusive", reason, summary if is_strict else None)
+        if report.findings:
+            return Conclusion("raised in a pass", failure=None)
+        self._discard(report)
+        return Conclusion("clean")
+
+    def abandon(self) -> None:
+        """For a test that was skipped or interrupted."""
+        self._is_listening = False
+        with suppress(UsageError):
+            if report := self._finish():
+                self._discard(report)
+
+    def _finish(self) -> Report | None:
+        was_listening, self._is_listening = self._is_listening, False
+        session, self._session = self._session, None
+        try:
+            return None if session is None else session.finish()
+        finally:
+            self._is_listening = was_listening
+
+    def _discard(self, report: Report) -> None:
+        if report.folder is not None and self._options.out is None:
+            shutil.rmtree(report.folder, ignore_errors=True)
+            with suppress(OSError):
+                report.folder.parent.rmdir()
