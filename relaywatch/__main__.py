@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m relaywatch`."""
+
 from relaywatch.cli import main
 
 main()

@@ -39,7 +39,7 @@ def reason_of(error: BaseException) -> str:
 
 
 def brief(error: BaseException, limit: int = 400) -> str:
-    """One line for an exception, without the C++ stack trace that TVM puts in its message."""
+    """Return an exception as one line, without the C++ stack trace that TVM puts in its message."""
     lines = [line for line in str(error).splitlines() if line.strip()]
     if lines and lines[0].startswith("Traceback"):
         lines = [line for line in lines[1:] if not line.startswith(" ")] or lines[-1:]

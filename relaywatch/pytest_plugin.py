@@ -21,6 +21,7 @@ _MOST_LISTED = 10
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `--relaywatch` options."""
     group = parser.getgroup("relaywatch", "checking TVM passes with RelayWatch")
     group.addoption(
         "--relaywatch",
@@ -41,6 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the markers, and start listening if every test is to be watched."""
     config.addinivalue_line(
         "markers", "relaywatch(**arguments): watch this test, with RelayWatch's arguments"
     )
@@ -90,6 +92,7 @@ def relaywatch(request: pytest.FixtureRequest) -> Iterator[WatchedTest]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Watch the test if that was asked for, and fail it if one of its passes is wrong."""
     test = item.stash.get(_TEST, None)
     was_asked_for = test is not None or item.get_closest_marker("relaywatch") is not None
     is_swept = _watches_all(item.config) and not item.get_closest_marker("no_relaywatch")
@@ -114,13 +117,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def _conclude(
     item: pytest.Item, test: WatchedTest, *, is_strict: bool, expects_passes: bool = False
 ) -> str | None:
-    """Why the test should fail. The outcome travels as a property, which xdist carries."""
+    """Returns why the test should fail. The outcome is stored as a property, for xdist."""
     outcome, detail, failure = test.conclude(is_strict=is_strict, expects_passes=expects_passes)
     item.user_properties.append((_PROPERTY, f"{outcome}: {detail}" if detail else outcome))
     return failure
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Print how many tests had each outcome, and list those that were not clean."""
     found = [
         (report.nodeid, *str(value).partition(": ")[::2])
         for reports in terminalreporter.stats.values()

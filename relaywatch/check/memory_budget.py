@@ -1,4 +1,4 @@
-"""How much of the machine a check takes: its workers, their memory, and the disk cache."""
+"""Fits a check to the machine: the number of workers, their memory, and the disk cache."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _SYMBOLIC_SIZE = 17
 
 
 def open_cache(context: Context) -> None:
+    """Give the pool its disk cache, or warn if the cache's folder cannot be used safely."""
     place = context.options.cache
     if place is not None and (problem := CacheFiles(place).problem()):
         context.warnings.add(
@@ -39,7 +40,10 @@ def open_cache(context: Context) -> None:
 
 
 def fit_in_memory(context: Context, module: RecordedModule, entries: list[str]) -> None:
-    """Fewer workers, with smaller caches. Raises `UsageError` if one would pass a stated budget."""
+    """Limit the number of workers and their caches to what memory allows for this module.
+
+    Raises `UsageError` if even one worker would exceed the `memory` that the user stated.
+    """
     if module.original is None:
         return
     steps = [step for step in module.steps if isinstance(step, RecordedStep)]
@@ -73,7 +77,7 @@ def fit_in_memory(context: Context, module: RecordedModule, entries: list[str]) 
 
 
 def _tensor_bytes(context: Context, original: Snapshot, entries: list[str]) -> tuple[int, int]:
-    """Of the parameters, and of all that is computed, in the largest entry."""
+    """The bytes of the parameters, and of all inner tensors, in the largest entry function."""
     totals = [(0, 0)]
     for entry in entries:
         if graph := context.dataflow(original, entry):

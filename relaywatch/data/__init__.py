@@ -1,1 +1,1 @@
-"""Plain values that the stages and the worker processes hand to one another. No TVM."""
+"""Plain values that the stages and the worker processes hand to one another. They need no TVM."""

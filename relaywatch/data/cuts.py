@@ -1,4 +1,4 @@
-"""A function as a list of values that can be cut apart, whatever its IR."""
+"""A function as a list of values, from which `reduce/` cuts smaller functions, whatever the IR."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from relaywatch.data.tensors import Tensor
 
 @dataclass(frozen=True)
 class Item:
-    """`op` is None for what computes nothing: a parameter, a constant, a tuple or its field."""
+    """One value in a function.
+
+    `op` is None for what computes nothing: a parameter, a constant, a tuple or its field.
+    """
 
     name: str
     op: str | None
@@ -21,7 +24,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Sketch:
-    """The parameters come first, and of those the weights last."""
+    """A function as items. The parameters come first, and the weights are the last of those."""
 
     items: tuple[Item, ...]
     parameters: int
@@ -30,12 +33,15 @@ class Sketch:
 
     @property
     def operators(self) -> tuple[int, ...]:
+        """The indices of the items that compute something."""
         return tuple(index for index, item in enumerate(self.items) if item.op is not None)
 
 
 @dataclass(frozen=True)
 class Cut:
-    """A new function, in the indices of a sketch. `aliases` stand for earlier items."""
+    """A smaller function, given as indices into a `Sketch`. `aliases` replace items by earlier
+    ones.
+    """
 
     parameters: tuple[int, ...]
     first_weight: int
@@ -47,7 +53,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Listing:
-    """Source that binds `Module`, given an array `c0`, `c1`, ... for each constant."""
+    """Python source that defines `Module`, given arrays `c0`, `c1`, ... for its constants."""
 
     imports: tuple[str, ...]
     source: str

@@ -1,4 +1,4 @@
-"""Where kernels run, if not on this machine's CPU."""
+"""Devices and targets, as plain values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _OTHER_NAMES = {"llvm": CPU, "c": CPU, "nvptx": "cuda", "gpu": "cuda", "cl": "op
 
 
 def device_kind(name: str) -> str:
-    """For the name of a device, or of a target's kind."""
+    """Return `CPU` or one of `GPUS`, given any name that TVM has for a device or a target kind."""
     return _OTHER_NAMES.get(name, name)
 
 
@@ -28,6 +28,7 @@ class TargetText:
 
     @property
     def device_kind(self) -> str:
+        """The kind of device that it compiles for."""
         return device_kind(json.loads(self.text)["kind"])
 
 
@@ -49,7 +50,7 @@ class Remote:
 
 @dataclass(frozen=True)
 class DeviceChoice:
-    """The user's `device`. Without a kind, it follows the target."""
+    """The user's `device` argument. Without a kind, the device follows the target."""
 
     kind: str | None = None
     index: int = 0
@@ -58,6 +59,8 @@ class DeviceChoice:
 
 @dataclass(frozen=True)
 class Device:
+    """The GPU or the remote machine on which a check runs its kernels."""
+
     kind: str
     index: int = 0
     is_remote: bool = False

@@ -15,7 +15,7 @@ _OLD_TVM_NAMES = {"e4m3_float8": "float8_e4m3fn", "e5m2_float8": "float8_e5m2"}
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """Raises TypeError for a type that NumPy would lay out differently from TVM."""
+    """Return NumPy's type. Raises `TypeError` for one that it would lay out unlike TVM."""
     if name.partition("_")[0] in _SUB_BYTE:
         raise TypeError(f"data type {name!r} packs several elements in a byte")
     name = _OLD_TVM_NAMES.get(name, name)
@@ -23,15 +23,16 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def is_float(name: str) -> bool:
+    """Whether it is a float type, of any width."""
     return "float" in name
 
 
 @cache
 def epsilon(name: str) -> float:
-    """The distance from 1 to the next value of a float type."""
+    """Return the distance from 1 to the next value of a float type."""
     return float(ml_dtypes.finfo(numpy_dtype(name)).eps)
 
 
 def narrowest(names: Iterable[str | None]) -> str | None:
-    """The least precise float type among `names`."""
+    """Return the least precise float type among `names`, or None if there is none."""
     return max((name for name in names if name and is_float(name)), key=epsilon, default=None)

@@ -13,7 +13,7 @@ from relaywatch.data.tensors import Tensor, Value
 
 @dataclass(frozen=True)
 class ValueConstraint:
-    """What a use of a tensor asks of its values."""
+    """What a tensor's values must be, for an operator that uses it to be defined and tested."""
 
     below: int | None = None  # an index into this many elements
     positive: bool = False
@@ -27,7 +27,10 @@ class ValueConstraint:
 
 @dataclass(frozen=True)
 class Node:
-    """`inputs` index earlier nodes. `group` is the function that the node was inlined from."""
+    """One value in a graph. `inputs` index earlier nodes.
+
+    `group` is the function that the node was inlined from.
+    """
 
     kind: Literal["parameter", "constant", "operator", "kernel", "tuple", "item"]
     name: str
@@ -44,7 +47,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes in the order of execution. The function's parameters come first."""
+    """A function's nodes in the order of execution. Its parameters come first."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
@@ -62,6 +65,7 @@ class Site:
 
     @property
     def expression(self) -> str:
+        """The site as a call, such as `add(lv, bias)`."""
         return f"{self.op.removeprefix('relax.')}({', '.join(self.arguments)})"
 
 
@@ -78,6 +82,6 @@ _SYNONYMS = {"permute_dims": "transpose", "concat": "concatenate", "astype": "ca
 
 
 def plain_op_name(op: str) -> str:
-    """The same word for an operator and for the kernel made of it: `conv2d` for `conv2d3`."""
+    """Return one name for an operator and the kernel made from it: `conv2d` for `conv2d3`."""
     name = re.sub(r"(_?\d+|_inplace)+$", "", op.rpartition(".")[2]).removeprefix("tir_")
     return _SYNONYMS.get(name, name)

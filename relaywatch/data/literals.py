@@ -1,4 +1,4 @@
-"""Arrays as Python source that needs only NumPy."""
+"""Writes arrays as Python source that needs only NumPy."""
 
 from __future__ import annotations
 
@@ -15,17 +15,19 @@ _LONGEST_PERIOD = 16
 
 
 def quoted(text: str) -> str:
+    """Return a string as a Python literal in ASCII."""
     return json.dumps(text) if text.isascii() else ascii(text)
 
 
 def float_literal(value: float) -> str:
+    """Return a float as Python source, with NumPy's names for NaN and infinity."""
     if math.isnan(value):
         return "np.nan"
     return repr(value).replace("inf", "np.inf")
 
 
 def array_literal(array: Array) -> str | None:
-    """None if it would be too long. Every value comes back exactly."""
+    """Return source that gives exactly this array, or None if it would be too long."""
     flat = array.reshape(-1)
     period = _period(flat)
     if period is None and flat.size > LARGEST_LITERAL:

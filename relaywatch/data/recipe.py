@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Maker:
-    """`expression` gives a pass, once the statements of `setup` have run."""
+    """Source that makes a pass: `expression` gives it, once the `setup` statements have run."""
 
     expression: str
     setup: tuple[str, ...] = ()
@@ -18,15 +18,19 @@ class Maker:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The ways to construct a recorded pass, and the context that it ran in."""
+
     makers: tuple[Maker, ...] = ()  # the likeliest first
     context: str = "opt_level=3"  # the arguments of the PassContext
     target: str | None = None  # the one in scope, as an expression
 
     def to_json(self) -> dict[str, Any]:
+        """Return the form that the journal holds."""
         return {**vars(self), "makers": [vars(maker) for maker in self.makers]}
 
     @staticmethod
     def from_json(data: dict[str, Any] | None) -> Recipe | None:
+        """Read what `to_json` gave."""
         if data is None:
             return None
         makers = (

@@ -22,6 +22,8 @@ FORMULAS: Mapping[str, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True)
 class Formula:
+    """A size that is computed from two others. `operator` is a key of `FORMULAS`."""
+
     operator: str
     left: Dim
     right: Dim
@@ -34,6 +36,7 @@ Dim: TypeAlias = "int | str | Formula"
 
 
 def symbols_of(dim: Dim) -> Iterator[str]:
+    """Yield the names of the symbolic sizes in a dimension."""
     if isinstance(dim, Formula):
         yield from symbols_of(dim.left)
         yield from symbols_of(dim.right)
@@ -42,6 +45,7 @@ def symbols_of(dim: Dim) -> Iterator[str]:
 
 
 def size_of(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """Return a dimension's size, given the sizes of its symbols."""
     if isinstance(dim, Formula):
         return FORMULAS[dim.operator](size_of(dim.left, sizes), size_of(dim.right, sizes))
     return sizes[dim] if isinstance(dim, str) else dim
@@ -49,7 +53,10 @@ def size_of(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 @dataclass(frozen=True)
 class Type:
-    """`dims` is None where the rank is unknown. A scalar that names a size has it as one dim."""
+    """The type of a value. `dims` is None where the rank is unknown.
+
+    A scalar that gives a symbolic size has that symbol as its one dimension.
+    """
 
     kind: Literal["tensor", "scalar", "shape", "tuple", "opaque"]
     dtype: str = ""
@@ -65,6 +72,7 @@ class Type:
         return describe_type("shape", dims) if self.kind == "shape" else self.dtype or "object"
 
     def leaves(self) -> Iterator[Type]:
+        """Yield this type, or for a tuple its members at any depth."""
         if self.kind != "tuple":
             yield self
         for member in self.fields:
@@ -73,7 +81,7 @@ class Type:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A PrimFunc's parameter is "out" if it is written before it is read, "inout" if after."""
+    """One parameter. A PrimFunc's is "out" if it is written before it is read, "inout" if after."""
 
     name: str
     type: Type
@@ -84,6 +92,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    """A function's name and parameters, and the declared upper bounds of its symbolic sizes."""
+
     name: str
     parameters: tuple[Parameter, ...]
     is_public: bool = True

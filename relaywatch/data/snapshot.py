@@ -12,7 +12,7 @@ SYNC_SCOPES = ("shared", "shared.dyn", "warp")
 
 
 def sync_mark(scope: str) -> str:
-    """What `Kernel.lowered_by` holds once barriers have been placed for a scope of memory."""
+    """Return what `Kernel.lowered_by` holds once a scope of memory has had its barriers placed."""
     return f"ThreadSync({scope})"
 
 
@@ -34,7 +34,7 @@ class Kernel:
     lowered_by: frozenset[str] = frozenset()  # the passes that have run, if it is for a GPU
 
     def run_by(self, engine: Engine) -> Kernel:
-        """The `codegen` step has no other engine."""
+        """Return the kernel with another engine. That of a `codegen` step is never replaced."""
         return self if self.engine is Engine.CODEGEN else replace(self, engine=engine)
 
 
@@ -53,11 +53,15 @@ class GraphSource:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A module's graph-level functions, if it has any, and its kernels by name."""
+
     graph: GraphSource | None
     kernels: Mapping[str, Kernel]
 
     def with_kernels(self, kernels: Mapping[str, Kernel]) -> Snapshot:
+        """Return the snapshot with these kernels added or replaced."""
         return replace(self, kernels={**self.kernels, **kernels})
 
     def kernels_changed_since(self, earlier: Snapshot) -> list[str]:
+        """Return the names of the kernels that are new, or differ from `earlier`'s."""
         return [name for name, new in self.kernels.items() if earlier.kernels.get(name) != new]

@@ -17,22 +17,25 @@ Array: TypeAlias = NDArray[Any]
 
 
 def raw_bytes(array: Array) -> NDArray[np.uint8]:
-    """The bytes of an array: a view if it is contiguous."""
+    """Return the bytes of an array, as a view if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def digest_of(content: bytes | memoryview) -> str:
+    """Return the 128-bit hash, in hexadecimal, by which content is named."""
     return xxhash.xxh3_128_hexdigest(content)
 
 
 @dataclass(frozen=True)
 class Blob:
+    """Read-only bytes. Two are equal if their digests are."""
+
     digest: str
     data: NDArray[np.uint8] = field(compare=False, repr=False)
 
     @staticmethod
     def of(content: Array | bytes) -> Blob:
-        """A private copy of `content`, shared with any live blob that has the same bytes."""
+        """Return a private copy of `content`, shared with any live blob that has the same bytes."""
         data = (
             np.frombuffer(content, np.uint8) if isinstance(content, bytes) else raw_bytes(content)
         )
@@ -43,12 +46,13 @@ class Blob:
 
     @staticmethod
     def adopt(digest: str, data: NDArray[np.uint8]) -> Blob:
-        """For bytes that nothing else will write to, and whose digest is known."""
+        """Return a blob without copying, for bytes that nothing else will write to."""
         data.flags.writeable = False
         return _LIVE.setdefault(digest, Blob(digest, data))
 
     @property
     def text(self) -> str:
+        """The bytes as UTF-8."""
         return self.data.tobytes().decode()
 
 
@@ -56,26 +60,31 @@ _LIVE: WeakValueDictionary[str, Blob] = WeakValueDictionary()
 
 
 def live_blob(digest: str) -> Blob | None:
+    """Return the blob with this digest, if this process still holds one."""
     return _LIVE.get(digest)
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """A read-only array. Two are equal if their bytes, shapes and types are."""
+
     blob: Blob
     shape: tuple[int, ...]
     dtype: str
 
     @staticmethod
     def of(array: Array) -> Tensor:
+        """Return a copy of an array."""
         return Tensor(Blob.of(array), tuple(array.shape), array.dtype.name)
 
     @property
     def array(self) -> Array:
-        """A read-only view."""
+        """A read-only view, as a NumPy array."""
         return self.blob.data.view(numpy_dtype(self.dtype)).reshape(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
 
@@ -88,7 +97,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Uninitialised:
-    """An output buffer. It is handed over full of poison."""
+    """An output buffer. The function receives it filled with the call's poison byte."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -116,4 +125,5 @@ Value: TypeAlias = "Tensor | Shape | _Deferred | bool | int | float | tuple[Valu
 
 
 def describe_type(dtype: str, shape: tuple[object, ...]) -> str:
+    """Return a type as `float32[2, 8]`."""
     return f"{dtype}[{', '.join(map(str, shape))}]"

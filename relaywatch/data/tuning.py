@@ -18,6 +18,8 @@ _FAILED_SECONDS = 1e9  # the tuners write this, or more, for a measurement that 
 
 
 class Operand(NamedTuple):
+    """One tensor argument of a workload."""
+
     shape: tuple[int | str, ...]
     dtype: str
 
@@ -41,7 +43,7 @@ class Workload:
 
 
 class Record(NamedTuple):
-    """`seconds` is None if the measurement failed. `schedule` is the tuner's own JSON."""
+    """One measured schedule, as the tuner's own JSON. `seconds` is None if that failed."""
 
     tuner: Tuner
     workload: Workload
@@ -55,21 +57,24 @@ class Record(NamedTuple):
 
     @property
     def place(self) -> RecordPlace:
+        """The file and line that it came from."""
         return RecordPlace(self.file, self.line)
 
     @property
     def fingerprint(self) -> str:
-        """The same for records that build the same kernel."""
+        """A hash that is the same for records that build the same kernel."""
         text = json.dumps([self.workload.key, self.target, self.schedule])
         return xxhash.xxh3_128_hexdigest(text.encode())
 
 
 def mean_seconds(costs: Sequence[float] | None, error: int = 0) -> float | None:
+    """Return the mean of a record's measurements, or None if they failed."""
     mean = math.fsum(costs) / len(costs) if costs and not error else math.nan
     return mean if 0 <= mean < _FAILED_SECONDS else None
 
 
 def autotvm_workload(name: str, arguments: Sequence[Any]) -> Workload:
+    """Return the workload of an AutoTVM task."""
     return _autotvm_workload(json.dumps([name, *arguments], default=str))
 
 
@@ -83,7 +88,10 @@ def _autotvm_workload(key: str) -> Workload:
 
 @lru_cache(4096)
 def auto_scheduler_workload(text: str) -> Workload:
-    """A key from Relay is a hash and shapes. Any other is a function's name and its arguments."""
+    """Return the workload for an auto_scheduler key.
+
+    A key from Relay is a hash and shapes. Any other is a function's name and its arguments.
+    """
     name, *arguments = json.loads(text) if text.startswith("[") else [text]
     key = json.dumps([name, *_flat(arguments)])  # as TVM compares them
     if is_dag_hash(name) and all(isinstance(item, list) for item in arguments):
@@ -93,6 +101,7 @@ def auto_scheduler_workload(text: str) -> Workload:
 
 
 def is_dag_hash(name: str) -> bool:
+    """Whether a workload's name is the hash of its computation, as Relay's are."""
     return len(name) == 32 and set(name) <= set("0123456789abcdef")
 
 
@@ -111,7 +120,7 @@ def _flat(items: Sequence[Any]) -> Iterator[Any]:
 
 @lru_cache(256)
 def target_settings(target: str) -> dict[str, Any]:
-    """Of a target as JSON, or as `llvm -mcpu=skylake`."""
+    """Return the options of a target that is given as JSON, or as `llvm -mcpu=skylake`."""
     if target.startswith("{"):
         return dict(json.loads(target))
     kind, *flags = target.split() or [""]
@@ -121,7 +130,7 @@ def target_settings(target: str) -> dict[str, Any]:
 
 
 def target_name(target: str) -> str:
-    """With only the options that say which machine it is."""
+    """Return a target as text, with only the options that say which machine it is."""
     settings = target_settings(target)
-    telling = [key for key in ("device", "mtriple", "mcpu", "arch") if settings.get(key)]
-    return " ".join([str(settings.get("kind", "")), *(f"-{k}={settings[k]}" for k in telling)])
+    identifying = [key for key in ("device", "mtriple", "mcpu", "arch") if settings.get(key)]
+    return " ".join([str(settings.get("kind", "")), *(f"-{k}={settings[k]}" for k in identifying)])

@@ -1,1 +1,1 @@
-"""Executing snapshots in worker processes, and the inputs that they are given."""
+"""Runs snapshots in worker processes. The entry point is `pool.Pool.ask`, given one of `jobs`."""

@@ -1,4 +1,4 @@
-"""The inputs that every snapshot of one function is run on."""
+"""Makes the inputs that every snapshot of one function is run on."""
 
 from __future__ import annotations
 
@@ -18,13 +18,17 @@ _SECOND_CALL_SIZE = 17
 
 @dataclass(frozen=True)
 class ArgumentSets:
-    """Two calls. The second has fresh values for what was generated, and the same weights."""
+    """The inputs of two calls. `generated` are the positions of the tensors that were made up.
+
+    The second call has fresh values for those, except for the weights.
+    """
 
     signature: Signature
     inputs: tuple[tuple[Value, ...], ...]
     generated: frozenset[int]
 
     def calls(self, argument_map: ArgumentMap, *, swapped: bool = False) -> tuple[Call, ...]:
+        """Return the calls for one snapshot. With `swapped`, each has the other poison byte."""
         poison_bytes = [
             other_poison_byte(poison_byte) if swapped else poison_byte
             for poison_byte in POISON_BYTES
@@ -43,7 +47,11 @@ def make_argument_sets(
     seed: int,
     style: Style,
 ) -> ArgumentSets:
-    """What a pass binds comes first, then the user's values, then those the module carries."""
+    """Give each parameter a value for each call. Raises `CannotGenerate`.
+
+    A value that a pass binds comes first, then the user's, then one that is attached to the module.
+    The rest are generated from `seed`.
+    """
     known = {**given.sizes, **bindings.sizes}
     fixed: dict[int, Value] = {
         index: parameter.attached_value

@@ -1,4 +1,4 @@
-"""What each parameter's values must be for a run to test something, from how it is used."""
+"""Works out which values each parameter may have, from the operators that use it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _REARRANGING = (
 
 
 def parameter_constraints(graph: Graph) -> list[ValueConstraint]:
+    """Return a constraint for each parameter: an index's range, a sign, a weight's scale."""
     constraints = [ValueConstraint()] * len(graph.nodes)
     for position in reversed(range(len(graph.nodes))):
         node = graph.nodes[position]

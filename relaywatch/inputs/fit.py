@@ -1,4 +1,4 @@
-"""The user's inputs, fitted to a signature."""
+"""Matches the user's inputs to a function's parameters."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ class UserInputs:
 
 
 def fit_inputs(inputs: Mapping[str, Any] | tuple[Any, ...], signature: Signature) -> UserInputs:
-    """Names that the signature lacks are left for `require_known_names`."""
+    """Return the inputs by position, in the parameters' types. Raises `UsageError`.
+
+    Names that the signature lacks are ignored here, and left for `require_known_names`.
+    """
     parameters = signature.parameters
     if isinstance(inputs, Mapping):
         placed = {i: inputs[p.name] for i, p in enumerate(parameters) if p.name in inputs}
@@ -47,6 +50,7 @@ def fit_inputs(inputs: Mapping[str, Any] | tuple[Any, ...], signature: Signature
 
 
 def require_known_names(inputs: object, signatures: Sequence[Signature]) -> None:
+    """Raise `UsageError` if `inputs` has a name that none of the functions takes."""
     known = [parameter.name for signature in signatures for parameter in signature.parameters]
     for name in inputs if isinstance(inputs, Mapping) and signatures else ():
         if name not in known:

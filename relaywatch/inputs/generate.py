@@ -1,4 +1,4 @@
-"""Seeded values for the parameters that the user left out."""
+"""Generates seeded values for the parameters that the user left out."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ _MOST_ENLARGED = 2  # symbols after the first; more would multiply into a huge t
 
 @dataclass(frozen=True)
 class Style:
-    """`gentle` values suit nearly any operator, and test less. `large` sizes suit deep strides."""
+    """How values are generated.
+
+    `gentle` values suit nearly any operator, but test less. `large` sizes suit networks that
+    downsample many times.
+    """
 
     gentle: bool = False
     large: bool = False
@@ -28,7 +32,7 @@ class Style:
 
 
 class CannotGenerate(Exception):
-    pass
+    """No value can be made for a parameter, so the user must give it."""
 
 
 def styles_to_try(signature: Signature, known_sizes: Mapping[str, int]) -> list[Style]:
@@ -45,7 +49,7 @@ def styles_to_try(signature: Signature, known_sizes: Mapping[str, int]) -> list[
 def choose_sizes(
     signature: Signature, known: Mapping[str, int], style: Style, least: int = 3
 ) -> dict[str, int]:
-    """Distinct sizes above 1, so that no two symbolic axes can be mistaken for each other."""
+    """Return a size for each symbol. They are distinct and above 1, so no axis hides another."""
     sizes = dict(known)
     leaves = signature.leaves
     dims = [dim for leaf in leaves for dim in leaf.dims or ()]
@@ -65,7 +69,7 @@ def choose_sizes(
 
 
 class Generator:
-    """The values of one parameter in one call."""
+    """Generates the value of one parameter in one call."""
 
     def __init__(
         self, seed: Iterable[int], sizes: Mapping[str, int], style: Style, call: int
@@ -74,6 +78,7 @@ class Generator:
         self._sizes, self._style, self._call = sizes, style, call
 
     def value(self, kind: Type, constraint: ValueConstraint) -> Value:
+        """Return a value of this type that meets the constraint. Raises `CannotGenerate`."""
         if kind.kind == "tuple":
             return tuple(self.value(field, constraint) for field in kind.fields)
         if kind.kind == "opaque":

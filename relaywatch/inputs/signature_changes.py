@@ -1,4 +1,4 @@
-"""How the original's inputs reach a function whose signature the passes change."""
+"""Maps the original's inputs to a snapshot whose parameters a pass has changed."""
 
 from __future__ import annotations
 
@@ -23,20 +23,24 @@ Source: TypeAlias = "int | _Lifted | tuple[Source, ...]"  # an int is an input o
 
 
 class CannotFollow(Exception):
-    pass
+    """A step changed the signature in such a way that its inputs cannot be derived."""
 
 
 @dataclass(frozen=True)
 class ArgumentMap:
+    """Where each parameter of a snapshot's function gets its value from."""
+
     signature: Signature
     sources: tuple[Source, ...]
     nesting: int = 0  # how many tuples the function that transforms the weights wants round them
 
     @staticmethod
     def of_original(signature: Signature) -> ArgumentMap:
+        """Return the map that passes each input on as it is."""
         return ArgumentMap(signature, tuple(range(len(signature.parameters))))
 
     def arguments(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """Return this snapshot's arguments, given the original's."""
         pairs = zip(self.sources, self.signature.parameters, strict=True)
         return tuple(_cast(self._resolve(source, inputs), p.type) for source, p in pairs)
 
@@ -53,7 +57,7 @@ class ArgumentMap:
 
 @dataclass
 class Bindings:
-    """What the passes fix, and the original must therefore be given."""
+    """The parameters and sizes that passes have bound. The original must get the same values."""
 
     values: dict[int, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
@@ -73,7 +77,10 @@ def follow(
     graphs: Callable[[], tuple[Graph, Graph]],
     bindings: Bindings,
 ) -> ArgumentMap:
-    """The feed after a step, given all the functions before and after it."""
+    """Return the map after a step, given all the functions before and after it.
+
+    What the step binds is added to `bindings`. Raises `CannotFollow`.
+    """
     name = argument_map.signature.name
     if name not in new:
         raise CannotFollow(f"it removes the function {name}")
@@ -156,7 +163,7 @@ def _nesting(transform: Signature) -> int:
 
 
 def _lift(argument_map: ArgumentMap, after: Signature, transform: str) -> ArgumentMap:
-    """The weights' types may stay the same while their meaning changes."""
+    """Takes the weights from the function that transforms them, even if their types are kept."""
     count = sum(not parameter.is_weight for parameter in argument_map.signature.parameters)
     weights = argument_map.sources[count:]
     if any(isinstance(source, tuple) for source in weights):

@@ -1,4 +1,4 @@
-"""The arguments of `RelayWatch`, checked."""
+"""Parses and checks the arguments of `RelayWatch`. Every function here raises `UsageError`."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _MOST_DEFAULT_JOBS = 4
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `RelayWatch`, in the one form that the stages use."""
+
     inputs: Mapping[str, Any] | tuple[Any, ...] = ()
     reference: Callable[..., Any] | tuple[Any, ...] | None = None
     entry: str | None = None
@@ -61,6 +63,7 @@ def parse(
     cache: Any = None,
     memory: Any = None,
 ) -> Options:
+    """Return the options for the arguments of `RelayWatch`."""
     return Options(
         inputs=parse_inputs(inputs),
         reference=parse_reference(reference),
@@ -79,12 +82,14 @@ def parse(
 
 
 def parse_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
+    """Return the tolerance for `rtol` and `atol`, or None if neither is given."""
     if rtol is None and atol is None:
         return None
     return Tolerance(parse_number("rtol", rtol or 0.0, 0), parse_number("atol", atol or 0.0, 0))
 
 
 def parse_number(name: str, value: Any, least: float) -> float:
+    """Return a finite number of at least `least`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_number or not least <= value < math.inf:
         raise UsageError(f"{name} must be a finite number of at least {least:g}, not {value!r}.")
@@ -92,18 +97,21 @@ def parse_number(name: str, value: Any, least: float) -> float:
 
 
 def parse_count(name: str, value: Any, least: int) -> int:
+    """Return a whole number of at least `least`."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
 def parse_choice(name: str, value: Any, choices: tuple[str, ...]) -> Any:
+    """Return the value, if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value
 
 
 def parse_entry(entry: Any) -> str | None:
+    """Return a function's name, given that name or its `GlobalVar`."""
     entry = getattr(entry, "name_hint", entry)
     if entry is not None and not isinstance(entry, str):
         raise UsageError(f"entry must be the name of a function, such as 'main', not {entry!r}.")
@@ -111,6 +119,7 @@ def parse_entry(entry: Any) -> str | None:
 
 
 def parse_out(out: Any) -> Path | None:
+    """Return the absolute path of a folder in which a run can be written."""
     if out is None:
         return None
     if not isinstance(out, str | os.PathLike):

@@ -12,7 +12,7 @@ from relaywatch.errors import UsageError
 
 
 def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
-    """Copies, so that running the model inside the block cannot change what is checked."""
+    """Return copies, so that running the model inside the block cannot change what is checked."""
     if inputs is None:
         return ()
     if isinstance(inputs, Mapping):
@@ -23,13 +23,14 @@ def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
 
 
 def parse_reference(reference: Any) -> Callable[..., Any] | tuple[Any, ...] | None:
+    """Return a callable as it is, and expected outputs as a flat tuple of arrays."""
     if reference is None or callable(reference):
         return reference  # type: ignore[no-any-return]
     return flat_arrays(reference, "reference")
 
 
 def flat_arrays(value: Any, where: str) -> tuple[Any, ...]:
-    """Outputs as people have them: one array, or nested sequences or a dictionary of arrays."""
+    """Return the arrays in one array, or in nested sequences or dictionaries of them."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple) and not (isinstance(value, list) and _is_literal(value)):
@@ -40,7 +41,7 @@ def flat_arrays(value: Any, where: str) -> tuple[Any, ...]:
 
 
 def plain_value(value: Any, where: str) -> Any:
-    """An array, a number, None, or a tuple of those."""
+    """Return a value as an array, a number, None, or a tuple of those. `where` is for errors."""
     if value is None or isinstance(value, bool | int | float):
         return value
     if isinstance(value, tuple | list) and not (isinstance(value, list) and _is_literal(value)):

@@ -1,4 +1,4 @@
-"""The forms that `device` takes. Reading them imports no TVM."""
+"""Parses the forms that `device` takes, without importing TVM."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _FORMS = (
 
 
 def parse_device(device: Any) -> DeviceChoice:
+    """Return the choice for a name, an RPC address, or one of TVM's devices or RPC sessions."""
     if device is None:
         return DeviceChoice()
     if isinstance(device, str):

@@ -1,4 +1,4 @@
-"""The `cache` and `memory` settings, from an argument or else from the environment."""
+"""Parses `cache` and `memory`, from an argument or else from the environment."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\d+)?)\s*(?:([kmgt])(i?))?b?")
 
 
 def parse_cache(cache: Any) -> CachePlace | None:
-    """False, a folder, or True for the usual one. None leaves it to the environment."""
+    """Return the cache's place, or None for no cache.
+
+    `cache` is False, a folder, or True for the usual folder. None leaves it to the environment.
+    """
     if cache is None:
         cache = os.environ.get(CACHE) or True
     if cache is False or (isinstance(cache, str) and cache.strip().lower() in _OFF):
@@ -33,12 +36,14 @@ def parse_cache(cache: Any) -> CachePlace | None:
 
 
 def parse_memory(memory: Any) -> int | None:
+    """Return the memory budget in bytes, or None if there is none."""
     if memory is None:
         return parse_size(MEMORY, os.environ[MEMORY]) if os.environ.get(MEMORY) else None
     return parse_size("memory", memory)
 
 
 def parse_size(name: str, value: Any) -> int:
+    """Return a size such as "4GB" or "512MiB" in bytes. `name` is for errors."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     match = _SIZE.fullmatch(f"{value:.0f}" if is_number else str(value).strip().lower())
     if match is None or float(match[1]) < (1e-3 if match[2] else 1000):  # a bare 4 lacks its unit

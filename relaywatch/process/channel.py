@@ -1,4 +1,4 @@
-"""Messages between the user's process and its own worker. Each blob crosses once."""
+"""Pickled messages between a process and its own child."""
 
 from __future__ import annotations
 
@@ -32,15 +32,18 @@ class _Unpickler(pickle.Unpickler):
 
 
 class Channel:
+    """One end of a socket. A blob crosses it once, and is then sent by its digest."""
+
     def __init__(self, descriptor: int) -> None:
         self._connection: Connection[Any, Any] = Connection(descriptor)
         self._shared: dict[str, Blob] = {}
 
     def forget_blobs(self) -> None:
-        """Both ends must do this at the same point."""
+        """Free the blobs that have crossed. Both ends must do this at the same point."""
         self._shared.clear()
 
     def send(self, message: object) -> None:
+        """Send a message, and any of its blobs that the other end lacks."""
         body = io.BytesIO()
         pickler = _Pickler(body, pickle.HIGHEST_PROTOCOL)
         pickler.new, pickler.shared = {}, self._shared
@@ -51,6 +54,7 @@ class Channel:
         self._shared.update(pickler.new)
 
     def receive(self) -> Any:
+        """Wait for the next message. Raises `EOFError` if the other end has closed."""
         digests, body = self._connection.recv()
         for digest in digests:
             data = np.frombuffer(self._connection.recv_bytes(), np.uint8)
@@ -68,4 +72,5 @@ class Channel:
         return self._connection.fileno()
 
     def close(self) -> None:
+        """Close this end."""
         self._connection.close()

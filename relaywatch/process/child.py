@@ -152,7 +152,7 @@ class Child:
         return self._channel.wait(seconds)
 
     def receive(self, seconds: float | None = None) -> Any:
-        """Return the next message. If the child dies or is late, close it and raise `TaskFailed`."""
+        """Return the next message. A child that dies or is late is closed, with `TaskFailed`."""
         try:
             if seconds is None or self._channel.wait(seconds):
                 return self._channel.receive()

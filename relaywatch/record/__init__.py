@@ -1,1 +1,1 @@
-"""Recording a compile: the pass tree, the user's modules, and the run folder."""
+"""Turns the passes of a compile into a `Recording`. Live TVM objects go no further than here."""

@@ -1,4 +1,4 @@
-"""Kernels that a pass makes and lowers one by one, retold as passes over the whole module."""
+"""Merges the passes that Relay runs on each kernel by itself into steps on the whole module."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class TentativeSteps:
     steps: list[Applied] = field(default_factory=list)
 
     def apply(self, applied: Applied) -> None:
+        """Add a pass, and take its result as the current module."""
         self.steps.append(applied)
         self.head = applied.after
 
@@ -28,7 +29,11 @@ class TentativeSteps:
 def merge_kernel_passes(
     scheduling: Applied, lowered_kernels: Mapping[str, TentativeSteps]
 ) -> Iterator[Applied]:
-    """`schedule`, then each loop-level pass on all the kernels, then what `scheduling` added."""
+    """Yield `schedule`, then each TIR pass on all the kernels, then `scheduling` itself.
+
+    `scheduling` is the pass that made the kernels, and `lowered_kernels` has the passes that it ran
+    on each.
+    """
     final = scheduling.after
     kept = {name: tentative for name, tentative in lowered_kernels.items() if name in final.kernels}
     if not kept:
@@ -58,7 +63,7 @@ def merge_kernel_passes(
 
 
 def _rounds(kept: Mapping[str, TentativeSteps]) -> Iterator[dict[str, Applied]]:
-    """Each kernel's own order is kept, even if some went through passes that others did not."""
+    """Groups the kernels' passes by name, keeping each kernel's own order."""
     waiting: dict[str, Sequence[Applied]] = {
         name: [step for step in tentative.steps if name in step.after.kernels]
         for name, tentative in kept.items()

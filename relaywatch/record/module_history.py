@@ -1,4 +1,4 @@
-"""One of the user's modules, followed from pass to pass."""
+"""Follows one of the user's modules from pass to pass, and writes its steps to the journal."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from relaywatch.runfolder.journal import Journal
 
 @dataclass(frozen=True)
 class Applied:
-    """A pass that has returned. Its module may be only the kernels of the user's."""
+    """A pass that has returned. It may have been given only the kernels of the user's module."""
 
     name: str
     parents: tuple[str, ...]
@@ -34,12 +34,16 @@ class Applied:
 
 @dataclass(frozen=True)
 class Mark:
+    """A point in a module's history, to which it can be rolled back."""
+
     head: ModuleView
     snapshot: Snapshot | None
     steps: int
 
 
 class ModuleHistory:
+    """One of the user's modules. `head` is its current state."""
+
     def __init__(self, view: ModuleView, journal: Journal) -> None:
         self.head = view
         self._journal, self._snapshotter = journal, Snapshotter()
@@ -50,7 +54,7 @@ class ModuleHistory:
         self._note_bound_target(view)
 
     def note_scope(self, target: TargetText | None) -> None:
-        """The target that a pass runs under counts until the kernels are bound to one."""
+        """Record the target in scope. It counts until the kernels are bound to one."""
         if target is not None and target != self._target and not self._is_bound:
             self._target = target
             self._journal.set_target(self.number, target)
@@ -62,7 +66,7 @@ class ModuleHistory:
 
     def continues_with(self, view: ModuleView) -> bool:
         """Whether a pass that is handed `view` is being applied to this module."""
-        if not view.graph:  # the loop-level passes are given the kernels alone
+        if not view.graph:  # the TIR passes are given the kernels alone
             # Relay starts on the device's half from a module whose host half is out of date.
             on_device = {name: f for name, f in view.kernels.items() if is_device_kernel(f)}
             if on_device and is_part_of(on_device, self.head.kernels):
@@ -80,6 +84,7 @@ class ModuleHistory:
         )
 
     def apply(self, applied: Applied) -> None:
+        """Take a pass's result as the new head, and record its step and snapshot."""
         before, after = applied.before, applied.after
         if before.graph or after.graph:
             self.head = after
@@ -113,10 +118,12 @@ class ModuleHistory:
         self._snapshot = snapshot
 
     def mark(self) -> Mark:
+        """Return the present point, for `roll_back`."""
         steps = len(self._journal.recording.modules[self.number].steps)
         return Mark(self.head, self._snapshot, steps)
 
     def roll_back(self, mark: Mark) -> None:
+        """Drop the steps since `mark`, whose results were not used."""
         self.head = mark.head
         if self._snapshot is not None:
             self._snapshot = mark.snapshot
@@ -143,6 +150,7 @@ def _has_same_code(first: object, second: object) -> bool:
 
 
 def scheduling_pass(view: ModuleView) -> str | None:
+    """Return the name of the pass that makes this IR's kernels one by one, if it has one."""
     try:
         return dialect_of(next(iter(view.graph.values()))).scheduling_pass if view.graph else None
     except Unsupported:

@@ -55,6 +55,12 @@ class _OpenPass:
 
 
 class Recorder:
+    """Records the passes of one thread.
+
+    `on_pass` is told whenever another of the user's passes becomes the innermost, or none is
+    running.
+    """
+
     def __init__(
         self, journal: Journal, on_pass: Callable[[OpenStep | None], None] = lambda _: None
     ) -> None:
@@ -66,6 +72,7 @@ class Recorder:
         self._edit: tuple[str, ModuleView] | None = None
 
     def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
+        """Note that a pass begins. `caller` is the frame that is waiting for it."""
         self._drop_abandoned()
         opened = _OpenPass(str(info.name).strip(), info, caller)
         if not self._stack:
@@ -79,6 +86,7 @@ class Recorder:
         opened.started = time.perf_counter()
 
     def after_pass(self, module: Any, info: Any) -> None:
+        """Note that a pass has returned, and save its result if the module is the user's."""
         ended = time.perf_counter()
         if not any(opened.info.same_as(info) for opened in self._stack):
             return  # it began before the watch did
@@ -97,15 +105,22 @@ class Recorder:
         self._announce()
 
     def expect_edit(self, name: str, module: Any | None) -> None:
-        """A driver may edit `module`, with no pass, before its first pass. None withdraws that."""
+        """Say that a driver may edit `module` before its first pass. None withdraws that.
+
+        Such an edit is recorded as a step called `name`.
+        """
         self._edit = None if module is None else (name, ModuleView.of(module))
 
     def note_error(self, error: str) -> None:
+        """Keep an exception's text, as the reason in case the innermost pass never returns."""
         if self._stack:
             self._stack[-1].error = self._stack[-1].error or error
 
     def end(self, error: str | None) -> bool:
-        """Whether a pass was still open. `error` describes an exception that is leaving."""
+        """End the recording, and return whether a pass was still open.
+
+        `error` describes an exception that is leaving the block.
+        """
         if error is not None:
             self.note_error(error)
         was_open = self._interrupt()
@@ -219,7 +234,7 @@ class Recorder:
         return place is not None
 
     def _drop_abandoned(self) -> None:
-        """No hook fires when a pass raises. It shows later: its caller has left the stack."""
+        """Closes the passes that raised. No hook fires then, but their callers leave the stack."""
         if not self._stack:
             return
         live, frame = set(), sys._getframe().f_back
@@ -239,9 +254,7 @@ def _adopts(tentative: TentativeSteps | None, result: ModuleView) -> bool:
 
 
 def _interruption(opened: _OpenPass, cause: FindingKind, reason: str) -> Interruption:
-    if (
-        opened.lowered_kernels is not None
-    ):  # outside any loop-level pass, it is computing a schedule
+    if opened.lowered_kernels is not None:  # outside any TIR pass, it is computing a schedule
         parents = (*opened.parents, opened.name)
         return Interruption(
             SCHEDULE, parents, reason, None, opened.recipe, StepKind.SCHEDULE, cause

@@ -21,7 +21,7 @@ class _SavedKernel:
 
 
 class Snapshotter:
-    """For the successive states of one module."""
+    """Saves the successive states of one module."""
 
     def __init__(self) -> None:
         self._kernels: dict[str, _SavedKernel] = {}
@@ -29,6 +29,7 @@ class Snapshotter:
         self._weights: dict[Any, Tensor] = {}
 
     def snapshot(self, view: ModuleView) -> Snapshot:
+        """Return the module as a snapshot, reusing the text of each function that is unchanged."""
         kernels = {name: self._kernel(name, view) for name in sorted(view.kernels)}
         return Snapshot(self._graph_source(view) if view.graph else None, kernels)
 

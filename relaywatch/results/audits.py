@@ -12,6 +12,8 @@ _LEAST_DIFFERENCE = 0.05  # two builds of one kernel differ by this much, throug
 
 
 class Ruling(TextEnum):
+    """Whether a record's schedule computes the right result."""
+
     RIGHT = "right"
     WRONG = "wrong"
     UNCHECKED = "unchecked"
@@ -19,6 +21,8 @@ class Ruling(TextEnum):
 
 @dataclass(frozen=True)
 class BadLine:
+    """A line of a log that could not be read."""
+
     file: str
     line: int
     reason: str
@@ -29,6 +33,8 @@ class BadLine:
 
 @dataclass(frozen=True)
 class RecordCheck:
+    """The ruling on one record, and where that record is."""
+
     status: Ruling
     reason: str | None = None
     instruction: str | None = None  # the first of its trace that makes the kernel wrong
@@ -44,6 +50,8 @@ class RecordCheck:
 
 @dataclass(frozen=True)
 class Audit:
+    """The rulings on the records of one log."""
+
     log: str
     tuners: tuple[str, ...]
     total_records: int
@@ -56,16 +64,19 @@ class Audit:
     removed_records: int = 0
 
     def those(self, status: Ruling) -> list[RecordCheck]:
+        """Return the records that got this ruling."""
         return [record for record in self.records if record.status is status]
 
     @property
     def verdict(self) -> str:
+        """`drift` if a record is wrong, `clean` if all are right, and else `inconclusive`."""
         if self.those(Ruling.WRONG):
             return "drift"
         return "clean" if self.records and not self.those(Ruling.UNCHECKED) else "inconclusive"
 
     @property
     def exit_code(self) -> int:
+        """The exit code for the verdict."""
         return {"clean": 0, "drift": 1, "inconclusive": 3}[self.verdict]
 
 
@@ -79,10 +90,12 @@ class Timing:
 
     @staticmethod
     def of(samples: list[float]) -> Timing:
+        """Return the quartiles of measured times."""
         low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
         return Timing(median, low, high)
 
     def is_clearly_below(self, other: Timing) -> bool:
+        """Whether it is faster than `other` by more than noise."""
         return self.high < other.low and self.median < other.median * (1 - _LEAST_DIFFERENCE)
 
 
@@ -98,6 +111,7 @@ class Side:
 
     @property
     def total(self) -> float | None:
+        """The seconds of all its calls, or None if it was not measured."""
         if not self.calls:
             return 0.0
         return None if self.measured is None else self.calls * self.measured.median
@@ -105,6 +119,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Pair:
+    """One workload, under the log and under what the log is compared with."""
+
     workload: str
     log: Side
     against: Side
@@ -119,6 +135,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The speed of a log's schedules, against another log's or the untuned ones."""
+
     log: str
     against: str | None  # None for the untuned default
     workloads: tuple[Pair, ...]
@@ -130,8 +148,10 @@ class Comparison:
 
     @property
     def measured(self) -> list[Pair]:
+        """The workloads that were timed on both sides."""
         return [pair for pair in self.workloads if pair.difference is not None]
 
     @property
     def exit_code(self) -> int:
+        """0 if every workload was timed, and else 3."""
         return 0 if self.workloads and len(self.measured) == len(self.workloads) else 3

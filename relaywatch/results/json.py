@@ -1,4 +1,7 @@
-"""`report.json` and the saved diffs. Reading ignores unknown keys, so a format can gain some."""
+"""Converts results to and from JSON. Reading ignores unknown keys, so a format can gain some.
+
+A dataclass's field names are its saved keys, so renaming a field changes the format.
+"""
 
 from __future__ import annotations
 
@@ -23,13 +26,14 @@ _ONLY_IF_TUNED = {Report: ("tuning",), Finding: ("record", "instruction")}
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
+    """Return the content of `report.json`."""
     body = to_json(report)
     head = {"format": FORMAT, "verdict": body["verdict"], "culprit": to_json(report.culprit)}
     return {**head, **body}
 
 
 def report_from_json(data: object) -> Report:
-    """Raises ValueError, naming the key at fault, for anything that is not a report."""
+    """Return the report in this JSON. Raises `ValueError`, naming the key that is at fault."""
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise ValueError('it has no "format" number')
     if data["format"] > FORMAT:
@@ -39,6 +43,7 @@ def report_from_json(data: object) -> Report:
 
 
 def diff_to_json(diff: StepDiff) -> dict[str, Any]:
+    """Return the content of a file under `diffs/`."""
     body = to_json(dataclasses.replace(diff, graph=None))
     if diff.graph is not None:
         sides = vars(diff.graph).items()
@@ -47,7 +52,7 @@ def diff_to_json(diff: StepDiff) -> dict[str, Any]:
 
 
 def result_to_json(result: object, **head: object) -> dict[str, Any]:
-    """For the results of `relaywatch tuning`, which are printed and never read back."""
+    """Return a result of `relaywatch tuning`, which is printed and never read back."""
     return {"format": FORMAT, **head, **to_json(result)}
 
 
@@ -57,7 +62,7 @@ def _brief_node(node: DiffNode) -> dict[str, Any]:
 
 
 def diff_from_json(data: object) -> StepDiff:
-    """Raises ValueError, as `report_from_json` does."""
+    """Return the diff in this JSON. Raises `ValueError`, as `report_from_json` does."""
     diff: StepDiff = from_json(StepDiff, data, "diff")
     return diff
 
@@ -71,6 +76,7 @@ def _saved_fields(kind: Any) -> list[tuple[dataclasses.Field[Any], str, Any]]:
 
 
 def to_json(value: Any) -> Any:
+    """Return dataclasses, enums and tuples as plain JSON values. A NaN or infinity becomes null."""
     kind: Any = type(value)
     if value is None or kind in (str, int, bool):
         return value
@@ -91,6 +97,7 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(kind: Any, value: Any, where: str) -> Any:
+    """Return a JSON value as the type `kind`. Raises `ValueError`, naming the place `where`."""
     origin, members = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
         return None if value is None else from_json(members[0], value, where)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Reduction:
-    """Each pair is before and after. `operators` is None where there is no graph to count."""
+    """A reduced failure, and the files that were written for it.
+
+    Each pair is before and after. `operators` is None where there is no graph to count.
+    """
 
     pass_name: str
     reproduces: bool  # whether `script` failed as it should, in a fresh process

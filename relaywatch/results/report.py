@@ -15,7 +15,7 @@ from relaywatch.results.tuning import LogUse, RecordPlace
 
 
 class Status(TextEnum):
-    """In rising order of concern."""
+    """What a step did to the results. The members are in rising order of concern."""
 
     UNCHANGED = "unchanged"
     EXACT = "exact"
@@ -27,14 +27,18 @@ class Status(TextEnum):
 
     @property
     def concern(self) -> int:
+        """Its rank, by which the worse of two is found."""
         return list(Status).index(self)
 
     @property
     def is_wrong(self) -> bool:
+        """Whether the step is a finding."""
         return self in (Status.DRIFT, Status.CRASH)
 
 
 class Verdict(TextEnum):
+    """The result of a whole run. `check/verdict.py` decides it."""
+
     CLEAN = "clean"
     DRIFT = "drift"
     CRASH = "crash"
@@ -42,6 +46,7 @@ class Verdict(TextEnum):
 
     @property
     def exit_code(self) -> int:
+        """0 for clean, 1 for a drift or a crash, and 3 for inconclusive."""
         return {Verdict.CLEAN: 0, Verdict.INCONCLUSIVE: 3}.get(self, 1)
 
 
@@ -65,6 +70,7 @@ class OutputFigures:
 
     @property
     def wrong_share(self) -> float:
+        """The share of the compared elements that are wrong."""
         return self.wrong_elements / self.elements if self.elements else 0.0
 
 
@@ -79,7 +85,7 @@ class Step:
     module: int = 0
     parents: tuple[str, ...] = ()
     seconds: float = 0.0
-    kernels: tuple[str, ...] = ()  # those that a loop-level step changed
+    kernels: tuple[str, ...] = ()  # those that a TIR step changed
     outputs: tuple[OutputFigures, ...] = ()  # against the step before, where they differ
     error: float | None = None  # the largest relative L2 of an output, against the step before
     total_error: float | None = None  # the same, against the original
@@ -90,7 +96,7 @@ class Step:
 
 @dataclass(frozen=True)
 class WrongTensor:
-    """Where the values first go wrong."""
+    """The first tensor in the order of execution whose values are wrong."""
 
     name: str
     expression: str
@@ -128,6 +134,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that one check found. `folder` is None if the run folder could not be written."""
+
     verdict: Verdict
     steps: tuple[Step, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -142,10 +150,12 @@ class Report:
 
     @property
     def culprit(self) -> Finding | None:
+        """The first finding, or None."""
         return self.findings[0] if self.findings else None
 
     @property
     def exit_code(self) -> int:
+        """The exit code for the verdict."""
         return self.verdict.exit_code
 
     def diff(self, step: int | str | None = None) -> StepDiff:

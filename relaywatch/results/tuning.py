@@ -8,6 +8,8 @@ from relaywatch.results._enum import TextEnum
 
 
 class Tuner(TextEnum):
+    """The tuner that wrote a log."""
+
     META_SCHEDULE = "MetaSchedule"
     AUTOTVM = "AutoTVM"
     GRAPH_TUNER = "graph tuner"
@@ -15,6 +17,8 @@ class Tuner(TextEnum):
 
 
 class Use(TextEnum):
+    """Whether a kernel got its schedule from the log."""
+
     TUNED = "tuned"
     FALLBACK = "fallback"
     MISAPPLIED = "misapplied"  # it got a record that was made for something else
@@ -22,7 +26,7 @@ class Use(TextEnum):
 
 @dataclass(frozen=True)
 class RecordPlace:
-    """Both are None for a record whose file is not known."""
+    """A record's file and line. Both are None if its file is not known."""
 
     file: str | None = None
     line: int | None = None
@@ -33,6 +37,8 @@ class RecordPlace:
 
 @dataclass(frozen=True)
 class KernelUse:
+    """What one kernel got from a log."""
+
     kernel: str
     use: Use
     workload: str
@@ -44,16 +50,20 @@ class KernelUse:
 
 @dataclass(frozen=True)
 class LogUse:
+    """What the kernels of a compile got from one log or database."""
+
     tuner: Tuner
     files: tuple[str, ...] = ()
     kernels: tuple[KernelUse, ...] = ()
 
     @property
     def matches_nothing(self) -> bool:
+        """Whether no kernel got a record."""
         return all(kernel.use is Use.FALLBACK for kernel in self.kernels)
 
     @property
     def name(self) -> str:
+        """The log as messages name it, such as "the AutoTVM log conv.log"."""
         noun = "database" if self.tuner is Tuner.META_SCHEDULE else "log"
         kind = f"the {self.tuner.replace(' ', '-')} {noun}"
         return f"{kind} {', '.join(self.files)}".rstrip()

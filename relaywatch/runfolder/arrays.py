@@ -44,7 +44,7 @@ def read_reference(folder: RunFolder) -> tuple[Array, ...] | None:
 
 
 def _write(folder: RunFolder, name: str, arrays: Mapping[str, Array]) -> None:
-    """NumPy's format has no bfloat16 or float8, so they become float32, which holds them exactly."""
+    """NumPy's format has no bfloat16 or float8, so they are saved, exactly, as float32."""
     if not arrays or folder.error is not None:
         return
     content = io.BytesIO()

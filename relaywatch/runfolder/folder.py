@@ -1,4 +1,4 @@
-"""The run folder. A failure to write is noted, never raised: the verdict does not need a disk."""
+"""The files of a run folder, and which of them are RelayWatch's to remove."""
 
 from __future__ import annotations
 
@@ -30,13 +30,15 @@ _DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
 class RunFolder:
+    """Writes a run's files. The first failure is kept in `error`, since a verdict needs no disk."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.error: str | None = None
 
     @staticmethod
     def create(out: Path | None) -> RunFolder:
-        """A new folder, or `out` cleared of the run that it held."""
+        """Make a new folder under `relaywatch-runs/`, or clear `out` of the run that it held."""
         folder = RunFolder(out or Path(RUNS).absolute())
         with folder.writing():
             if out is None:
@@ -48,13 +50,14 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Catch an `OSError` in a `with` block, and keep it in `error`."""
         try:
             yield
         except OSError as error:
             self.error = self.error or error.strerror or str(error)
 
     def write(self, name: str, content: bytes | memoryview) -> bool:
-        """The file appears whole or not at all."""
+        """Write a file whole or not at all, and return whether that worked."""
         target = self.path / name
         with self.writing():
             target.parent.mkdir(exist_ok=True)
@@ -63,24 +66,29 @@ class RunFolder:
         return False
 
     def write_source(self, blob: Blob) -> None:
+        """Save a graph's or a kernel's JSON, unless it is there already."""
         name = f"{SNAPSHOTS}/{blob.digest}.json.z"
         if self.error is None and not (self.path / name).exists():
             self.write(name, zlib.compress(blob.data.data, 1))
 
     def write_weight(self, blob: Blob) -> None:
+        """Save a constant's bytes, unless they are there already."""
         name = f"{WEIGHTS}/{blob.digest}.bin"
         if self.error is None and not (self.path / name).exists():
             self.write(name, blob.data.data)
 
     def write_diff(self, diff: StepDiff) -> None:
+        """Save one step's diff."""
         text = json.dumps(diff_to_json(diff), separators=(",", ":"), allow_nan=False)
         if self.error is None:
             self.write(diff_name(diff.step), text.encode())
 
     def read_source(self, digest: str) -> Blob:
+        """Return what `write_source` saved."""
         return Blob.of(zlib.decompress(self._stored(SNAPSHOTS, digest, ".json.z").read_bytes()))
 
     def read_weight(self, digest: str) -> Blob:
+        """Return what `write_weight` saved."""
         return Blob(digest, np.fromfile(self._stored(WEIGHTS, digest, ".bin"), np.uint8))
 
     def _stored(self, kind: str, digest: str, suffix: str) -> Path:
@@ -90,11 +98,12 @@ class RunFolder:
 
 
 def diff_name(step: int) -> str:
+    """Return the path of a step's diff, inside the folder."""
     return f"{DIFFS}/step-{step}.json"
 
 
 def require_usable(out: Path) -> None:
-    """Refuse a place where writing a run would overwrite something else."""
+    """Raise `UsageError` if writing a run at `out` would overwrite something else."""
     with suppress(OSError):
         if out.exists() and not out.is_dir():
             raise UsageError(f"out={str(out)!r} is a file. Name a folder for the run.")
@@ -107,6 +116,7 @@ def require_usable(out: Path) -> None:
 
 
 def holds_a_run(path: Path) -> bool:
+    """Whether the folder has a journal that RelayWatch wrote."""
     with suppress(OSError), (path / JOURNAL).open("rb") as journal:
         return b'"relaywatch"' in journal.readline(200)
     return False
@@ -122,7 +132,7 @@ def _clear_run(path: Path) -> None:
 
 
 def reduced_files(path: Path) -> list[str]:
-    """Those that `relaywatch reduce` wrote."""
+    """Return the names of the files that `relaywatch reduce` wrote in a run folder."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         listed = json.loads((path / REDUCED).read_bytes())["files"]
         return [*(name for name in REDUCED_FILES if name in listed), REDUCED]
@@ -130,5 +140,6 @@ def reduced_files(path: Path) -> list[str]:
 
 
 def clear_reduction(path: Path) -> None:
+    """Remove the files that `relaywatch reduce` wrote."""
     for name in reduced_files(path):
         (path / name).unlink(missing_ok=True)

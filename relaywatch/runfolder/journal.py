@@ -23,7 +23,7 @@ from relaywatch.runfolder.folder import JOURNAL, RunFolder
 
 
 class Journal:
-    """Keeps `recording` and the file in step."""
+    """Builds `recording`, and appends each change to the folder's journal, if there is a folder."""
 
     def __init__(self, folder: RunFolder | None = None) -> None:
         self.recording = Recording()
@@ -35,37 +35,44 @@ class Journal:
         self._write({"event": "relaywatch", "format": FORMAT})
 
     def begin_module(self, original: Snapshot | None, problem: str | None = None) -> int:
+        """Add a module, and return its number. `problem` says why it could not be saved."""
         self.recording.modules.append(RecordedModule(original, problem=problem))
         self._write({"event": "module", "snapshot": self._store(original), "problem": problem})
         return len(self.recording.modules) - 1
 
     def stop_following(self, module: int, problem: str) -> None:
+        """Record why a module's later steps are missing."""
         self.recording.modules[module].problem = problem
         self._write({"event": "lost", "module": module, "problem": problem})
 
     def set_target(self, module: int, target: TargetText) -> None:
+        """Record the target that a module is compiled for."""
         self.recording.modules[module].target = target
         self._write({"event": "target", "module": module, "target": target.text})
 
     def add_step(self, module: int, step: RecordedStep) -> None:
+        """Record a step that returned, and save its snapshot."""
         self.recording.modules[module].steps.append(step)
         fields = {**vars(step), "snapshot": self._store(step.snapshot)}
         self._write({"event": "step", "module": module, **fields})
 
     def interrupt(self, module: int, interruption: Interruption) -> None:
+        """Record a step that did not return."""
         self.recording.modules[module].steps.append(interruption)
         self._write({"event": "interruption", "module": module, **vars(interruption)})
 
     def keep_steps(self, module: int, count: int) -> None:
+        """Drop all but a module's first `count` steps."""
         del self.recording.modules[module].steps[count:]
         self._write({"event": "keep", "module": module, "count": count})
 
     def set_open_pass(self, place: OpenStep | None) -> None:
-        """The pass to blame if the process dies before the next call."""
+        """Record the pass to blame if the process dies before the next call, or None."""
         fields = {} if place is None else {"module": place[0], **vars(place[1])}
         self._write({"event": "in", **fields})
 
     def close(self) -> None:
+        """Close the file. `recording` stays usable."""
         if self._file is not None:
             self._file.close()
             self._file = None
@@ -97,7 +104,7 @@ class Journal:
 
 
 def read_recording(folder: RunFolder) -> Recording:
-    """If the journal ends inside a pass, that pass is an interruption."""
+    """Return a folder's recording. If the journal ends inside a pass, that pass died."""
     reader = _Reader(folder)
     for line in (folder.path / JOURNAL).read_bytes().splitlines():
         with suppress(json.JSONDecodeError):  # the last line may have been cut off

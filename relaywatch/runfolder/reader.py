@@ -16,7 +16,10 @@ from relaywatch.runfolder.folder import REPORT, RUNS, diff_name, holds_a_run
 
 
 def open_run(path: str | os.PathLike[str]) -> Report:
-    """The report of a saved run, given its folder or its `report.json`. Needs no TVM."""
+    """Return the report of a saved run, given its folder or its `report.json`.
+
+    It needs no TVM. Raises `UsageError` if that is not a run that this release can read.
+    """
     return read_report(path)[0]
 
 

@@ -13,7 +13,10 @@ from relaywatch.runfolder.folder import SETTINGS, RunFolder
 
 @dataclass(frozen=True)
 class SavedOptions:
-    """A budget is `rtol` and `atol`. A remote device is not kept."""
+    """The content of `inputs/settings.json`. A budget is `rtol` and `atol`.
+
+    A remote device is not kept.
+    """
 
     entry: str | None = None
     seed: int = 0
@@ -25,12 +28,13 @@ class SavedOptions:
 
 
 def write_settings(folder: RunFolder, settings: SavedOptions) -> None:
+    """Save the options."""
     if folder.error is None:
         folder.write(SETTINGS, json.dumps({"format": FORMAT, **asdict(settings)}).encode())
 
 
 def read_settings(folder: RunFolder) -> SavedOptions:
-    """The defaults, for a run that is older than this file."""
+    """Return the saved options, or the defaults for a run that has none."""
     file = folder.path / SETTINGS
     data: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
     return SavedOptions(**{key: data[key] for key in asdict(SavedOptions()) if key in data})

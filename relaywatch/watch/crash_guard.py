@@ -60,7 +60,7 @@ class GuardProcess:
 
 
 class GuardFile:
-    """A `Guard` for a child whose parent waits for it, and calls `take_over` on what `file` holds."""
+    """A `Guard` for a child whose parent waits, and calls `take_over` on what `file` holds."""
 
     def __init__(self, file: IO[bytes], options: Options, folder: Path) -> None:
         self._file = file

@@ -1,4 +1,4 @@
-"""The instrument."""
+"""`RelayWatch`, the pass instrument that users put in a `PassContext`."""
 
 from __future__ import annotations
 

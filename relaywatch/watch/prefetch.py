@@ -1,4 +1,4 @@
-"""Running the original while the user's compile, which keeps to one core, is still going on."""
+"""Runs the original on a spare core while the user's compile is still going on."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from relaywatch.data.recording import RecordedModule, Recording
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 
-_PATIENCE_SECONDS = 0.3  # a compile that is over sooner has nothing to gain
+_DELAY_SECONDS = 0.3  # a compile that is over sooner has nothing to gain
 
 
 class Prefetch:
-    """It only fills the caches, and calls no code of the user's. What it finds is found again."""
+    """A thread that checks the first module with no steps, only to fill the caches.
+
+    It calls no code of the user's, and its report is dropped.
+    """
 
     def __init__(self, recording: Recording, options: Options, pool: Pool) -> None:
         self._recording, self._pool = recording, pool
@@ -29,7 +32,7 @@ class Prefetch:
 
     def _run(self) -> None:
         modules = self._recording.modules
-        while not self._is_over.wait(_PATIENCE_SECONDS):
+        while not self._is_over.wait(_DELAY_SECONDS):
             if first := next((module for module in modules if len(module.steps) > 0), None):
                 self._has_begun = True
                 with suppress(Exception):
@@ -37,16 +40,17 @@ class Prefetch:
                 return
 
     def finish(self) -> None:
-        """Waits for it, so that the pool is free."""
+        """Wait for the thread, so that the pool is free."""
         self._end(self._pool.start_others)
 
     def abandon(self) -> None:
+        """Stop the thread, killing the workers if it is using them."""
         self._end(self._pool.cancel)
 
     def _end(self, if_busy: Callable[[], None]) -> None:
         self._is_over.set()
         if self._thread.is_alive():
-            self._thread.join(0 if self._has_begun else _PATIENCE_SECONDS)
+            self._thread.join(0 if self._has_begun else _DELAY_SECONDS)
         if self._thread.is_alive():
             if_busy()
             self._thread.join()

@@ -35,7 +35,9 @@ _OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
 
 
 class Session:
-    """Passes are reported through `before_pass` and `after_pass`, or through `instrument()`."""
+    """One run. Report passes to `before_pass` and `after_pass`, or use `instrument()`; then
+    `finish`.
+    """
 
     def __init__(
         self, options: Options, make_guard: Callable[[Options, Path], Guard] = GuardProcess
@@ -69,11 +71,11 @@ class Session:
             self._while_recording.enter_context(self._tuning.listening())
 
     def instrument(self) -> Any:
-        """A pass instrument that only records, for contexts other than the watch's own."""
+        """Return a pass instrument that only records, for contexts other than the watch's own."""
         return _Listener(self)
 
     def before_pass(self, module: Any, info: Any) -> None:
-        """To be called directly from an instrument's hook."""
+        """Note that a pass begins. It must be called directly from an instrument's hook."""
         if is_importing():
             return  # an importer tries passes out on parts of the model
         caller = _caller_of_tvm(sys._getframe(1))
@@ -81,18 +83,22 @@ class Session:
         self._tuning.before_pass(module, info)
 
     def after_pass(self, module: Any, info: Any) -> None:
+        """Note that a pass has returned."""
         self._tuning.after_pass(module, info)
         self._record(lambda recorder: recorder.after_pass(module, info))
 
     def expect_edit(self, name: str, module: Any | None) -> None:
+        """Say that a driver may edit `module` outside any pass. See `Recorder.expect_edit`."""
         self._record(lambda recorder: recorder.expect_edit(name, module))
 
     def note_error(self, error: BaseException) -> None:
-        """An exception that is passing by. If a pass raised it, it is that pass's reason."""
+        """Note an exception that is leaving a context. If a pass raised it, it is the reason."""
         self._record(lambda recorder: recorder.note_error(brief(error)))
 
     def _record(self, action: Callable[[Recorder], None]) -> None:
-        """A fault of ours stops the recording, and not the user's build."""
+        """Runs `action` on this thread's recorder. An error stops the recording, not the user's
+        build.
+        """
         with self._lock:
             if not self._is_recording:
                 return
@@ -136,7 +142,11 @@ class Session:
         amend: Callable[[Report], Report] = lambda report: report,
         tuning_log: Log | None = None,
     ) -> Report:
-        """Sets `report`, even if it then raises `UsageError` or `KeyboardInterrupt`."""
+        """Stop recording, check, write the run folder, and return the report.
+
+        `amend` may change the report before it is written. `tuning_log` is one that the caller
+        applied itself. `report` is set even if this raises `UsageError` or `KeyboardInterrupt`.
+        """
         error, report = self.propagating, unchecked(_INTERRUPTED, SkipCode.INTERRUPTED)
         by_signal = error is not None and self._interrupts.happened
         self.was_interrupted = by_signal or isinstance(error, KeyboardInterrupt)
@@ -163,7 +173,7 @@ class Session:
         return self.report
 
     def _cancel(self) -> None:
-        """A worker that is in the middle of a job cannot serve another check."""
+        """Kills the workers, since one in the middle of a job cannot serve another check."""
         if self._pool is not None:
             self._pool.cancel()
 

@@ -1,4 +1,4 @@
-"""Watching a test suite: one run for each test that applies a pass."""
+"""Watches a test suite for the pytest plugin, with one run for each test that applies a pass."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _LONGEST_NAME = 80
 
 
 class Conclusion(NamedTuple):
+    """A test's outcome for pytest's summary, and the text to fail it with, if it should fail."""
+
     outcome: str
     detail: str = ""
     failure: str | None = None
@@ -46,6 +48,7 @@ class SuiteWatch:
         return None if self._test is None else self._test.session()
 
     def begin(self, test_id: str, arguments: Mapping[str, Any]) -> WatchedTest:
+        """Start watching a test. Its run folder is named after `test_id`."""
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", test_id.split("::", 1)[-1])[:_LONGEST_NAME]
         digest = hashlib.sha256(test_id.encode(errors="replace")).hexdigest()[:8]
         self._test = WatchedTest(self._out / f"{readable.strip('-')}-{digest}", arguments)
@@ -65,7 +68,7 @@ class WatchedTest:
         self.configure(**arguments)
 
     def configure(self, **arguments: Any) -> None:
-        """Takes the arguments of `RelayWatch`, for the passes that follow."""
+        """Set arguments of `RelayWatch`, for the passes that follow."""
         if self._session is not None:
             raise UsageError(
                 "A pass has already run. Call `relaywatch.configure` before the passes, or call "
@@ -78,13 +81,13 @@ class WatchedTest:
         self._arguments.update(arguments)
 
     def check(self) -> Report:
-        """The report on the passes so far. It is the test's to judge, and will not fail it."""
+        """Return the report on the passes so far. Those passes will then not fail the test."""
         if (report := self._finish()) is None:
             raise UsageError(_NO_PASS)
         return report
 
     def session(self) -> Session | None:
-        """Begun by the first pass, so that a test without any costs nothing."""
+        """Return the session, which the first pass starts, so a test with no pass costs nothing."""
         if not self._is_listening:
             return None
         with self._lock:
@@ -96,6 +99,7 @@ class WatchedTest:
             return self._session
 
     def conclude(self, *, is_strict: bool, expects_passes: bool) -> Conclusion:
+        """Check the test's passes. `is_strict` also fails it if they could not be checked."""
         try:
             report = self._finish()
         except UsageError as error:
@@ -120,7 +124,7 @@ class WatchedTest:
         return Conclusion("clean")
 
     def abandon(self) -> None:
-        """For a test that was skipped or interrupted."""
+        """Stop watching a test that was skipped or interrupted, and remove its run."""
         self._is_listening = False
         with suppress(UsageError):
             if report := self._finish():

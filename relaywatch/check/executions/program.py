@@ -100,7 +100,7 @@ class FunctionProgram:
 
     @cached_property
     def _before_tir_steps(self) -> frozenset[int]:
-        """The snapshots whose kernel calls are recorded, to be replayed on the steps that follow."""
+        """The snapshots whose kernel calls are recorded, to be replayed on the next steps."""
         return frozenset(
             earlier.position
             for earlier, change in pairwise(self.changes.values())

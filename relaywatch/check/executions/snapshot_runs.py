@@ -1,4 +1,4 @@
-"""One snapshot of a program or a kernel, on fixed inputs. Each execution is done once."""
+"""The runs of one snapshot, of a function or of a kernel, on fixed arguments."""
 
 from __future__ import annotations
 
@@ -20,26 +20,32 @@ class Slot:
 
 
 class SnapshotRuns:
+    """Executes a snapshot when a variation is first asked for, and keeps the result."""
+
     def __init__(
         self,
         execute: Callable[[Variation, bool], Run | Failure],
         argument_names: Mapping[int, str] | None,
     ) -> None:
-        """`execute` takes a variation, and whether to swap the fills of uninitialised memory.
+        """`execute` takes a variation, and whether to swap the calls' poison bytes.
 
-        `argument_names` are the arguments to compare, by position. None means all.
+        `argument_names` are the arguments to compare, by position. None means all of them.
         """
         self._execute = execute
         self._argument_names = argument_names
         self._runs: dict[tuple[Variation, bool], Run | Failure] = {}
 
     def run(self, variation: Variation = PLAIN, *, swapped: bool = False) -> Run | Failure:
+        """Return the run with this variation. `swapped` gives each call the other poison byte."""
         if (variation, swapped) not in self._runs:
             self._runs[variation, swapped] = self._execute(variation, swapped)
         return self._runs[variation, swapped]
 
     def narrow_only(self) -> SnapshotRuns:
-        """For faults that float64 would hide: in how narrow types are lowered, or races."""
+        """Return the same runs, but with no float64 rerun.
+
+        Such a rerun would hide a race, or a fault in how a narrow type is lowered.
+        """
 
         def execute(variation: Variation, swapped: bool) -> Run | Failure:
             if variation.wide:
@@ -49,6 +55,8 @@ class SnapshotRuns:
         return SnapshotRuns(execute, self._argument_names)
 
     def rerun(self, attempt: int) -> SnapshotRuns:
+        """Return new runs of the same snapshot, which use no cached result."""
+
         def execute(variation: Variation, swapped: bool) -> Run | Failure:
             return self.run(replace(variation, fresh=True, attempt=attempt), swapped=swapped)
 
@@ -56,28 +64,30 @@ class SnapshotRuns:
 
     @property
     def lacks_evidence(self) -> bool:
-        """Whether a run that was wanted was lost with the connection."""
+        """Whether one of its runs was lost because the RPC connection dropped."""
         failures = (run for run in self._runs.values() if isinstance(run, Failure))
         return any(failure.kind is FailureKind.DISCONNECTED for failure in failures)
 
     @property
     def result(self) -> Run:
-        """For a version that is known to run."""
+        """The plain run. The caller must know that it did not fail."""
         run = self.run()
         assert isinstance(run, Run)
         return run
 
     @property
     def failure(self) -> Failure | None:
+        """Why the plain run failed, or None."""
         run = self.run()
         return run if isinstance(run, Failure) else None
 
     def tensors(self, variation: Variation = PLAIN, *, swapped: bool = False) -> dict[Slot, Tensor]:
-        """Empty if that execution fails."""
+        """Return the tensors to compare from one run, or nothing if that run fails."""
         run = self.run(variation, swapped=swapped)
         return {} if isinstance(run, Failure) else dict(self.slots_of(run))
 
     def slots_of(self, run: Run) -> Iterator[tuple[Slot, Tensor]]:
+        """Yield each call's outputs, and then the arguments that count as results."""
         for number, call in enumerate(run.calls):
             for index, output in enumerate(call.outputs):
                 yield Slot(number, f"output {index}"), output

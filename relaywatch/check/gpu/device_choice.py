@@ -1,4 +1,4 @@
-"""Which device a module's kernels run on, and what each GPU kernel has been through."""
+"""Chooses the device that a module's kernels run on."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _SEARCH_SECONDS = 60.0
 
 
 def choose_device(context: Context, module: RecordedModule) -> tuple[Device | None, str | None]:
-    """None for this machine's CPU; and why the device that was wanted is not used, if it is not."""
+    """Return the device, or None for this machine's CPU; and why a wanted device is not used.
+
+    Raises `UsageError` if the user named a local device that is not there.
+    """
     choice = context.options.device
     kind = choice.kind or (module.target.device_kind if module.target else CPU)
     if kind not in (CPU, *GPUS) or (kind == CPU and choice.remote is None):

@@ -19,10 +19,10 @@ _Step = RecordedStep | Interruption
 
 
 def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
-    """Each kernel learns which passes had run when it last changed.
+    """Return the steps with `lowered_by` set on each kernel, as it was when it last changed.
 
-    A `ThreadSync` that should have added a barrier and added none changes the kernel too: from
-    there on it must do without.
+    A `ThreadSync` that should have added a barrier and added none counts as a change, since from
+    there on the kernel must do without one.
     """
     scopes = _scopes_synced(steps)
     passes: set[str] = set()
@@ -52,7 +52,10 @@ def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
 
 
 def codegen_hint(kernel: Kernel, steps: Sequence[_Step]) -> str | None:
-    """What a pipeline never did first shows in `codegen`, the one step that is not finished."""
+    """Return a hint for a wrong `codegen` step, if the pipeline never placed barriers.
+
+    The minimal lowering adds them to every earlier snapshot, so their absence first shows there.
+    """
     if not _scopes_synced(steps) and any(_uses(kernel, scope) for scope in SYNC_SCOPES):
         return "the kernel uses shared memory, and ThreadSync never ran to place its barriers"
     return None

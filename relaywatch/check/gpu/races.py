@@ -1,4 +1,4 @@
-"""On a GPU, one right result does not clear a kernel."""
+"""Finds races. On a GPU, one right result does not show that a kernel is right."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _FURTHER_RUNS = 2
 
 
 def may_be_known_fault(history: History, comparison: Comparison) -> bool:
-    """A race or a stray read gives other wrong values in each later build. That is no new bug."""
+    """Whether the wrong elements may all come from an earlier step's race or stray read.
+
+    Such a fault gives other wrong values in each later build, which is no new bug.
+    """
     if not (history.is_tainted and comparison.wrong):
         return False
     if _varies(history.runs[-1]):
@@ -38,7 +41,7 @@ def _varies(snapshot: SnapshotRuns) -> bool:
 def racing(
     history: History, after: SnapshotRuns, tolerance: Tolerance | None = None
 ) -> Comparison | None:
-    """The comparison of a run that is wrong, if the runs differ.
+    """Run the snapshot twice more. If the results differ, return the comparison of a wrong one.
 
     Atomic sums differ too, but only by rounding. A float64 rerun is no evidence here, since the
     race may happen to go well in it.

@@ -1,4 +1,4 @@
-"""The `input` step: the module as it arrived, against the user's reference."""
+"""The `input` step: compares the module as it arrived with the user's reference."""
 
 from __future__ import annotations
 
@@ -24,14 +24,15 @@ _WRONG_FROM_THE_START = (
 
 
 def check_reference(runner: FunctionRunner) -> Outcome:
+    """Return the outcome of `input`. Raises `UsageError` if the reference does not fit."""
     original, options = runner.original, runner.context.options
     tolerance = options.reference_tolerance or options.tolerance
     results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
-    expected = _expected(runner)
+    expected, signature = _expected(runner), runner.program.argument_sets.signature
     returned = len(original.result.calls[0].outputs)
     if len(expected) not in (len(results), returned) or not expected:
         raise UsageError(
-            f"Bad `reference`: it gives {len(expected)} arrays, and {runner.program.argument_sets.signature} "
+            f"Bad `reference`: it gives {len(expected)} arrays, and {signature} "
             f"gives {returned or len(results)}. Give one for each result, in order."
         )
     compared: list[TensorComparison] = []

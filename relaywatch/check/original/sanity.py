@@ -1,4 +1,4 @@
-"""Whether the original, on these inputs, can test anything."""
+"""Finds out whether the original, on these inputs, gives results that can test anything."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _REMEDY = "Give realistic `inputs`."
 
 
 def finite_share(runner: FunctionRunner) -> float:
+    """Return the share of the original's defined result elements that are finite."""
     tensors = list(runner.original.tensors().items())
     defined = finite = 0
     for slot, tensor in tensors:
@@ -33,7 +34,7 @@ def finite_share(runner: FunctionRunner) -> float:
 
 
 def examine(runner: FunctionRunner) -> Skip | None:
-    """Warns of weaknesses. Returns the reason if nothing at all can be compared."""
+    """Warn of results that test little. If nothing at all can be compared, return why."""
     original, warn, entry = runner.original, runner.context.warnings.add, runner.program.entry
     if opaque := original.result.calls[0].opaque_outputs:
         warn(
@@ -55,7 +56,8 @@ def examine(runner: FunctionRunner) -> Skip | None:
         if values.size and (classes(values) == 1).all():
             warn(
                 WarningCode.ALL_NAN,
-                f"In the original, {slot.name} of {entry} is all NaN, so it tests little. {_REMEDY}",
+                f"In the original, {slot.name} of {entry} is all NaN, so it tests little. "
+                + _REMEDY,
             )
     if not compared:
         return _nothing(
@@ -77,7 +79,10 @@ def _nothing(reason: str) -> Skip:
 
 
 def _may_be_undefined(runner: FunctionRunner) -> bool:
-    """Whether there is a sign of it. If not, a slow original's rerun waits for a difference."""
+    """Whether the results show a sign of uninitialised memory.
+
+    If they do not, a slow original is rerun only once a step's results differ.
+    """
     if runner.program.device is not None or runner.original.result.calls_out:
         return True
     arrays = (
@@ -95,8 +100,8 @@ def _undefined_warning(
     cause = "depend on uninitialised memory" if is_steady else "differ between two runs"
     code = WarningCode.UNINITIALISED_ORIGINAL if is_steady else WarningCode.UNREPEATABLE_ORIGINAL
     return code, (
-        f"In the original, {count} of {size} elements of {slot.name} of {runner.program.entry} {cause}. "
-        "They were not compared."
+        f"In the original, {count} of {size} elements of {slot.name} of {runner.program.entry} "
+        f"{cause}. They were not compared."
     )
 
 

@@ -1,4 +1,4 @@
-"""Asks the judge about each tensor of a step, and fetches the evidence that it wants."""
+"""Compares the tensors before and after a step, making the extra runs that `judge/` asks for."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from relaywatch.results import OutputFigures, Status
 
 @dataclass(frozen=True)
 class TensorComparison:
+    """One tensor before and after a step, and the judge's ruling on it."""
+
     slot: Slot
     before: Tensor
     after: Tensor
@@ -28,17 +30,21 @@ class TensorComparison:
 
     @property
     def figures(self) -> OutputFigures:
+        """The errors, as a report shows them."""
         return figures(self.slot.name, self.after.array, self.before.array, self.ruling)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """All the tensors of all the calls, before and after a step."""
+
     compared: tuple[TensorComparison, ...]
     precision: Precision
     mismatch: str | None = None  # if the two sides do not even give the same set of tensors
 
     @property
     def status(self) -> Status:
+        """The worst status among the tensors."""
         statuses = [Status.DRIFT if self.mismatch else Status.EXACT]
         return max([*statuses, *(r.ruling.status for r in self.compared)], key=lambda s: s.concern)
 
@@ -51,12 +57,16 @@ class Comparison:
 
     @property
     def wrong(self) -> list[TensorComparison]:
+        """The tensors of `worst_call` that have drifted."""
         return [compared for compared in self.worst_call if compared.ruling.status is Status.DRIFT]
 
 
 @dataclass(frozen=True)
 class History:
-    """The versions that ran before a step, oldest first. `is_tainted` once one of them is wrong."""
+    """The runs of the snapshots before a step, oldest first.
+
+    `is_tainted` says that one of them is already known to be wrong.
+    """
 
     runs: Sequence[SnapshotRuns]
     is_tainted: bool = False
@@ -65,6 +75,7 @@ class History:
 def compare(
     history: History, after: SnapshotRuns, tolerance: Tolerance | None = None
 ) -> Comparison:
+    """Compare a snapshot with the last one in `history`. A tolerance overrules the judge."""
     before = history.runs[-1]
     old, new, original = before.tensors(), after.tensors(), history.runs[0].tensors()
     precision = precision_of(history, after)
@@ -87,12 +98,13 @@ def compare(
 def restores_original(
     history: History, after: SnapshotRuns, tolerance: Tolerance | None = None
 ) -> bool:
-    """A step that undoes an earlier step's damage differs from its predecessor, and is right."""
+    """Whether a step undoes an earlier step's damage. It then differs, and yet is right."""
     start = History(history.runs[:1])
     return history.is_tainted and not compare(start, after, tolerance).status.is_wrong
 
 
 def precision_of(history: History, after: SnapshotRuns) -> Precision:
+    """Return the narrowest float types that rounding in this step can have come from."""
     runs = [snapshot.result for snapshot in (history.runs[0], history.runs[-1], after)]
     new_constants = narrowest(dtype for dtype, _ in runs[2].constants - runs[1].constants)
     # Legalizing bfloat16 or float8 hides their rounding in integer arithmetic, so ask the first.
@@ -100,7 +112,7 @@ def precision_of(history: History, after: SnapshotRuns) -> Precision:
 
 
 def largest_error(reference: SnapshotRuns, snapshot: SnapshotRuns) -> float | None:
-    """The largest relative L2 among the tensors that the two have in common."""
+    """Return the largest relative L2 among the tensors that two snapshots have in common."""
     want, errors = reference.tensors(), []
     for slot, got in snapshot.tensors().items():
         if slot in want and got.shape == want[slot].shape:
@@ -109,7 +121,7 @@ def largest_error(reference: SnapshotRuns, snapshot: SnapshotRuns) -> float | No
 
 
 def varying(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
-    """The elements that change when a version is run again with the other fill."""
+    """Return a mask of the elements that change in a rerun with the other poison byte, or None."""
     first, second = snapshot.tensors().get(slot), snapshot.tensors(FRESH, swapped=True).get(slot)
     if first is None or second is None or first == second or first.shape != second.shape:
         return None
@@ -118,7 +130,7 @@ def varying(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
 
 @dataclass(frozen=True)
 class SlotEvidence:
-    """Implements `judge.rule.Evidence`."""
+    """Implements `judge.rule.Evidence` for one tensor, by running the snapshots again."""
 
     slot: Slot
     history: History
@@ -130,6 +142,7 @@ class SlotEvidence:
         return None if tensor is None or tensor.shape != usual.shape else tensor.array
 
     def undefined(self) -> Array | None:
+        """Return the elements that depend on uninitialised memory, or vary between runs."""
         snapshots = self.history.runs
         # What a known bug has left undefined may change again, and that is no second bug.
         sources = [snapshots[0], snapshots[-1]] if self.history.is_tainted else [snapshots[0]]
@@ -138,6 +151,7 @@ class SlotEvidence:
         return np.logical_or.reduce(found) if found else None
 
     def widened(self) -> Widened | None:
+        """Return both sides in float64, if both can be widened."""
         if self.after is None:
             return None
         sides = (self.history.runs[-1], self.after)
@@ -154,13 +168,16 @@ class SlotEvidence:
         return self._array(snapshot, WIDE) if is_wider else None
 
     def exact_before(self) -> Array | None:
+        """Return the float64 result of the last earlier snapshot that can be widened."""
         candidates = (self._wide(snapshot) for snapshot in reversed(self.history.runs))
         return next((array for array in candidates if array is not None), None)
 
     def exact_original(self) -> Array | None:
+        """Return the original's float64 result, if it can be widened."""
         return self._wide(self.history.runs[0])
 
     def perturbed(self) -> Sequence[Array]:
+        """Return the results before the step, on inputs that are moved by a rounding error."""
         before = self.history.runs[-1]
         arrays = (
             self._array(before, replace(PLAIN, perturbation=perturbation))

@@ -1,4 +1,4 @@
-"""Steps that change the graph, judged by the whole program's results."""
+"""Checks the steps that change the graph, by the results of the whole function."""
 
 from __future__ import annotations
 
@@ -50,15 +50,17 @@ _INNER_MARGIN = 8  # inner tensors are noisier than outputs
 
 
 class GraphSteps:
-    """Implements `walk.Subject`."""
+    """Implements `search.StepSubject` for the snapshots of an entry function."""
 
     def __init__(self, runner: FunctionRunner) -> None:
         self._runner = runner
 
     def runs_at(self, position: int) -> SnapshotRuns:
+        """Return the runs of the snapshot at `position`."""
         return self._runner.runs_at(position)
 
     def run_failure(self, position: int, history: History) -> Outcome | None:
+        """Return the step's outcome if its snapshot is ill-formed or fails to run."""
         runner, change = self._runner, self._runner.program.changes[position]
         runner.context.progress.advance(0, change.pass_name)
         is_ill_formed = change.well_formed_error is not None
@@ -74,6 +76,7 @@ class GraphSteps:
         return outcome
 
     def judge(self, position: int, history: History) -> Outcome:
+        """Compare the snapshot with the one before, and find the first wrong tensor of a drift."""
         runner, after = self._runner, self.runs_at(position)
         tolerance = runner.context.options.tolerance
         device = runner.program.device
@@ -132,7 +135,7 @@ class GraphSteps:
     def _look_inside(
         self, outcome: Outcome, comparison: Comparison, before: int, position: int
     ) -> Outcome:
-        """The outputs moved by no more than rounding. Did something inside move by far more?"""
+        """Looks for an inner tensor that is wrong, although the outputs only show rounding."""
         call, rounding = comparison.worst_call[0].slot.call, floor(comparison.precision.computed)
 
         def search(variation: Variation) -> Divergence | None:
@@ -168,6 +171,7 @@ class GraphSteps:
 def with_first_wrong(
     outcome: Outcome, comparison: Comparison, old: Sequence[Event], new: Sequence[Event]
 ) -> Outcome:
+    """Return the outcome with the first inner tensor that differs between two traces."""
     if not comparison.wrong:
         return outcome
     # Tight enough for the error that the outputs show, and no tighter than rounding.

@@ -1,4 +1,4 @@
-"""One kernel through a run of loop-level steps, on the tensors that it really received."""
+"""Checks one kernel through a series of TIR steps, on the tensors that it really received."""
 
 from __future__ import annotations
 
@@ -38,16 +38,18 @@ _START = -1
 
 @dataclass(frozen=True)
 class KernelCalls:
-    """`swapped` gives the same calls from a run with the other fills."""
+    """The recorded calls of one kernel. `swapped` gives them with the other poison bytes."""
 
     calls: tuple[KernelCall, ...]
     swapped: Callable[[], tuple[KernelCall, ...]]
 
     @property
     def are_small(self) -> bool:
+        """Whether the interpreter can run them all."""
         return all(call.is_small for call in self.calls)
 
     def first(self, count: int) -> KernelCalls:
+        """Return only the first `count` calls."""
         return KernelCalls(self.calls[:count], lambda: self.swapped()[:count])
 
 
@@ -56,30 +58,30 @@ def check_kernel(
     name: str,
     start: Kernel,
     changes: Mapping[int, Kernel | None],
-    samples: KernelCalls,
+    recorded: KernelCalls,
     device: Device | None = None,
 ) -> tuple[dict[int, Outcome], Engine]:
-    """The outcome of each change, and the engine whose results they rest on.
+    """Return the outcome of each change by position, and the engine that gave those results.
 
-    Compiled snapshots all pass through the mandatory lowering and LLVM, and so share their bugs.
-    The interpreter does not. It takes over where the two disagree.
+    Compiled snapshots all pass through the minimal lowering and LLVM, and so share their bugs. The
+    interpreter does not, so it is believed where the two disagree.
     """
     kernels = {_START: start, **changes}
 
-    def chain(
-        engine: Engine, calls: KernelCalls = samples, place: Device | None = None
+    def steps_on(
+        engine: Engine, calls: KernelCalls = recorded, place: Device | None = None
     ) -> _KernelSteps:
         return _KernelSteps(context, name, kernels, calls, engine, place)
 
-    compiled, interpreted = chain(Engine.MINIMAL), chain(Engine.INTERPRETER)
+    compiled, interpreted = steps_on(Engine.MINIMAL), steps_on(Engine.INTERPRETER)
     if device is not None:
-        there = chain(Engine.MINIMAL, place=device).search()
-        return _with_cpus_opinion(there, compiled, device), Engine.MINIMAL
-    few = samples.first(_INTERPRETED_CALLS)
-    opinions = [chain(Engine.MINIMAL, few), chain(Engine.INTERPRETER, few)]
+        on_device = steps_on(Engine.MINIMAL, place=device).search()
+        return _with_cpu_result(on_device, compiled, device), Engine.MINIMAL
+    few = recorded.first(_INTERPRETED_CALLS)
+    first_calls = [steps_on(Engine.MINIMAL, few), steps_on(Engine.INTERPRETER, few)]
     if (
-        samples.are_small
-        and _disagree(opinions, _START)
+        recorded.are_small
+        and _disagree(first_calls, _START)
         and not interpreted.runs_at(_START).failure
     ):
         return interpreted.search(), Engine.INTERPRETER
@@ -90,13 +92,13 @@ def check_kernel(
         return outcomes, Engine.MINIMAL
     if suspect.engine is Engine.CODEGEN:
         # A stray access may do harm only in the real build. The interpreter checks each one.
-        earlier = interpreted.search() if samples.are_small else {}
+        earlier = interpreted.search() if recorded.are_small else {}
         if any(outcome.status.is_wrong for at, outcome in earlier.items() if at < blamed):
             return earlier, Engine.INTERPRETER
         if outcomes[blamed].status is Status.CRASH:  # only it has run the argument checks
-            return chain(Engine.ASSERTING).search(), Engine.ASSERTING
+            return steps_on(Engine.ASSERTING).search(), Engine.ASSERTING
     elif (
-        samples.are_small
+        recorded.are_small
         and _disagree([compiled, interpreted], blamed)
         and not interpreted.runs_at(_START).failure
     ):
@@ -104,8 +106,8 @@ def check_kernel(
     return outcomes, Engine.MINIMAL
 
 
-def _disagree(chains: Sequence[_KernelSteps], position: int) -> bool:
-    compiled, interpreted = (chain.runs_at(position) for chain in chains)
+def _disagree(engines: Sequence[_KernelSteps], position: int) -> bool:
+    compiled, interpreted = (steps_on.runs_at(position) for steps_on in engines)
     if interpreted.failure or compiled.failure:
         return not interpreted.failure
     if compiled.result.calls[0].outputs:
@@ -113,10 +115,13 @@ def _disagree(chains: Sequence[_KernelSteps], position: int) -> bool:
     return compare(History([interpreted]), compiled.narrow_only()).status.is_wrong
 
 
-def _with_cpus_opinion(
+def _with_cpu_result(
     found: dict[int, Outcome], here: _KernelSteps, device: Device
 ) -> dict[int, Outcome]:
-    """A snapshot cannot run on a device without some lowering, which may be what is wrong."""
+    """Adds to a blame on a device that the same snapshot is right on the CPU, if it is.
+
+    A snapshot cannot run on a device without some lowering, which may be what is wrong.
+    """
     blamed = next((at for at, outcome in found.items() if outcome.status.is_wrong), None)
     if blamed is None:
         return found
@@ -124,31 +129,31 @@ def _with_cpus_opinion(
     if start.failure or suspect.failure or compare(History([start]), suspect).status.is_wrong:
         return found
     if not device.is_gpu:
-        opinion = "it is right on this machine, so suspect the remote one's code generator too"
+        hint = "it is right on this machine, so suspect the remote one's code generator too"
     else:
-        opinion = (
+        hint = (
             "it is right on the CPU with its threads run in turn, so either they race, or TVM's "
             f"later lowering for {device.kind} is at fault"
         )
-    reason = "; ".join(filter(None, [found[blamed].reason, opinion]))
+    reason = "; ".join(filter(None, [found[blamed].reason, hint]))
     return {**found, blamed: replace(found[blamed], reason=reason)}
 
 
 class _KernelSteps:
-    """Implements `walk.Subject`."""
+    """Implements `search.StepSubject` for one kernel, on one engine and one device."""
 
     def __init__(
         self,
         context: Context,
         name: str,
         kernels: Mapping[int, Kernel | None],
-        samples: KernelCalls,
+        recorded: KernelCalls,
         engine: Engine,
         device: Device | None,
     ) -> None:
         self._device = device
         self._context, self._name, self._kernels = context, name, kernels
-        self._samples, self._engine = samples, engine
+        self._recorded, self._engine = recorded, engine
         self._snapshots: dict[int, SnapshotRuns] = {}
         self._usual_seconds: float | None = None
 
@@ -171,7 +176,7 @@ class _KernelSteps:
                 return Failure(
                     FailureKind.ILL_FORMED, "a kernel that is called is gone", self._name
                 )
-            calls = self._samples.swapped() if swapped else self._samples.calls
+            calls = self._recorded.swapped() if swapped else self._recorded.calls
             job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation, self._device)
             return self._context.pool.ask(job, self._seconds_allowed)
 

@@ -1,4 +1,4 @@
-"""The loop: each version of a program or a kernel against the last one that ran."""
+"""Decides which snapshots to run, and compares each with the last one that ran."""
 
 from __future__ import annotations
 
@@ -25,17 +25,21 @@ _CUT_OFF = Skip(
 
 
 class StepSubject(Protocol):
-    """What is walked. Positions are those of the module's steps."""
+    """A function or a kernel that a series of steps changes. Positions are the module's."""
 
-    def runs_at(self, position: int) -> SnapshotRuns: ...
+    def runs_at(self, position: int) -> SnapshotRuns:
+        """Return the runs of the snapshot after a step."""
 
     def run_failure(self, position: int, history: History) -> Outcome | None:
-        """The step's outcome if its snapshot gives no values."""
+        """Return the step's outcome if its snapshot gives no values, and else None."""
 
-    def judge(self, position: int, history: History) -> Outcome: ...
+    def judge(self, position: int, history: History) -> Outcome:
+        """Return the outcome of a step whose snapshot runs."""
 
 
 class StepSearch:
+    """Finds the `outcomes` of a subject's steps: by running each one, or by bisection."""
+
     def __init__(self, subject: StepSubject, start: SnapshotRuns, mode: Mode) -> None:
         self._subject, self._mode = subject, mode
         self._snapshots = [start]
@@ -45,10 +49,11 @@ class StepSearch:
 
     @property
     def history(self) -> History:
+        """The snapshots that have run so far."""
         return History(tuple(self._snapshots), self._is_tainted)
 
     def resume_from(self, snapshot: SnapshotRuns, outcomes: Iterable[Outcome]) -> None:
-        """Go on from a version that was reached by other means, with these outcomes."""
+        """Go on from a snapshot that was checked elsewhere, with these outcomes on the way."""
         was_wrong = any(outcome.status.is_wrong for outcome in outcomes)
         self._is_tainted |= was_wrong
         if snapshot.failure is None:
@@ -57,6 +62,7 @@ class StepSearch:
             self._is_broken = was_wrong
 
     def visit(self, positions: Sequence[int]) -> None:
+        """Check the steps at these positions, which follow those already visited."""
         if self._mode == "bisect":
             self._bisect(positions)
         else:

@@ -1,4 +1,4 @@
-"""What kind of wrong a wrong result is."""
+"""Tells the kinds of drift apart: a race, uninitialised memory, or a wrong number of results."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ def mismatch_symptom(comparison: Comparison) -> Symptom | None:
 
 
 def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> Symptom | None:
+    """Rerun a wrong snapshot, to see if its wrong elements come from a race or stray memory."""
     wrong = compared.ruling.wrong
     if wrong is None or not wrong.any():
         return None
@@ -60,7 +61,7 @@ def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> Sympto
 
 
 def figures_of(comparison: Comparison) -> tuple[OutputFigures, ...]:
-    """For every tensor, the right ones too, unless all are exact."""
+    """Return the figures of every tensor of the worst call, or nothing if all are exact."""
     if comparison.status is Status.EXACT:
         return ()
     return tuple(compared.figures for compared in comparison.worst_call)

@@ -1,4 +1,4 @@
-"""Steps that change only kernels: judged kernel by kernel, then carried to the outputs."""
+"""Checks the steps that change only kernels: kernel by kernel, and then at the outputs."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _CHANGED_TOGETHER = "kernels changed their results together, and the outputs are
 
 
 class TirSteps:
-    """`base` is the stage before `changes`, and is known to run."""
+    """A series of TIR steps. `base` is the snapshot before them, and is known to run."""
 
     def __init__(
         self, runner: FunctionRunner, base: ChangedStep, changes: Sequence[ChangedStep]
@@ -38,6 +38,7 @@ class TirSteps:
         self._engines: dict[str, Engine] = {}
 
     def check(self, history: History) -> dict[int, Outcome]:
+        """Return the outcome of each step by position, which is the worst among its kernels."""
         by_name: dict[str, dict[int, Kernel | None]] = {}
         for earlier, change in pairwise([self._base, *self._changes]):
             old, new = earlier.snapshot.kernels, change.snapshot.kernels
@@ -48,10 +49,10 @@ class TirSteps:
         self._warn_of_uncalled([name for name in by_name if name not in called])
 
         def check_one(name: str) -> dict[int, Outcome]:
-            start, samples = self._base.snapshot.kernels[name], self._samples(name)
+            start, calls_seen = self._base.snapshot.kernels[name], self._recorded_calls(name)
             self._context.progress.advance(0, f"kernel {name}")
             found, engine = check_kernel(
-                self._context, name, start, by_name[name], samples, self._runner.program.device
+                self._context, name, start, by_name[name], calls_seen, self._runner.program.device
             )
             self._engines[name] = engine
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
@@ -64,13 +65,11 @@ class TirSteps:
         graph = self._runner.dataflow(self._base.position) if names else None
         used = {node.op for node in graph.nodes} if graph else set()
         if unchecked := [name for name in names if name in used]:
-            self._context.warnings.add(
-                WarningCode.UNCALLED_KERNELS,
-                f"These inputs never call {', '.join(unchecked[:5])}"
-                f"{' and others' if len(unchecked) > 5 else ''}, so those kernels were not checked.",
-            )
+            listed = ", ".join(unchecked[:5]) + (" and others" if len(unchecked) > 5 else "")
+            message = f"These inputs never call {listed}, so those kernels were not checked."
+            self._context.warnings.add(WarningCode.UNCALLED_KERNELS, message)
 
-    def _samples(self, name: str) -> KernelCalls:
+    def _recorded_calls(self, name: str) -> KernelCalls:
         places = {call: index for index, (called, call) in enumerate(self._calls) if called == name}
 
         def swapped() -> tuple[KernelCall, ...]:
@@ -121,6 +120,7 @@ class TirSteps:
     def _with_effect_on_outputs(
         self, outcome: Outcome, drifts: int, history: History, after: SnapshotRuns
     ) -> Outcome:
+        """Adds how far a kernel's change moves the function's outputs, and applies a tolerance."""
         tolerance = self._context.options.tolerance
         outcome = replace(
             outcome,
@@ -153,7 +153,7 @@ class TirSteps:
         return outcome.tensor is not None and outcome.tensor.figures.wrong_share > 0.25
 
     def _in_the_models_names(self, outcome: Outcome) -> Outcome:
-        """The same outcome, in the model's own names."""
+        """Names the wrong tensor, its operator and the pass that created the kernel."""
         kernel, runner = outcome.kernel, self._runner
         if kernel is None:
             return outcome
@@ -185,7 +185,7 @@ class TirSteps:
 
 
 def _with_other_poison(call: KernelCall) -> KernelCall:
-    """Without running the whole program again: only untouched memory is refilled."""
+    """Swaps the poison byte without running the function again, in untouched buffers only."""
     poison_byte = other_poison_byte(call.poison_byte)
 
     def refilled(value: Value) -> Value:

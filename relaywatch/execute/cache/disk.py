@@ -1,4 +1,4 @@
-"""Results that outlive a process, and that workers share. Each tensor is stored once."""
+"""Stores results on disk for other workers and later runs. Each tensor is stored once."""
 
 from __future__ import annotations
 
@@ -17,11 +17,13 @@ _LARGEST_INLINE = 1 << 14
 
 
 class DiskCache:
+    """Pickled values by key. Every key is combined with the place's salt."""
+
     def __init__(self, place: CachePlace) -> None:
         self.store, self._salt = CacheFiles(place), place.salt
 
     def get(self, key: str, known: Mapping[str, Blob]) -> Any | None:
-        """`known` has the blobs that the key itself names, which are not stored."""
+        """Return the value, or None. `known` has the blobs in the key, which are not stored."""
         body = self.store.read(self._name(key))
         if body is None:
             return None
@@ -33,6 +35,7 @@ class DiskCache:
             return None
 
     def put(self, key: str, known: Mapping[str, Blob], value: Any) -> None:
+        """Store a value, and those of its blobs that are not in `known`."""
         body, blobs = _pickled(value, known)
         for digest, blob in blobs.items():
             if digest not in known:
@@ -44,6 +47,7 @@ class DiskCache:
 
 
 def blobs_in(value: Any) -> dict[str, Blob]:
+    """Return all the blobs in a value, by digest."""
     return _pickled(value, None)[1]
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from relaywatch.data.cache import CachePlace
 from relaywatch.data.tensors import digest_of
 
-_ENTRIES, _LEDGER = "entries-1", "written"
+_ENTRIES, _SIZE_LOG = "entries-1", "written"
 _OURS = re.compile(r"[0-9a-f]{32}|partial-\w+")
 _BLOCK = 4096
 _KEPT_SHARE = 0.7  # trimming reads the whole folder, so it makes room for a while
@@ -24,13 +24,18 @@ _CHECKS_PER_FILL = 16
 
 
 class CacheFiles:
+    """A folder of named, checksummed files, kept under a size limit."""
+
     def __init__(self, place: CachePlace) -> None:
         self._folder, self._limit = place.folder / _ENTRIES, place.limit
         self._unchecked = 0
-        self._sound: set[str] = set()
+        self._verified: set[str] = set()
 
     def problem(self) -> str | None:
-        """Makes the folder. Entries are trusted as code is, so no one else may write to it."""
+        """Make the folder, and return why it must not be used, or None.
+
+        Entries are unpickled, so no other user may be able to write to it.
+        """
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             found, above = self._folder.lstat(), self._folder.parent.stat()
@@ -42,7 +47,10 @@ class CacheFiles:
         return None
 
     def read(self, name: str, *, is_digest: bool = False) -> bytes | None:
-        """With `is_digest`, the name is the digest of the content."""
+        """Return a file's content, or None if it is missing or damaged.
+
+        With `is_digest`, the name is the digest of the content, and serves as its checksum.
+        """
         path = self._folder / name
         try:
             content = path.read_bytes()
@@ -50,30 +58,30 @@ class CacheFiles:
         except OSError:
             return None
         body = content if is_digest else content[32:]
-        if (digest_of(body) == name) if is_digest else (_seal(name, body) == content[:32]):
-            self._sound.add(name)
+        if (digest_of(body) == name) if is_digest else (_checksum(name, body) == content[:32]):
+            self._verified.add(name)
             return body
         with suppress(OSError):
             path.unlink()
         return None
 
     def write(self, name: str, body: bytes | memoryview, *, is_digest: bool = False) -> None:
-        """A full disk only makes the next run slower."""
+        """Store a file. Errors are ignored, since a full disk only makes the next run slower."""
         size = -(-(len(body) + 32) // _BLOCK) * _BLOCK
         if size > self._limit * (1 - _KEPT_SHARE):
             return
-        if is_digest and (name in self._sound or self.read(name, is_digest=True) is not None):
+        if is_digest and (name in self._verified or self.read(name, is_digest=True) is not None):
             return
         with suppress(OSError):
-            with (self._folder / _LEDGER).open("ab") as ledger:
-                ledger.write(size.to_bytes(8, "little"))
+            with (self._folder / _SIZE_LOG).open("ab") as size_log:
+                size_log.write(size.to_bytes(8, "little"))
             descriptor, partial = tempfile.mkstemp(prefix="partial-", dir=self._folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
-                    file.write(b"" if is_digest else _seal(name, bytes(body)))
+                    file.write(b"" if is_digest else _checksum(name, bytes(body)))
                     file.write(body)
                 Path(partial).replace(self._folder / name)
-                self._sound.add(name)
+                self._verified.add(name)
             finally:
                 Path(partial).unlink(missing_ok=True)
         self._unchecked += size
@@ -81,17 +89,19 @@ class CacheFiles:
             self.trim()
 
     def trim(self) -> None:
-        """Drops what was used longest ago, if the cache is over its limit."""
+        """Remove the files that were used longest ago, if the cache is over its limit."""
         self._unchecked = 0
         with suppress(OSError):
-            ledger = (self._folder / _LEDGER).read_bytes()
-            if len(ledger) % 8 or sum(memoryview(ledger).cast("Q")) > self._limit:
+            size_log = (self._folder / _SIZE_LOG).read_bytes()
+            if len(size_log) % 8 or sum(memoryview(size_log).cast("Q")) > self._limit:
                 self._keep(int(self._limit * _KEPT_SHARE))
 
     def size(self) -> int:
+        """Return the bytes that the files take on disk."""
         return sum(size for _, size, _ in self._files())
 
     def clear(self) -> None:
+        """Remove all of the cache's own files."""
         if self._folder.is_dir():
             self._keep(0)
 
@@ -103,7 +113,7 @@ class CacheFiles:
                 path.unlink(missing_ok=True)
             else:
                 kept = total
-        (self._folder / _LEDGER).write_bytes(kept.to_bytes(8, "little"))
+        (self._folder / _SIZE_LOG).write_bytes(kept.to_bytes(8, "little"))
 
     def _files(self) -> Iterator[tuple[float, int, Path]]:
         for path in self._folder.iterdir() if self._folder.is_dir() else ():
@@ -113,6 +123,6 @@ class CacheFiles:
                     yield found.st_mtime, max(_BLOCK, -(-found.st_size // _BLOCK) * _BLOCK), path
 
 
-def _seal(name: str, body: bytes) -> bytes:
-    """It covers the name too, so that a file cannot pass for another."""
+def _checksum(name: str, body: bytes) -> bytes:
+    """A checksum of the name and the content, so that one file cannot pass for another."""
     return digest_of(name.encode() + body).encode()

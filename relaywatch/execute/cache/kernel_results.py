@@ -18,7 +18,7 @@ _HAVE_NAN = ("float16", "float32", "float64")
 
 
 class ResultCache:
-    """The key is the code, the content of all arguments, and how they overlap."""
+    """Kernel results, keyed by the code, the content of all arguments, and how those overlap."""
 
     def __init__(self) -> None:
         self.limit = WorkerSettings().cached_bytes
@@ -34,7 +34,10 @@ class ResultCache:
         *,
         lasts: bool = False,
     ) -> KernelResult:
-        """A result that `lasts` is shared with other workers and later runs. Its code is a name."""
+        """Return the cached result of a call, or else `run` it.
+
+        A result that `lasts` goes to the disk cache too, so its `code` must be a string.
+        """
         key = (code, _content(call))
         if key in self._results:
             self._results.move_to_end(key)
@@ -53,9 +56,10 @@ class ResultCache:
 
 
 def with_blank_outputs(call: KernelCall, outputs: frozenset[int]) -> KernelCall | None:
-    """The call with NaN in its outputs, if they are floats that share memory with nothing.
+    """Return the call with NaN in its outputs, if they are floats that overlap nothing.
 
-    Planning memory changes what an output holds beforehand. If no NaN is left, that did not matter.
+    Memory planning changes what an output holds beforehand, and with it the cache key. If the
+    kernel leaves no NaN, the old content did not matter, and all such calls can share one result.
     """
     groups = [place[0] for place in call.places if place is not None]
     arguments = list(call.arguments)
@@ -70,6 +74,7 @@ def with_blank_outputs(call: KernelCall, outputs: frozenset[int]) -> KernelCall 
 
 
 def is_filled_in(result: KernelResult, outputs: frozenset[int]) -> bool:
+    """Whether a call from `with_blank_outputs` overwrote every element of its outputs."""
     written = (result.written[index] for index in outputs)
     return all(tensor is not None and not _has_nan(tensor) for tensor in written)
 
@@ -84,7 +89,7 @@ def _all_ones(size: int) -> Blob:
 
 
 def _content(call: KernelCall) -> Hashable:
-    """Without keeping its tensors alive."""
+    """A key for the call that does not keep its tensors alive."""
     arguments = tuple(
         (item.blob.digest, item.shape, item.dtype) if isinstance(item, Tensor) else repr(item)
         for item in call.arguments

@@ -1,4 +1,4 @@
-"""One call of a kernel on a TVM device: its tensors go there, and come back."""
+"""Makes one call of a kernel on a TVM device, copying its tensors there and back."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from relaywatch.ir.compat.values import to_tvm_value
 
 
 def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelResult:
-    """Only the end of an argument has a guard zone: kernels refuse a tensor with an offset."""
+    """Call a built kernel on a device. Raises `Failed` if it writes past the end of an argument.
+
+    There is no guard zone before an argument, since kernels refuse a tensor with an offset.
+    """
     groups = _groups(call, name)
     memories = {group: upload(content, device) for group, (content, _) in groups.items()}
     arguments = [
@@ -49,6 +52,7 @@ def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelRes
 
 
 def failure_of(error: Exception, name: str) -> Failure:
+    """Return the failure for an error in a launch: a build that was refused, or a device fault."""
     if is_driver_refusal(error):
         return Failure(FailureKind.NOT_BUILT, brief(error), name)
     return Failure(FailureKind.DEVICE_FAULT, f"raises {brief(error)}", name)

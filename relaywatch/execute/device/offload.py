@@ -1,4 +1,4 @@
-"""Running a kernel on a device, from a worker."""
+"""Builds and runs kernels for a device, from a worker."""
 
 from __future__ import annotations
 
@@ -18,11 +18,16 @@ _DRIVER_COMPILE_SECONDS = 120.0
 
 
 class Offloader:
+    """Sends kernels to a local GPU, or through the user's process to a remote device."""
+
     def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
         self._user, self._user_functions = user, user_functions
 
     def build(self, loaded: LoadedKernel, kernel: Kernel, device: Device) -> DeviceBuild | None:
-        """The user's hook on the generated source is part of `codegen`, and of no other step."""
+        """Return the kernel built for the device, or None if it is better run on the CPU.
+
+        The user's hook on the generated source is part of `codegen`, and of no other step.
+        """
         hooks = [f"tvm_callback_{device.kind}_postproc"] if kernel.engine is Engine.CODEGEN else []
         with self._user_functions.lent(hooks):
             build = build_for_device(loaded, kernel, device)
@@ -31,6 +36,7 @@ class Offloader:
         return build
 
     def call(self, name: str, build: DeviceBuild, call: KernelCall, device: Device) -> KernelResult:
+        """Run a build on its device. Raises `Failed`."""
         index = 0 if build.memory == CPU else device.index
         if device.is_remote:
             suffix, library = build.file

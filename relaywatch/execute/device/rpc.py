@@ -1,6 +1,6 @@
-"""The RPC link to a remote device.
+"""The RPC connection to a remote device.
 
-Nothing that happens to it says anything about a kernel: a crash there looks like a cut cable.
+Losing it never blames a kernel, since a crash on the server looks like a network failure.
 """
 
 from __future__ import annotations
@@ -27,11 +27,13 @@ _PAUSES = (0.0, 0.2, 1.0)  # before each attempt
 _SESSION_SECONDS = 1800
 
 
-class _Lost(Exception):
+class _ConnectionLost(Exception):
     pass
 
 
 class RpcConnection:
+    """A session with an RPC server. It is opened when needed, and again if it drops."""
+
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._session: Any = remote.session
@@ -39,15 +41,16 @@ class RpcConnection:
         self._given_up: str | None = None
 
     def answer(self, request: Job[Any], seconds: float) -> Any:
+        """Answer a `FindDevice` or a `RemoteLaunch`, or return a `Failure`."""
         if isinstance(request, FindDevice):
             return self._retrying(lambda: self._absence(request.device), _CONNECT_SECONDS)
         assert isinstance(request, RemoteLaunch)
         result = self._retrying(lambda: self._launch(request), seconds + _TRANSFER_SECONDS)
         if isinstance(result, Failure) and result.kind is FailureKind.DEVICE_FAULT:
-            self._hang_up()  # a GPU may refuse all work after a fault, until its process ends
+            self._disconnect()  # a GPU may refuse all work after a fault, until its process ends
         return result
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self._libraries, self._session = {}, self._remote.session
 
     def _retrying(self, work: Callable[[], _T], seconds: float) -> _T | Failure:
@@ -63,8 +66,8 @@ class RpcConnection:
                 problem = f"{self._remote} does not answer: it is busy, or a kernel hangs"
                 is_reachable = False
                 break
-            except _Lost as error:
-                self._hang_up()
+            except _ConnectionLost as error:
+                self._disconnect()
                 dropped = f"the connection to {self._remote} dropped, or a kernel crashed it"
                 problem = dropped if is_reachable else f"{self._remote} cannot be reached ({error})"
         if not is_reachable or self._remote.session is not None:
@@ -118,7 +121,7 @@ def _within(seconds: float, work: Callable[[], _T]) -> _T:
         try:
             future.set_result(work())
         except Exception as error:  # its traceback would keep the session, and the server, busy
-            future.set_exception(_Lost(brief(error, 200)))
+            future.set_exception(_ConnectionLost(brief(error, 200)))
 
     threading.Thread(target=run, daemon=True).start()
     if not wait([future], seconds).done:

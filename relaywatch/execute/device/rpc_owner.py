@@ -1,4 +1,4 @@
-"""Who holds the link to a remote device. A server takes one session at a time, so all share it."""
+"""Shares one RPC connection among all the workers, since a server takes one session at a time."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ _RETRYING_SECONDS = 600.0  # beyond all the link's own limits
 
 
 class RpcOwner:
-    """The user's own session cannot leave their process. Ours gets a process that can be killed,
-    since TVM frees remote memory without letting go of the interpreter's lock."""
+    """Holds the connection, and puts requests to it one at a time.
+
+    The user's own session cannot leave their process. One that we open gets a worker of its own,
+    which can be killed: TVM holds Python's interpreter lock while it frees remote memory, and so
+    can freeze a whole process.
+    """
 
     def __init__(self, remote: Remote) -> None:
         from relaywatch.execute.device.rpc import RpcConnection
@@ -23,6 +27,7 @@ class RpcOwner:
         self._holder = Worker() if remote.session is None else RpcConnection(remote)
 
     def ask(self, request: Job[A], seconds: float) -> A | Failure:
+        """Return the answer to a `FindDevice` or a `RemoteLaunch`."""
         with self._lock:
             if not isinstance(self._holder, Worker):
                 direct: A | Failure = self._holder.answer(request, seconds)
@@ -35,9 +40,11 @@ class RpcOwner:
             return Failure(FailureKind.DISCONNECTED, f"the link to {self._remote} froze or broke")
 
     def kill(self) -> None:
+        """Kill the worker that holds the connection, from any thread."""
         if isinstance(self._holder, Worker):
             self._holder.kill()
 
     def close(self) -> None:
+        """End a session that we opened. The user's own stays open."""
         if isinstance(self._holder, Worker):
             self._holder.stop()

@@ -1,4 +1,4 @@
-"""Workers that no check is using. They wait briefly for the next one, with their kernels built."""
+"""Keeps a check's workers for a few seconds, so that the next check need not import TVM."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class _IdleWorkers:
         self._waiting: dict[Worker, threading.Timer] = {}
 
     def take(self) -> Worker:
-        """A spare if there is one, else a new worker."""
+        """Return an idle worker if there is one, and else a new one."""
         with self._lock:
             while self._waiting:
                 worker, timer = self._waiting.popitem()
@@ -27,6 +27,7 @@ class _IdleWorkers:
         return Worker()
 
     def give(self, worker: Worker) -> None:
+        """Keep a worker until it is taken, or for `IDLE_SECONDS`."""
         timer = threading.Timer(IDLE_SECONDS, self._retire, [worker])
         timer.daemon = True
         with self._lock:
@@ -34,6 +35,7 @@ class _IdleWorkers:
         timer.start()
 
     def retire_all(self) -> None:
+        """Stop every idle worker."""
         for worker in list(self._waiting):
             self._retire(worker)
 

@@ -28,7 +28,7 @@ _DAMAGES_A_WORKER = (FailureKind.OUT_OF_BOUNDS, FailureKind.DEVICE_FAULT)
 
 
 class Pool:
-    """Its first worker starts at once, so that TVM loads while the user's compile runs."""
+    """Up to `size` worker processes. The first starts at once, and loads TVM during the compile."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -43,10 +43,11 @@ class Pool:
         self._worker(0)
 
     def share_functions(self, names: frozenset[str]) -> None:
-        """Let snapshots call these functions of this process."""
+        """Let snapshots call these functions, which are registered with TVM in this process."""
         self._settings = replace(self._settings, user_functions=names)
 
     def use_cache(self, place: CachePlace | None) -> None:
+        """Use the disk cache at `place`, or none."""
         self._settings = replace(self._settings, cache=place)
         self._disk_cache = None if place is None else DiskCache(place)
 
@@ -56,21 +57,30 @@ class Pool:
         return self._disk_cache is not None
 
     def limit(self, size: int, cached_bytes: int, worker_bytes: int) -> None:
-        """A worker that grows past `worker_bytes` is replaced after its job."""
+        """Set the number of workers, and the bytes of results that each keeps.
+
+        A worker that grows past `worker_bytes` is replaced after its job.
+        """
         self.size, self._worker_bytes = size, worker_bytes
         self._settings = replace(self._settings, cached_bytes=cached_bytes)
         for slot in [slot for slot in self._workers if slot >= size]:
             self._workers.pop(slot).stop()
 
     def memory_in_use(self) -> int:
+        """Return the bytes that all the workers hold."""
         return sum(worker.memory_in_use() for worker in self._workers.values())
 
     def start_others(self) -> None:
+        """Start the workers that have not been needed yet."""
         for slot in range(1, self.size):
             self._worker(slot)
 
     def ask(self, job: jobs.Job[jobs.A], seconds: float = 60.0) -> jobs.A | Failure:
-        """The answer to `job`, or a `Failure`."""
+        """Return the answer to `job`, from the disk cache or a worker.
+
+        `seconds` limits the time spent running. A crash is confirmed in a new worker before it is
+        returned.
+        """
         cache = self._disk_cache if jobs.is_repeatable(job) else None
         key, known = (repr(job), blobs_in(job)) if cache else ("", {})
         cached: jobs.A | None = None if cache is None else cache.get(key, known)
@@ -105,7 +115,10 @@ class Pool:
     def map(
         self, work: Callable[[_Item], _Result], items: Sequence[_Item], *, is_heavy: bool = False
     ) -> list[_Result]:
-        """`work` may call `ask`, and keeps one worker for all its jobs."""
+        """Return `work(item)` for each item, in parallel if there are enough of them.
+
+        `work` may call `ask`, and keeps one worker for all its jobs.
+        """
         count = min(self.size, len(items) // (1 if is_heavy else _ITEMS_PER_WORKER))
         if count <= 1:
             return [work(item) for item in items]
@@ -126,10 +139,12 @@ class Pool:
             threads.shutdown(cancel_futures=True)
 
     def rpc_owner(self, remote: Remote) -> RpcOwner:
+        """Return the holder of this check's one RPC connection."""
         self._rpc_owner = self._rpc_owner or RpcOwner(remote)
         return self._rpc_owner
 
     def cancel(self) -> None:
+        """Kill the workers, from any thread. Later jobs raise `InterruptedError`."""
         self._is_cancelled = True
         if self._rpc_owner is not None:
             self._rpc_owner.kill()
@@ -137,6 +152,7 @@ class Pool:
             worker.kill()
 
     def close(self) -> None:
+        """Hand the workers that are still sound to the next check, and trim the disk cache."""
         if self._rpc_owner is not None:
             self._rpc_owner.close()
         for _, worker in sorted(self._workers.items(), reverse=True):

@@ -1,4 +1,4 @@
-"""Functions that the user registered with TVM in their own process, called from a worker."""
+"""Lets a worker call functions that the user registered with TVM in their own process."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from relaywatch.ir.compat.values import arrays_in, from_tvm_value, leaves_of, to
 
 
 class UserFunctions:
-    """The worker's end: it stands in for each function that it lacks."""
+    """Registers, in a worker, a stand-in for each function that only the user's process has."""
 
     def __init__(self, ask: Callable[[Callback], CallbackResult]) -> None:
         self._ask = ask
@@ -33,10 +33,14 @@ class UserFunctions:
         self._stand_ins: set[str] = set()
 
     def expect(self, names: frozenset[str]) -> None:
+        """Take note of the functions that the user's process has."""
         self._missing = names - (function_names() - self._stand_ins)
 
     def provide(self, names: Iterable[str]) -> None:
-        """Only what a snapshot names: the rest would also catch hooks of TVM's compiler."""
+        """Register stand-ins for those of `names` that are missing here.
+
+        Only what a snapshot names is provided, or TVM's compiler would find the user's hooks too.
+        """
         for name in self._missing.intersection(names) - self._stand_ins:
             if find_function(name) is None:
                 register_function(name, partial(self._call, name))
@@ -44,7 +48,7 @@ class UserFunctions:
 
     @contextmanager
     def lent(self, names: Iterable[str]) -> Iterator[None]:
-        """For hooks of TVM's compiler, which must not stay."""
+        """Provide functions only during a `with` block. This is for hooks of TVM's compiler."""
         before = set(self._stand_ins)
         self.provide(names)
         try:
@@ -55,9 +59,11 @@ class UserFunctions:
             self._stand_ins = before
 
     def provide_for_text(self, text: str) -> None:
+        """Provide the functions that a snapshot's JSON names."""
         self.provide(name for name in self._missing if json.dumps(name) in text.replace("\\/", "/"))
 
     def take_failure(self) -> Failure | None:
+        """Return why a stand-in last failed, and forget it."""
         failure, self._failure = self._failure, None
         return failure
 
@@ -77,7 +83,7 @@ class UserFunctions:
 
 
 def call_registered(request: Callback) -> CallbackResult:
-    """The user's end."""
+    """In the user's process, call the function that a worker asks for."""
     function = find_function(request.name)
     if function is None:
         return CallbackResult(error="is not registered in this process")

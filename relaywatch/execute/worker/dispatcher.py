@@ -1,4 +1,4 @@
-"""What a program runs on, in a worker: it dispatches the kernels and sees every tensor."""
+"""The runtime that a graph runs on in a worker. It dispatches kernels, and sees every tensor."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty
 from relaywatch.ir.tir.kernel import load
 from relaywatch.judge.distance import as_numbers
 
-_LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not nudged
+_LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not perturbed
 
 
 class RunStatistics:
-    """What the kernels and constants of a run say about its precision and its cost."""
+    """Collects the precision and the cost of a run, from its kernels and constants."""
 
     def __init__(self) -> None:
         self._seconds = 0.0
@@ -44,6 +44,7 @@ class RunStatistics:
         self.calls_out = False
 
     def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
+        """Count one call of a kernel."""
         contents = load(kernel).contents
         self.calls_out |= load(kernel).calls_out
         self._seconds += result.seconds
@@ -55,10 +56,12 @@ class RunStatistics:
             self._narrow += 1
 
     def add_constant(self, tensor: Tensor) -> None:
+        """Count a constant that the graph uses."""
         if is_float(tensor.dtype):
             self._constants.add((tensor.dtype, tensor.blob.digest))
 
     def run_of(self, calls: Sequence[CallResult]) -> Run:
+        """Return the `Run` that these calls make up."""
         constants = frozenset(self._constants)
         return Run(
             tuple(calls),
@@ -96,6 +99,7 @@ class Dispatcher:
         self.failure: Failure | None = None  # TVM does not always hand an exception back intact
 
     def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
+        """Run a kernel on arrays and scalars, and write its results into the arrays."""
         try:
             return self._call(name, arguments, kernel)
         except Failed as error:
@@ -137,11 +141,13 @@ class Dispatcher:
 
     @contextmanager
     def building(self) -> Iterator[None]:
+        """Mark a `with` block as compiling, whose time and crashes are not the snapshot's own."""
         self._runner.announce(Activity(is_running=False))
         yield
         self._runner.announce(Activity(is_running=True))
 
     def constant(self, tensor: Tensor) -> Array:
+        """Return this run's writable copy of a constant, perturbed if the variation says so."""
         if tensor not in self._constants:
             self.statistics.add_constant(tensor)
             perturbation = (
@@ -151,6 +157,7 @@ class Dispatcher:
         return self._constants[tensor]
 
     def narrowed(self, tensor: Tensor, dtype: str) -> Array:
+        """Return an input converted to `dtype`. A float64 run also keeps its exact value."""
         array = aligned_empty(tensor.shape, dtype)
         if self._variation.wide and is_float(dtype):
             self._write(array, Tensor.of(as_numbers(tensor.array)))
@@ -159,9 +166,11 @@ class Dispatcher:
         return array
 
     def read(self, array: Array) -> Tensor:
+        """Return what an array holds, in float64 if that value is known."""
         return self._widest(array, Tensor.of(array))
 
     def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
+        """Record that a site was executed."""
         self.events.append(Event(site, tuple(inputs), tuple(map(self.read, outputs))))
 
 

@@ -1,4 +1,4 @@
-"""A kernel's arguments in memory of their own, overlapping as they did, between guard zones."""
+"""Copies a kernel's arguments between guard zones, which show whether it writes out of bounds."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ GUARD_BYTES = {POISON_BYTES[0]: 0xFF, POISON_BYTES[1]: 0x41}
 
 
 def guard_size(size: int) -> int:
+    """Return the bytes of guard zone for an allocation of `size` bytes."""
     return min(max(size, _LEAST_GUARD), _MOST_GUARD) // ALIGNMENT * ALIGNMENT
 
 
 def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
-    """For `KernelCall.places`: each group is numbered after its first argument in memory."""
+    """Return `KernelCall.places`. Each group is numbered after its first argument in memory."""
     places: list[tuple[int, int] | None] = [None] * len(arguments)
     spans = [(a.ctypes.data, i) for i, a in enumerate(arguments) if isinstance(a, np.ndarray)]
     group = start = end = 0
@@ -35,6 +36,8 @@ def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
 
 
 class GuardedMemory:
+    """A call's `arguments` as writable arrays, which overlap just as the recorded ones did."""
+
     def __init__(self, call: KernelCall) -> None:
         self.arguments: list[Any] = list(call.arguments)
         self._guard_byte = GUARD_BYTES[call.poison_byte]
@@ -59,7 +62,7 @@ class GuardedMemory:
             self.arguments[index] = inside.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
 
     def out_of_bounds_write(self) -> str | None:
-        """What the kernel wrote outside its arguments, if anything."""
+        """Describe what the kernel wrote into a guard zone, or return None."""
         for index, side, zone in self._guards:
             if count := np.count_nonzero(zone != self._guard_byte):
                 edge = "the start" if side == "before" else "the end"

@@ -47,26 +47,30 @@ _CACHED_GRAPHS = 64
 
 
 class Handlers:
-    """Lives as long as one check."""
+    """Answers the jobs of one check, and keeps the graphs and kernels that it has loaded."""
 
     def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
         self._announce, self._user_functions = user.tell, user_functions
         self._runner = KernelRunner(user, user_functions)
-        self._link = cache(RpcConnection)
+        self._connection = cache(RpcConnection)
         self._graph = lru_cache(_CACHED_GRAPHS)(_load_graph)
 
     def apply(self, settings: WorkerSettings) -> None:
+        """Set the caches up for the jobs that follow."""
         self._runner.results.limit = settings.cached_bytes
         self._runner.results.disk = None if settings.cache is None else DiskCache(settings.cache)
 
     def answer(self, job: jobs.Job[Any]) -> Any:
+        """Return the job's answer, or a `Failure`. It never raises."""
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.GetSignatures: self._describe,
             jobs.FindDevice: lambda job: absence(job.device),
             jobs.FindLowered: _find_lowered,
             jobs.RunCodegen: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.GetDataflow: self._outline,
-            jobs.RpcRequest: lambda job: self._link(job.remote).answer(job.request, job.seconds),
+            jobs.RpcRequest: lambda job: self._connection(job.remote).answer(
+                job.request, job.seconds
+            ),
             jobs.PrintIR: self._print,
             jobs.RunProgram: self._run_program,
             jobs.RunKernel: self._run_kernel,

@@ -1,4 +1,4 @@
-"""One call of one kernel, in a worker, with a cache of results."""
+"""Builds and calls one kernel in a worker: compiled, interpreted, or on a device."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ from relaywatch.judge.distance import as_numbers
 
 
 class KernelRunner:
+    """Runs kernels, and keeps their builds and results."""
+
     def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
         self.announce, self._provide = user.tell, user_functions.provide
         self._offloader = Offloader(user, user_functions)
@@ -49,7 +51,10 @@ class KernelRunner:
         device: Device | None = None,
         wide_arguments: tuple[Value, ...] | None = None,
     ) -> KernelResult:
-        """`wide_arguments` are the unrounded values of `call`'s, where those are known."""
+        """Return the result of one call. Raises `Failed`.
+
+        `wide_arguments` are the unrounded values of `call`'s arguments, where those are known.
+        """
         loaded = load(kernel)
         if kernel.engine is Engine.INTERPRETER:
             interpret = partial(_interpret, name, loaded, call, variation.wide)
@@ -61,15 +66,17 @@ class KernelRunner:
                 loaded, call, is_widened = loaded.widened, wide_call, True
         self._provide(loaded.contents.strings)
         fresh = variation.fresh or loaded.calls_out
-        if device is not None and (there := self._device_build(name, loaded, kernel, device)):
-            offload = partial(self._offloader.call, name, there, call, device)
-            result = offload() if fresh else self.results.result(there, call, offload)
+        if device is not None and (
+            device_build := self._device_build(name, loaded, kernel, device)
+        ):
+            offload = partial(self._offloader.call, name, device_build, call, device)
+            result = offload() if fresh else self.results.result(device_build, call, offload)
             return replace(result, is_widened=is_widened)
         try:
             build = self._build(name, loaded, kernel.engine, call)
-            result = (self._call if fresh else self._recall)(name, build, call)
+            result = (self._call if fresh else self._cached_call)(name, build, call)
         except Failed as error:
-            # The mandatory lowering or LLVM may be what is broken. The interpreter needs neither.
+            # The minimal lowering or LLVM may be what is broken. The interpreter needs neither.
             is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
             if is_ours and error.failure.kind is FailureKind.NOT_BUILT:
                 with suppress(Failed):
@@ -78,6 +85,7 @@ class KernelRunner:
         return replace(result, is_widened=is_widened)
 
     def generate(self, name: str, kernel: Kernel) -> None:
+        """Generate code for a lowered kernel with the user's target. Raises `Failed`."""
         with self._building(name):
             build_as_user(load(kernel), None)
 
@@ -123,7 +131,7 @@ class KernelRunner:
         finally:
             self.announce(Activity(is_running=True))
 
-    def _recall(self, name: str, build: Build, call: KernelCall) -> KernelResult:
+    def _cached_call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
         def cached(each: KernelCall) -> KernelResult:
             run = partial(self._call, name, build, each)
             return self.results.result(build.key, each, run, lasts=call.is_heavy)
@@ -154,15 +162,16 @@ class KernelRunner:
 
 
 def _opt_level(call: KernelCall) -> int:
-    """Decided by the arguments, so that both sides of a step get the same.
+    """LLVM's level depends only on the arguments, so that both sides of a step get the same.
 
-    LLVM's optimiser is a suspect too: it exploits TVM's promise that integers never wrap.
+    Integer kernels stay at level 0, since the optimiser exploits TVM's promise that integers never
+    wrap.
     """
     return 1 if call.is_heavy and call.has_only_floats else 0
 
 
 def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:
-    """None if arguments of different types share memory."""
+    """The call in float64, or None if arguments of different types share memory."""
     arguments, places = list(values), list(call.places)
     for index, (narrow, value, place) in enumerate(
         zip(call.arguments, values, places, strict=True)

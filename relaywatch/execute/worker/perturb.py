@@ -1,4 +1,4 @@
-"""Floats moved by about a rounding error, to see how much a result can depend on one."""
+"""Moves floats by about a rounding error, to see how much a result can depend on one."""
 
 from __future__ import annotations
 
@@ -13,13 +13,17 @@ _MIX = 0x9E3779B97F4A7C15
 
 
 def perturbed(value: Value, perturbation: int) -> Value:
+    """Return a value with its float tensors perturbed. A `perturbation` of 0 changes nothing."""
     if isinstance(value, tuple):
         return tuple(perturbed(member, perturbation) for member in value)
     return perturbed_tensor(value, perturbation) if isinstance(value, Tensor) else value
 
 
 def perturbed_tensor(tensor: Tensor, perturbation: int) -> Tensor:
-    """The step depends on the value alone, so equal values stay equal. Zeros stay zero."""
+    """Return a tensor with each float moved by a few units in the last place.
+
+    The move depends on the value alone, so equal values stay equal. Zeros stay zero.
+    """
     if not perturbation or not is_float(tensor.dtype):
         return tensor
     array = tensor.array.reshape(-1)
