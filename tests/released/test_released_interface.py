@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from interface_kit import command_interface, plugin_interface, python_interface
+import tvm
+from interface_kit import command_interface, python_interface
 from support.watching import TESTS, run_cli
+from typer.testing import CliRunner
 
 import relaywatch
+from relaywatch.cli import make_app
 
 RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
@@ -48,8 +51,14 @@ def test_every_released_flag_is_kept(command):
     assert not [flag for flag in now if flag not in released and now[flag]["required"]]
 
 
+@pytest.mark.parametrize("command", RELEASED["commands"])
+def test_every_command_prints_its_help(command):
+    done = CliRunner().invoke(make_app(), [command, "--help"])
+    assert (done.exit_code, "Usage:" in done.output) == (0, True)
+
+
 def test_the_pytest_plugin_keeps_its_flags_and_markers(pytestconfig):
-    assert RELEASED["plugin"].items() <= plugin_interface().items()
+    assert {flag: pytestconfig.getoption(flag) for flag in RELEASED["plugin"]} == RELEASED["plugin"]
     markers = {line.split(":")[0].split("(")[0] for line in pytestconfig.getini("markers")}
     assert {"relaywatch", "no_relaywatch"} <= markers
 
@@ -60,7 +69,6 @@ def test_the_pytest_fixture_keeps_its_methods(request):
     with pytest.raises(relaywatch.UsageError, match="No TVM pass ran"):
         fixture.check()
     fixture.configure(jobs=1)
-    tvm = pytest.importorskip("tvm")
     data = tvm.te.placeholder((2,))
     kernel = tvm.te.create_prim_func([data, tvm.te.compute((2,), lambda i: data[i] + 1)])
     tvm.transform.module_pass(lambda module, _: module, 0, "Idle")(tvm.IRModule({"main": kernel}))
