@@ -18,6 +18,52 @@ class State(TextEnum):
     REMOVED = "removed"
 
 
+class Aspect(TextEnum):
+    """The respect in which a node differs from its partner. The value starts the saved note."""
+
+    LAYOUT = "layout"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    VALUES = "values"  # of a constant
+    CODE = "code"  # of a kernel
+    INPUTS = "inputs"
+    MEMORY = "memory"  # whose storage its result reuses
+    REPLACED = "was"  # it was another operator, or another kind of node
+    LOWERED = "lowered"  # an operator became a kernel
+    FUSED = "fused"  # it joined a fused function
+    UNFUSED = "unfused"
+    MERGED = "merged"  # a fused function became one kernel
+    ATTRIBUTE = "attribute"  # of an operator; the note starts with the attribute's own name
+
+
+_ASPECTS = {aspect.value: aspect for aspect in Aspect if aspect is not Aspect.ATTRIBUTE}
+
+
+@dataclass(frozen=True)
+class Note:
+    """The typed form of one of `DiffNode.notes`. Only this class writes or parses their text."""
+
+    aspect: Aspect
+    detail: str  # for display only
+    attribute: str = ""  # its name, if the aspect is `ATTRIBUTE`
+
+    @property
+    def subject(self) -> str:
+        """The word that the note starts with: the aspect, or the attribute's name."""
+        return self.attribute if self.aspect is Aspect.ATTRIBUTE else self.aspect.value
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.detail}" if self.detail else self.subject
+
+    @staticmethod
+    def parse(text: str) -> Note:
+        """Read a saved note. An attribute called `layout` or `dtype` is read as that aspect."""
+        subject, _, detail = text.partition(": ")
+        if subject in _ASPECTS:
+            return Note(_ASPECTS[subject], detail)
+        return Note(Aspect.ATTRIBUTE, detail, subject)
+
+
 @dataclass(frozen=True)
 class DiffNode:
     """`inputs` index its own side, and `partner` the other."""
@@ -41,6 +87,16 @@ class DiffNode:
     @property
     def computes(self) -> bool:
         return self.kind in ("operator", "kernel")
+
+
+def notes_of(node: DiffNode) -> tuple[Note, ...]:
+    """Return a node's notes in their typed form."""
+    return tuple(map(Note.parse, node.notes))
+
+
+def differs_in(node: DiffNode, aspect: Aspect) -> bool:
+    """Return whether a node has a note with this aspect."""
+    return any(note.aspect is aspect for note in notes_of(node))
 
 
 @dataclass(frozen=True)

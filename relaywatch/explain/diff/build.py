@@ -17,12 +17,13 @@ from relaywatch.explain.diff.compare import compare_flows
 from relaywatch.explain.diff.facts import changes_in
 from relaywatch.explain.diff.flow import Flow, flow_of, in_place_kernels
 from relaywatch.explain.diff.maps import error_map
-from relaywatch.explain.diff.sentence import ONLY_NAMES, line_counts, text_sentence
+from relaywatch.explain.diff.sentence import line_counts, text_sentence
 from relaywatch.explain.diff.text import diff_texts
 from relaywatch.explain.diff.values import Values, place_events
 from relaywatch.results import Changes, ErrorMap, Status, StepDiff, StepKind, TextDiff, WrongTensor
 
 MODULE = "module"
+_ONLY_NAMES = "only names or annotations changed"
 _UNSEEN = "a change that does not show in the printed IR"
 _MOST_MAPS = 4
 # Printing is slow, so a step that is right and changes many kernels is shown by examples.
@@ -67,10 +68,7 @@ class DiffBuilder:
     def diff(self, step: StepFacts) -> StepDiff | None:
         """Return what the step did, or None if there is nothing to show."""
         with _collection_paused():
-            diff = self._diff(step)
-        if diff and diff.changes.summary == ONLY_NAMES and step.status.is_wrong:
-            return replace(diff, changes=replace(diff.changes, summary=_UNSEEN))
-        return diff
+            return self._diff(step)
 
     def _diff(self, step: StepFacts) -> StepDiff | None:
         index, before, after = step.index, step.before, step.after
@@ -80,9 +78,7 @@ class DiffBuilder:
                 return None
             return StepDiff(index, name, Changes("the module as it arrived", "graph"), maps=maps)
         if step.kind is StepKind.CODEGEN:
-            built = text_sentence(
-                after.kernels_changed_since(before), "passed to code generation", ()
-            )
+            built = text_sentence(after.kernels_changed_since(before), "passed to code generation")
             return StepDiff(index, name, Changes(built, "loop"), maps=maps)
         kernels = _KernelChanges(before, after, step.wrong_kernel)
         is_wrong = step.status.is_wrong
@@ -98,7 +94,7 @@ class DiffBuilder:
                 texts += [text] if text else []
                 kernels.renamed |= set() if text else {kernel}
         omitted = len(names) - len(shown)
-        changes = Changes(kernels.sentence(texts) or ONLY_NAMES, "loop")
+        changes = Changes(kernels.sentence(texts) or _nothing_visible(step), "loop")
         diff = StepDiff(index, name, changes, None, tuple(texts), maps, omitted)
         return diff if is_tir_only else self._with_graph(diff, step, kernels)
 
@@ -118,7 +114,7 @@ class DiffBuilder:
         changes = changes_in(graph, old, new)
         if not changes.summary:
             detail = f"in the text, {line_counts([text])}" if text else kernel_clause
-            same = f"same dataflow; {detail}" if detail else ONLY_NAMES
+            same = f"same dataflow; {detail}" if detail else _nothing_visible(step)
             changes = replace(changes, summary=same if is_printed else "same dataflow")
         traces = step.traces
         events = traces() if traces and step.status is not Status.EXACT else ((), ())
@@ -135,13 +131,13 @@ class DiffBuilder:
                 if vertex.kind == "kernel":  # loop-level steps may have come between
                     vertex.content = digests.get(vertex.op)
             return self._last[1]
-        graphs = {entry: self._outline(snapshot, entry) for entry in self._entries}
+        graphs = {entry: self._dataflow(snapshot, entry) for entry in self._entries}
         if not (found := {entry: graph for entry, graph in graphs.items() if graph is not None}):
             return None
         self._last = snapshot.graph, flow_of(found, digests)
         return self._last[1]
 
-    def _outline(self, snapshot: Snapshot, entry: str) -> Graph | None:
+    def _dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
         """With only those kernels that must be read, since reading them is the slow part."""
         if snapshot.graph is None or entry in snapshot.kernels:
             return None
@@ -184,6 +180,11 @@ def _collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _nothing_visible(step: StepFacts) -> str:
+    """Return the summary of a step whose diff is empty. A wrong step did more than rename."""
+    return _UNSEEN if step.status.is_wrong else _ONLY_NAMES
 
 
 def _maps(step: StepFacts) -> tuple[ErrorMap, ...]:

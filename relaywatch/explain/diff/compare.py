@@ -11,6 +11,7 @@ from relaywatch.explain.diff.flow import Flow, Source, Vertex
 from relaywatch.explain.diff.layouts import infer_layouts, inherit_layouts
 from relaywatch.explain.diff.pairing import pair_up
 from relaywatch.results import DiffNode, GraphDiff, State
+from relaywatch.results.diffs import Aspect, Note
 
 _LAYOUT_ATTRIBUTES = ("data_layout", "out_layout", "layout")
 _KINDS = {kind: f"a {kind}" for kind in ("parameter", "constant", "kernel")} | {
@@ -42,7 +43,7 @@ def compare_flows(old: Flow, new: Flow, renamed_kernels: frozenset[str] = frozen
     return GraphDiff(tuple(before), tuple(after))
 
 
-def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[str, ...]) -> DiffNode:
+def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[Note, ...]) -> DiffNode:
     ports = tuple(source.port for source in vertex.inputs)
     return DiffNode(
         kind=vertex.kind,
@@ -56,7 +57,7 @@ def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[str, .
         partner=partner,
         group=vertex.group,
         call=vertex.call,
-        notes=notes,
+        notes=tuple(map(str, notes)),
     )
 
 
@@ -125,54 +126,60 @@ class _Differences:
                 leaders.update(dict.fromkeys(members, (max(paired), len(paired))))
         return leaders
 
-    def of(self, was: int, now: int) -> Iterator[str]:
+    def of(self, was: int, now: int) -> Iterator[Note]:
         before, after = self._old[was], self._new[now]
         if was in self._roots:
-            yield "merged: one kernel for the group"
+            yield Note(Aspect.MERGED, "one kernel for the group")
             return
         is_relaid = bool(before.layout and after.layout and before.layout != after.layout)
         if is_relaid:
-            yield f"layout: {before.layout} → {after.layout}"
+            yield Note(Aspect.LAYOUT, f"{before.layout} → {after.layout}")
         yield from self._in_type(before, after, is_relaid)
         yield from self._in_operation(before, after, is_relaid)
         if self._old_groups.get(was) != self._new_groups.get(now):
-            yield f"fused: into {after.group}" if after.group else f"unfused: from {before.group}"
+            if after.group:
+                yield Note(Aspect.FUSED, f"into {after.group}")
+            else:
+                yield Note(Aspect.UNFUSED, f"from {before.group}")
         if self._is_rewired(before, after):
-            yield "inputs: reads other tensors"
+            yield Note(Aspect.INPUTS, "reads other tensors")
         if after.reuses != (None if before.reuses is None else self._partners.get(before.reuses)):
             owner = None if after.reuses is None else self._new[after.reuses].name
-            yield "memory: its own" if owner is None else f"memory: reuses that of {owner}"
+            yield Note(Aspect.MEMORY, "its own" if owner is None else f"reuses that of {owner}")
 
-    def _in_type(self, before: Vertex, after: Vertex, is_relaid: bool) -> Iterator[str]:
+    def _in_type(self, before: Vertex, after: Vertex, is_relaid: bool) -> Iterator[Note]:
         if before.form == after.form:
             return
         dtypes = [", ".join(t.dtype for t in vertex.types) for vertex in (before, after)]
         if dtypes[0] != dtypes[1]:
-            yield f"dtype: {dtypes[0]} → {dtypes[1]}"
+            yield Note(Aspect.DTYPE, f"{dtypes[0]} → {dtypes[1]}")
         shapes = [[t.dims for t in vertex.types] for vertex in (before, after)]
         if shapes[0] != shapes[1] and not is_relaid:
-            yield f"shape: {_text(before.dims)} → {_text(after.dims)}"
+            yield Note(Aspect.SHAPE, f"{_text(before.dims)} → {_text(after.dims)}")
 
-    def _in_operation(self, before: Vertex, after: Vertex, is_relaid: bool) -> Iterator[str]:
+    def _in_operation(self, before: Vertex, after: Vertex, is_relaid: bool) -> Iterator[Note]:
         if before.kind != after.kind:
-            is_lowered = (before.kind, after.kind) == ("operator", "kernel")
-            yield f"lowered: from {_short(before)}" if is_lowered else f"was: {_KINDS[before.kind]}"
+            if (before.kind, after.kind) == ("operator", "kernel"):
+                yield Note(Aspect.LOWERED, f"from {_short(before)}")
+            else:
+                yield Note(Aspect.REPLACED, _KINDS[before.kind])
             return
         if before.kind == "constant":
             if before.content != after.content and before.form == after.form and not is_relaid:
-                yield "values: differ"
+                yield Note(Aspect.VALUES, "differ")
             return
         if before.content != after.content and after.op not in self._renamed_kernels:
-            yield "code: differs"
+            yield Note(Aspect.CODE, "differs")
         elif before.op != after.op and before.content is None:
-            yield f"was: {_short(before)}"
+            yield Note(Aspect.REPLACED, _short(before))
         is_same_op = before.op == after.op
         for name in {**before.attrs, **after.attrs} if before.attrs != after.attrs else ():
             values = _text(before.attrs.get(name)), _text(after.attrs.get(name))
             is_comparable = is_same_op or (name in before.attrs and name in after.attrs)
-            is_told = is_relaid and name in _LAYOUT_ATTRIBUTES
-            if values[0] != values[1] and is_comparable and not is_told:
-                yield f"{name}: {values[0][:_LONGEST_VALUE]} → {values[1][:_LONGEST_VALUE]}"
+            is_already_noted = is_relaid and name in _LAYOUT_ATTRIBUTES
+            if values[0] != values[1] and is_comparable and not is_already_noted:
+                change = " → ".join(value[:_LONGEST_VALUE] for value in values)
+                yield Note(Aspect.ATTRIBUTE, change, name)
 
     def _is_rewired(self, before: Vertex, after: Vertex) -> bool:
         """An input that was added or removed shows as that, and is no change in its reader."""

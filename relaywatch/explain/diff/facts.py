@@ -9,6 +9,7 @@ from dataclasses import replace
 from relaywatch.explain.diff.flow import Flow
 from relaywatch.explain.diff.sentence import graph_sentence
 from relaywatch.results import Changes, DiffNode, Fusion, GraphDiff, LayoutChange, State, Transform
+from relaywatch.results.diffs import Aspect, differs_in
 
 
 def changes_in(diff: GraphDiff, old: Flow, new: Flow) -> Changes:
@@ -101,10 +102,10 @@ def _fusions(diff: GraphDiff, old: Flow, new: Flow) -> tuple[Fusion, ...]:
     for members in new.groups().values():
         nodes = [diff.after[member] for member in members]
         is_new = all(node.state is State.ADDED for node in nodes)
-        if is_new or any(note.startswith("fused:") for node in nodes for note in node.notes):
+        if is_new or any(differs_in(node, Aspect.FUSED) for node in nodes):
             found[nodes[0].group or "", tuple(new[member].family for member in members)] += 1
     for members in old.groups().values():
         partner = diff.before[members[-1]].partner
-        if partner is not None and any(n.startswith("merged:") for n in diff.after[partner].notes):
+        if partner is not None and differs_in(diff.after[partner], Aspect.MERGED):
             found[diff.after[partner].op, tuple(old[member].family for member in members)] += 1
     return tuple(Fusion(kernel, operators, calls) for (kernel, operators), calls in found.items())

@@ -13,7 +13,7 @@ from relaywatch.explain.diff.flow import TRANSFORMS, Flow, Vertex
 from relaywatch.explain.diff.sequences import common_runs
 
 _Key = Callable[[Flow, int], Hashable]
-_GLUE = frozenset((*TRANSFORMS, "cast"))
+_CONVERSIONS = frozenset((*TRANSFORMS, "cast"))
 _MOST_HOPS = 4  # through transforms and casts
 
 
@@ -22,9 +22,9 @@ def pair_up(old: Flow, new: Flow) -> dict[int, int]:
     return _Pairing(old, new).run()
 
 
-def _is_glue(vertex: Vertex) -> bool:
+def _is_conversion(vertex: Vertex) -> bool:
     """Layout and precision passes put these between operators that they otherwise keep."""
-    return vertex.family in _GLUE and len(vertex.inputs) == 1
+    return vertex.family in _CONVERSIONS and len(vertex.inputs) == 1
 
 
 class _Pairing:
@@ -120,7 +120,7 @@ class _Pairing:
     def _loose(self, flow: Flow, index: int) -> Hashable:
         """A transform is only ever paired with one that gives the same type."""
         vertex = flow[index]
-        return self._family(flow, index), vertex.form if _is_glue(vertex) else vertex.size
+        return self._family(flow, index), vertex.form if _is_conversion(vertex) else vertex.size
 
     def _spread(self) -> None:
         """Direct neighbours come before those that are only reached through glue."""
@@ -139,7 +139,7 @@ class _Pairing:
     def _pair_inputs(self, olds: list[int], news: list[int]) -> None:
         for was, now in zip(olds, news, strict=False):
             if was not in self._forward and now not in self._backward:
-                key = self._loose if _is_glue(self._old[was]) else self._family
+                key = self._loose if _is_conversion(self._old[was]) else self._family
                 if key(self._old, was) == key(self._new, now):
                     self._pair(was, now)
 
@@ -149,15 +149,15 @@ class _Pairing:
         if olds and news:
             self._pair_by(self._exact, olds, news)
             self._pair_by(self._loose, olds, news)
-            self._pair_by(self._family_unless_glue, olds, news, only_unique=True)
+            self._pair_by(self._family_unless_conversion, olds, news, only_unique=True)
 
-    def _family_unless_glue(self, flow: Flow, index: int) -> Hashable:
-        return None if _is_glue(flow[index]) else self._family(flow, index)
+    def _family_unless_conversion(self, flow: Flow, index: int) -> Hashable:
+        return None if _is_conversion(flow[index]) else self._family(flow, index)
 
     def _pair_in_order(self) -> None:
         """Operators whose neighbours all changed: align the rest between the pairs that exist."""
         olds, news = (
-            [i for i, v in flow.vertices.items() if v.computes and not _is_glue(v)]
+            [i for i, v in flow.vertices.items() if v.computes and not _is_conversion(v)]
             for flow in (self._old, self._new)
         )
         if all(i in self._forward for i in olds) or all(i in self._backward for i in news):
@@ -195,16 +195,16 @@ class _Pairing:
 def _far_producers(flow: Flow, index: int) -> list[int]:
     found = flow.producers(index)
     for _ in range(_MOST_HOPS):
-        if not any(_is_glue(flow[source]) for source in found):
+        if not any(_is_conversion(flow[source]) for source in found):
             break
-        found = [flow[i].inputs[0].vertex if _is_glue(flow[i]) else i for i in found]
+        found = [flow[i].inputs[0].vertex if _is_conversion(flow[i]) else i for i in found]
     return found
 
 
 def _far_consumers(flow: Flow, index: int) -> list[int]:
     found = flow.consumers(index)
     for _ in range(_MOST_HOPS):
-        if not any(_is_glue(flow[reader]) for reader in found):
+        if not any(_is_conversion(flow[reader]) for reader in found):
             break
-        found = [j for i in found for j in (flow.consumers(i) if _is_glue(flow[i]) else [i])]
+        found = [j for i in found for j in (flow.consumers(i) if _is_conversion(flow[i]) else [i])]
     return list(dict.fromkeys(found))

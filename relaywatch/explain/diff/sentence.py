@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from relaywatch.data.text import counted
 from relaywatch.explain.diff.flow import Flow
-from relaywatch.results import Changes, GraphDiff, State, TextDiff
+from relaywatch.results import Changes, DiffNode, GraphDiff, State, TextDiff
+from relaywatch.results.diffs import Aspect, Note, differs_in, notes_of
 
-ONLY_NAMES = "only names or annotations changed"
 _MOST_CLAUSES = 4
 _MOST_NAMED = 2
-_TOLD_ELSEWHERE = ("layout", "fused", "merged")
+_HAVE_OWN_CLAUSES = (Aspect.LAYOUT, Aspect.FUSED, Aspect.MERGED)
 _VERBS = {
-    "lowered": "lowered to kernels",
-    "unfused": "unfused",
-    "inputs": "rewired",
-    "code": "given other code",
+    Aspect.LOWERED: "lowered to kernels",
+    Aspect.UNFUSED: "unfused",
+    Aspect.INPUTS: "rewired",
+    Aspect.CODE: "given other code",
 }
+_SINGULAR = {_VERBS[Aspect.LOWERED]: "lowered to a kernel"}
 
 
 def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> str:
@@ -28,16 +29,16 @@ def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> s
         *_fusion_clauses(changes, diff),
         *_operator_clauses(diff, old, new),
     ]
-    clauses += _given_clauses(diff, says_weights=not clauses)
+    clauses += _operand_clauses(diff, with_constants=not clauses)
     if len(clauses) > _MOST_CLAUSES:
         clauses[_MOST_CLAUSES:] = ["and more"]
     return ", ".join(clauses)
 
 
-def text_sentence(kernels: Sequence[str], verb: str, texts: Sequence[TextDiff]) -> str:
+def text_sentence(kernels: Sequence[str], verb: str, texts: Sequence[TextDiff] = ()) -> str:
     """Lines are counted only if `texts` covers all the kernels."""
     subject = f"kernel {kernels[0]}" if len(kernels) == 1 else counted(len(kernels), "kernel")
-    lines = f": {line_counts(texts)}" if len(texts) == len(kernels) and verb == "rewritten" else ""
+    lines = f": {line_counts(texts)}" if texts and len(texts) == len(kernels) else ""
     return f"{subject} {verb}{lines}"
 
 
@@ -81,7 +82,7 @@ def _transform_clauses(changes: Changes) -> Iterator[str]:
 def _fusion_clauses(changes: Changes, diff: GraphDiff) -> Iterator[str]:
     if kernels := sum(fusion.calls for fusion in changes.fusions):
         operators = sum(fusion.calls * len(fusion.operators) for fusion in changes.fusions)
-        is_merged = any(note.startswith("merged:") for node in diff.after for note in node.notes)
+        is_merged = any(differs_in(node, Aspect.MERGED) for node in diff.after)
         verb = "merged" if is_merged else "fused"
         clause = f"{counted(operators, 'operator')} {verb} into {counted(kernels, 'kernel')}"
         if not is_merged and changes.kernels_after != kernels:
@@ -97,31 +98,49 @@ def _operator_clauses(diff: GraphDiff, old: Flow, new: Flow) -> Iterator[str]:
                 by_verb.setdefault(str(state), Counter())[flow[index].family] += 1
     reusing = 0
     for index, node in enumerate(diff.after):
-        aspect, _, detail = node.notes[0].partition(": ") if node.notes else ("layout", "", "")
-        if aspect == "memory" and new[index].reuses is not None:
+        if not node.notes:
+            continue
+        first = notes_of(node)[0]
+        if first.aspect is Aspect.MEMORY and new[index].reuses is not None:
             reusing += 1
-        elif node.computes and aspect not in _TOLD_ELSEWHERE:
-            other = f"replaced by {new[index].op}" if aspect == "was" else f"changed in {aspect}"
-            verb = detail if aspect == "dtype" else _VERBS.get(aspect, other)
-            by_verb.setdefault(verb, Counter())[new[index].family] += 1
+        elif node.computes and first.aspect not in _HAVE_OWN_CLAUSES:
+            by_verb.setdefault(_verb(first, new[index].op), Counter())[new[index].family] += 1
     for verb, families in by_verb.items():
         is_one = families.total() == 1
-        yield f"{_named(families)} {verb.replace('kernels', 'a kernel') if is_one else verb}"
+        yield f"{_named(families)} {_SINGULAR.get(verb, verb) if is_one else verb}"
     if reusing:
         yield f"{counted(reusing, 'tensor')} placed in reused memory"
 
 
-def _given_clauses(diff: GraphDiff, *, says_weights: bool) -> Iterator[str]:
-    """Constants come and go with their operators, so they are told only if nothing else is."""
-    bound = sum("was: a parameter" in node.notes for node in diff.after)
-    if bound:
+def _verb(note: Note, op: str) -> str:
+    if note.aspect is Aspect.DTYPE:
+        return note.detail
+    if note.aspect is Aspect.REPLACED:
+        return f"replaced by {op}"
+    return _VERBS.get(note.aspect, f"changed in {note.subject}")
+
+
+def _is_bound_parameter(node: DiffNode, diff: GraphDiff) -> bool:
+    """Return whether a node after the step was a parameter before it, and no longer is."""
+    was_parameter = node.partner is not None and diff.before[node.partner].kind == "parameter"
+    return was_parameter and node.kind != "parameter"
+
+
+def _operand_clauses(diff: GraphDiff, *, with_constants: bool) -> Iterator[str]:
+    """Describe the changes to parameters, constants and outputs.
+
+    Constants are added and removed along with their operators, so they are worth a clause only if
+    the sentence has no other.
+    """
+    unbound = [node for node in diff.after if not _is_bound_parameter(node, diff)]
+    if bound := len(diff.after) - len(unbound):
         yield f"{counted(bound, 'parameter')} bound"
-    nodes = [*(node for node in diff.before if node.state is State.REMOVED), *diff.after]
+    nodes = [*(node for node in diff.before if node.state is State.REMOVED), *unbound]
     counts = Counter(
         (node.kind, node.state)
         for node in nodes
         if not node.computes and node.state is not State.KEPT
-        if "was: a parameter" not in node.notes and (says_weights or node.kind != "constant")
+        if with_constants or node.kind != "constant"
     )
     for (kind, state), count in counts.items():
         yield f"{counted(count, kind)} {state}"

@@ -52,14 +52,14 @@ class Values:
         if wrong is None or not suspects:
             return replace(self._diff, after=tuple(nodes)), None
 
-        def unlikeness(index: int) -> tuple[bool, bool, float]:
+        def mismatch(index: int) -> tuple[bool, bool, float]:
             """Names repeat, in a fused function that is called twice and in some importers."""
             event, node = self._after.get(index), nodes[index]
             is_other = event is None or event.site.expression != wrong.expression
             gap = abs((node.error or 0.0) - (wrong.figures.relative_l2 or 0.0))
             return is_other, node.error == 0 and not node.gains_nan, gap
 
-        first = min(suspects, key=unlikeness)
+        first = min(suspects, key=mismatch)
         nodes[first] = replace(nodes[first], is_first_wrong=True)
         if wrong.figures.relative_l2 is not None:
             nodes[first] = replace(nodes[first], error=wrong.figures.relative_l2)

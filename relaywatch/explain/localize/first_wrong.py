@@ -16,7 +16,7 @@ import numpy as np
 from relaywatch.data.graph import Event, Site
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.explain.localize.alignment import Alignment, align
-from relaywatch.explain.localize.matching import Flow, Matcher, Trace
+from relaywatch.explain.localize.matching import Matcher, Trace, TracedTensor
 from relaywatch.judge.distance import Distance, classes
 
 _LAYOUT_OPS = ("transpose", "layout_transform", "reshape")
@@ -41,16 +41,20 @@ def first_wrong(
 ) -> Divergence | None:
     """`wrong_outputs` pairs each right output with the wrong one."""
     old, new = Trace(before), Trace(after)
-    outputs = [(old.flow_of(want), new.flow_of(got)) for want, got in wrong_outputs]
+    outputs = [(old.find(want), new.find(got)) for want, got in wrong_outputs]
     search = _Search(Matcher(old, tolerance), Matcher(new, tolerance))
     pairs = search.descend([*outputs, *search.like_operators(outputs)])
     computed = [(want, got) for want, got in pairs if got.event is not None]
     earliest = min(computed, key=lambda pair: pair[1].position, default=None)
-    spoiled = search.first_non_finite(outputs)
-    if spoiled and spoiled.event and (earliest is None or spoiled.position < earliest[1].position):
-        got = spoiled.tensor.array
+    non_finite = search.first_non_finite(outputs)
+    if (
+        non_finite
+        and non_finite.event
+        and (earliest is None or non_finite.position < earliest[1].position)
+    ):
+        got = non_finite.tensor.array
         finite = np.where(classes(got) == 0, got, np.zeros_like(got))
-        return Divergence(spoiled.event.site, got, finite, _NEW_NON_FINITE)
+        return Divergence(non_finite.event.site, got, finite, _NEW_NON_FINITE)
     return earliest and search.explain(*earliest)
 
 
@@ -58,38 +62,40 @@ class _Search:
     def __init__(self, in_old: Matcher, in_new: Matcher) -> None:
         self._in_old, self._in_new = in_old, in_new
 
-    def like_operators(self, outputs: list[tuple[Flow, Flow]]) -> Iterator[tuple[Flow, Flow]]:
+    def like_operators(
+        self, outputs: list[tuple[TracedTensor, TracedTensor]]
+    ) -> Iterator[tuple[TracedTensor, TracedTensor]]:
         """Pairs by order, among the unmatched tensors that the wrong outputs come from."""
         lost = _by_kind(_unmatched_ancestry([want for want, _ in outputs], self._in_new))
         gained = _by_kind(_unmatched_ancestry([got for _, got in outputs], self._in_old))
-        for kind, flows in gained.items():
-            if len(lost.get(kind, ())) == len(flows) and kind[0] not in _LAYOUT_OPS:
-                pairs = zip(lost[kind], flows, strict=True)
+        for kind, tensors in gained.items():
+            if len(lost.get(kind, ())) == len(tensors) and kind[0] not in _LAYOUT_OPS:
+                pairs = zip(lost[kind], tensors, strict=True)
                 yield from (pair for pair in pairs if self._same_weights(*pair))
-        unfused = [flow for flows in lost.values() for flow in flows]
-        for flow in (flow for flows in gained.values() for flow in flows):
-            if "fused" in (flow.op or "") and (want := self._unfused(flow, unfused)):
-                yield want, flow
+        unfused = [traced for tensors in lost.values() for traced in tensors]
+        for traced in (traced for tensors in gained.values() for traced in tensors):
+            if "fused" in (traced.op or "") and (want := self._unfused(traced, unfused)):
+                yield want, traced
 
-    def _unfused(self, kernel: Flow, lost: list[Flow]) -> Flow | None:
+    def _unfused(self, kernel: TracedTensor, lost: list[TracedTensor]) -> TracedTensor | None:
         """The end of the chain of operators that a fused kernel with right inputs is named for."""
         matches = [self._in_old.match(source.tensor) for source in kernel.sources]
         if not all(matches):
             return None
-        reached = {match.flow.tensor for match in matches if match}
+        reached = {match.traced.tensor for match in matches if match}
         name, last = (kernel.op or "").partition("fused")[2], None
-        for flow in sorted(lost, key=lambda flow: flow.position):
-            is_fed = all(s.tensor in reached or s.event is None for s in flow.sources)
+        for traced in sorted(lost, key=lambda traced: traced.position):
+            is_fed = all(s.tensor in reached or s.event is None for s in traced.sources)
             if (
                 is_fed
-                and any(s.tensor in reached for s in flow.sources)
-                and (flow.op or "?") in name
+                and any(s.tensor in reached for s in traced.sources)
+                and (traced.op or "?") in name
             ):
-                name, last = name.replace(flow.op or "", "", 1), flow
-                reached.add(flow.tensor)
+                name, last = name.replace(traced.op or "", "", 1), traced
+                reached.add(traced.tensor)
         return last if last and last.tensor.size == kernel.tensor.size else None
 
-    def _same_weights(self, want: Flow, got: Flow) -> bool:
+    def _same_weights(self, want: TracedTensor, got: TracedTensor) -> bool:
         """If not, a pass may have folded something into them, and the results rightly differ."""
         return len(want.sources) == len(got.sources) and all(
             self._in_old.match(new.tensor) is not None
@@ -97,8 +103,10 @@ class _Search:
             if old.event is None or new.event is None
         )
 
-    def descend(self, pending: list[tuple[Flow, Flow]]) -> list[tuple[Flow, Flow]]:
-        pairs: dict[tuple[Flow, Flow], None] = {}
+    def descend(
+        self, pending: list[tuple[TracedTensor, TracedTensor]]
+    ) -> list[tuple[TracedTensor, TracedTensor]]:
+        pairs: dict[tuple[TracedTensor, TracedTensor], None] = {}
         while pending:
             want, got = pair = pending.pop()
             if pair not in pairs:
@@ -106,20 +114,22 @@ class _Search:
                 pending += [
                     (old, new)
                     for old, new in self._earlier(want, got)
-                    if old.tensor.size == new.tensor.size and self._is_astray(old, new)
+                    if old.tensor.size == new.tensor.size and self._is_wrong(old, new)
                 ]
         return list(pairs)
 
-    def _earlier(self, want: Flow, got: Flow) -> list[tuple[Flow, Flow]]:
+    def _earlier(
+        self, want: TracedTensor, got: TracedTensor
+    ) -> list[tuple[TracedTensor, TracedTensor]]:
         if want.op == got.op and len(want.sources) == len(got.sources):
             pairs = list(zip(want.sources, got.sources, strict=True))
-            astray = sum(self._lined_up(old, new) is None for old, new in pairs)
-            return pairs if astray <= 1 or self._same_weights(want, got) else []
+            differing = sum(self._lined_up(old, new) is None for old, new in pairs)
+            return pairs if differing <= 1 or self._same_weights(want, got) else []
         if got.op in _LAYOUT_OPS and got.sources:
             return [(want, got.sources[0])]
         return [(want.sources[0], got)] if want.op in _LAYOUT_OPS and want.sources else []
 
-    def _is_astray(self, want: Flow, got: Flow) -> bool:
+    def _is_wrong(self, want: TracedTensor, got: TracedTensor) -> bool:
         """Right values in the wrong order are wrong, unless the order is a new layout."""
         match = self._in_old.match(got.tensor)
         if match is None:
@@ -127,7 +137,7 @@ class _Search:
         is_shuffled = match.alignment is not None and want.tensor.shape == got.tensor.shape
         return is_shuffled and _layout_of(want) == _layout_of(got)
 
-    def explain(self, want: Flow, got: Flow) -> Divergence:
+    def explain(self, want: TracedTensor, got: TracedTensor) -> Divergence:
         assert got.event is not None
         right, wrong = want.tensor.array, got.tensor.array
         is_relaid = right.shape != wrong.shape or _layout_of(want) != _layout_of(got)
@@ -137,9 +147,9 @@ class _Search:
                 right = aligned
         return Divergence(got.event.site, wrong, right, self._cause(want, got))
 
-    def _cause(self, want: Flow, got: Flow) -> str | None:
+    def _cause(self, want: TracedTensor, got: TracedTensor) -> str | None:
         matches = [self._in_old.match(source.tensor) for source in got.sources]
-        if any(match and match.flow is want for match in matches):
+        if any(match and match.traced is want for match in matches):
             return "this operator is new, and its input was already the right result"
         if want.op != got.op or len(want.sources) != len(got.sources):
             return f"it takes the place of {want.event.site.expression}" if want.event else None
@@ -148,7 +158,7 @@ class _Search:
                 return f"its input{f' {index}' if len(matches) > 1 else ''} {change}"
         return "its inputs are right, so the operator itself computes something else"
 
-    def _lined_up(self, old: Flow, new: Flow) -> Alignment | None:
+    def _lined_up(self, old: TracedTensor, new: TracedTensor) -> Alignment | None:
         """How the two hold the same values, if they do."""
         if old.tensor.size != new.tensor.size:
             return None
@@ -156,7 +166,7 @@ class _Search:
         aligned = alignment.apply(old.tensor.array, new.tensor.shape)
         return alignment if self._in_old.agree(new.tensor.array, aligned) else None
 
-    def _input_change(self, old: Flow, new: Flow) -> str | None:
+    def _input_change(self, old: TracedTensor, new: TracedTensor) -> str | None:
         alignment = self._lined_up(old, new)
         if alignment is None:
             now, was = _origin(new), _origin(old)
@@ -168,48 +178,50 @@ class _Search:
             return f"went {layouts[0]} → {layouts[1]}, and was not converted back"
         return f"has the right values with its axes in the order {list(alignment.source_axes)}"
 
-    def first_non_finite(self, outputs: list[tuple[Flow, Flow]]) -> Flow | None:
+    def first_non_finite(
+        self, outputs: list[tuple[TracedTensor, TracedTensor]]
+    ) -> TracedTensor | None:
         """Where a NaN or an infinity that the outputs have gained first appears."""
-        spoiled = [got for want, got in outputs if _non_finite(got) > _non_finite(want)]
-        ancestry = _unmatched_ancestry(spoiled, self._in_old)
-        return next((flow for flow in ancestry if flow.event and _non_finite(flow)), None)
+        non_finite = [got for want, got in outputs if _non_finite(got) > _non_finite(want)]
+        ancestry = _unmatched_ancestry(non_finite, self._in_old)
+        return next((traced for traced in ancestry if traced.event and _non_finite(traced)), None)
 
 
-def _non_finite(flow: Flow) -> int:
-    return int(np.count_nonzero(classes(flow.tensor.array)))
+def _non_finite(traced: TracedTensor) -> int:
+    return int(np.count_nonzero(classes(traced.tensor.array)))
 
 
-def _origin(flow: Flow) -> str:
-    if flow.event is None:
+def _origin(traced: TracedTensor) -> str:
+    if traced.event is None:
         return "a constant or an argument"
-    return f"the result of {flow.event.site.expression}"
+    return f"the result of {traced.event.site.expression}"
 
 
-def _unmatched_ancestry(roots: list[Flow], other_run: Matcher) -> list[Flow]:
+def _unmatched_ancestry(roots: list[TracedTensor], other_run: Matcher) -> list[TracedTensor]:
     seen, pending = set(roots), list(roots)
     while pending:
         for source in pending.pop().sources:
             if source not in seen and other_run.match(source.tensor) is None:
                 seen.add(source)
                 pending.append(source)
-    return sorted(seen, key=lambda flow: flow.position)
+    return sorted(seen, key=lambda traced: traced.position)
 
 
-def _by_kind(flows: list[Flow]) -> dict[tuple[str, int], list[Flow]]:
+def _by_kind(tensors: list[TracedTensor]) -> dict[tuple[str, int], list[TracedTensor]]:
     groups = defaultdict(list)
-    for flow in flows:
-        if flow.op is not None:
-            groups[flow.op, flow.tensor.size].append(flow)
+    for traced in tensors:
+        if traced.op is not None:
+            groups[traced.op, traced.tensor.size].append(traced)
     return groups
 
 
-def _layout_of(flow: Flow) -> str | None:
+def _layout_of(traced: TracedTensor) -> str | None:
     """That of the nearest operator upstream that declares one."""
-    while flow.event is not None:
-        if flow.event.site.layout is not None:
-            return flow.event.site.layout
-        same_rank = [s for s in flow.sources if len(s.tensor.shape) == len(flow.tensor.shape)]
+    while traced.event is not None:
+        if traced.event.site.layout is not None:
+            return traced.event.site.layout
+        same_rank = [s for s in traced.sources if len(s.tensor.shape) == len(traced.tensor.shape)]
         if not same_rank:
             break
-        flow = same_rank[0]
+        traced = same_rank[0]
     return None

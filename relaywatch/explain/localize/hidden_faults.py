@@ -16,23 +16,34 @@ from relaywatch.data.graph import Event
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.explain.localize.alignment import align
 from relaywatch.explain.localize.first_wrong import Divergence
-from relaywatch.explain.localize.matching import Flow, Matcher, Trace
+from relaywatch.explain.localize.matching import Matcher, Trace, TracedTensor
 from relaywatch.judge.distance import Distance, distance, scaled_errors
 
-_PRICKED_SHARE = 0.005
-_PRICK_MARGIN = 500  # times the worst rounding error
+_SPARSE_SHARE = 0.005
+_SPARSE_MARGIN = 500  # times the worst rounding error
 _ERROR_MARGIN = 5  # times the typical one
 # Undoing a rescaling brings an error back to rounding in one step; dilution is gradual.
-_TAKEN_BACK = 20
+_UNDONE_FACTOR = 20
 _UNRELATED = 0.05
-_JUMPS = ("round", "floor", "ceil", "sign", "arg", "topk", "sort", "quantize", "less", "greater")
+_DISCONTINUOUS_OPS = (
+    "round",
+    "floor",
+    "ceil",
+    "sign",
+    "arg",
+    "topk",
+    "sort",
+    "quantize",
+    "less",
+    "greater",
+)
 
 
 @dataclass(frozen=True)
-class _Twin:
+class _Counterpart:
     """The most similar tensor of the earlier run. `want` is in the later run's layout."""
 
-    flow: Flow
+    traced: TracedTensor
     want: Array
     gap: Distance
 
@@ -41,81 +52,105 @@ class HiddenFaults:
     def __init__(self, before: Sequence[Event], after: Sequence[Event], rounding: Distance) -> None:
         self._old, self._new, self._rounding = Trace(before), Trace(after), rounding
         matcher = Matcher(self._old, rounding)
-        known = {flow.tensor.blob: flow for flow in self._old.flows}
-        self._same = {flow for flow in self._new.flows if flow.tensor.blob in known}
-        self._twins = {
-            flow: twin
-            for flow in self._new.flows
-            if flow.event and flow not in self._same and (twin := _twin(flow, matcher, rounding))
+        known = {traced.tensor.blob: traced for traced in self._old.tensors}
+        self._same = {traced for traced in self._new.tensors if traced.tensor.blob in known}
+        self._counterparts = {
+            traced: counterpart
+            for traced in self._new.tensors
+            if traced.event
+            and traced not in self._same
+            and (counterpart := _counterpart(traced, matcher, rounding))
         }
-        self._kept = {known[flow.tensor.blob] for flow in self._same}
-        self._kept |= {t.flow for t in self._twins.values() if t.gap <= rounding * _ERROR_MARGIN}
+        self._kept = {known[traced.tensor.blob] for traced in self._same}
+        self._kept |= {
+            t.traced for t in self._counterparts.values() if t.gap <= rounding * _ERROR_MARGIN
+        }
 
     def sparse_error(self) -> Divergence | None:
         """An operator whose result is as before, but for a few elements that are far off."""
-        for flow, twin in self._twins.items():
-            if twin.flow.op == flow.op and twin.flow not in self._kept and self._is_pricked(flow):
+        for traced, counterpart in self._counterparts.items():
+            if (
+                counterpart.traced.op == traced.op
+                and counterpart.traced not in self._kept
+                and self._has_sparse_error(traced)
+            ):
                 # The fault may be a new operator, just before the first one that has a twin.
-                return self._divergence(next(filter(self._is_pricked, flow.sources), flow))
+                return self._divergence(
+                    next(filter(self._has_sparse_error, traced.sources), traced)
+                )
         return None
 
-    def _is_pricked(self, flow: Flow) -> bool:
-        twin = self._twins.get(flow)
-        if twin is None or twin.gap.worst <= self._rounding.worst * _PRICK_MARGIN:
+    def _has_sparse_error(self, traced: TracedTensor) -> bool:
+        counterpart = self._counterparts.get(traced)
+        if counterpart is None or counterpart.gap.worst <= self._rounding.worst * _SPARSE_MARGIN:
             return False
-        off = scaled_errors(flow.tensor.array, twin.want) > self._rounding.worst * _ERROR_MARGIN
-        is_few = np.count_nonzero(off) <= _PRICKED_SHARE * np.count_nonzero(twin.want)
-        return bool(is_few) and not _is_whole_channels(off, twin.want != 0)
+        off = (
+            scaled_errors(traced.tensor.array, counterpart.want)
+            > self._rounding.worst * _ERROR_MARGIN
+        )
+        is_few = np.count_nonzero(off) <= _SPARSE_SHARE * np.count_nonzero(counterpart.want)
+        return bool(is_few) and not _is_whole_channels(off, counterpart.want != 0)
 
     def lasting_error(
         self, outputs: Sequence[Tensor], rounded_before: Sequence[Event] = ()
     ) -> Divergence | None:
         """`rounded_before` is the earlier run in its own precision, if these two are widened."""
         rounded = [tensor for event in rounded_before for tensor in event.outputs]
-        computed = [flow for flow in self._old.flows if flow.event is not None]
+        computed = [traced for traced in self._old.tensors if traced.event is not None]
         narrow = dict(zip(computed, rounded, strict=True)) if len(rounded) == len(computed) else {}
-        tainted: dict[Flow, tuple[float, Flow]] = {}  # the error's size, and where it began
-        for flow in self._new.flows:
-            inherited = [tainted[source] for source in flow.sources if source in tainted]
-            twin = self._twins.get(flow)
-            if twin is None:
-                if inherited and flow not in self._same:
-                    tainted[flow] = inherited[0]
-            elif lasting := [start for size, start in inherited if self._lasts(size, flow)]:
-                tainted[flow] = (twin.gap.typical, min(lasting, key=lambda start: start.position))
-            elif not inherited and self._is_off(twin, narrow.get(twin.flow)):
-                tainted[flow] = (twin.gap.typical, flow)
-        reached = [tainted[flow][1] for flow in map(self._new.flow_of, outputs) if flow in tainted]
+        affected: dict[
+            TracedTensor, tuple[float, TracedTensor]
+        ] = {}  # the error's size, and where it began
+        for traced in self._new.tensors:
+            inherited = [affected[source] for source in traced.sources if source in affected]
+            counterpart = self._counterparts.get(traced)
+            if counterpart is None:
+                if inherited and traced not in self._same:
+                    affected[traced] = inherited[0]
+            elif lasting := [start for size, start in inherited if self._lasts(size, traced)]:
+                affected[traced] = (
+                    counterpart.gap.typical,
+                    min(lasting, key=lambda start: start.position),
+                )
+            elif not inherited and self._is_off(counterpart, narrow.get(counterpart.traced)):
+                affected[traced] = (counterpart.gap.typical, traced)
+        reached = [
+            affected[traced][1] for traced in map(self._new.find, outputs) if traced in affected
+        ]
         return self._divergence(reached[0]) if reached else None
 
-    def _lasts(self, size: float, flow: Flow) -> bool:
+    def _lasts(self, size: float, traced: TracedTensor) -> bool:
         """Only an operator that the step changed, or one that normalises, can take it back."""
-        twin = self._twins[flow]
-        constants = [[s.tensor for s in f.sources if s.event is None] for f in (flow, twin.flow)]
-        is_unchanged = flow.op == twin.flow.op and constants[0] == constants[1]
-        normalises = any(word in (flow.op or "") for word in ("norm", "softmax", "divide"))
-        return (is_unchanged and not normalises) or twin.gap.typical * _TAKEN_BACK > size
+        counterpart = self._counterparts[traced]
+        constants = [
+            [s.tensor for s in f.sources if s.event is None] for f in (traced, counterpart.traced)
+        ]
+        is_unchanged = traced.op == counterpart.traced.op and constants[0] == constants[1]
+        normalises = any(word in (traced.op or "") for word in ("norm", "softmax", "divide"))
+        return (is_unchanged and not normalises) or counterpart.gap.typical * _UNDONE_FACTOR > size
 
-    def _is_off(self, twin: _Twin, rounded: Tensor | None) -> bool:
-        if twin.gap.typical <= self._rounding.typical * _ERROR_MARGIN:
+    def _is_off(self, counterpart: _Counterpart, rounded: Tensor | None) -> bool:
+        if counterpart.gap.typical <= self._rounding.typical * _ERROR_MARGIN:
             return False
-        exact = twin.flow.tensor
+        exact = counterpart.traced.tensor
         if rounded is None or rounded.shape != exact.shape:
             return True
-        return twin.gap.typical > distance(rounded.array, exact.array).typical * _TAKEN_BACK
+        return (
+            counterpart.gap.typical > distance(rounded.array, exact.array).typical * _UNDONE_FACTOR
+        )
 
-    def _divergence(self, flow: Flow) -> Divergence:
-        assert flow.event is not None
-        return Divergence(flow.event.site, flow.tensor.array, self._twins[flow].want)
+    def _divergence(self, traced: TracedTensor) -> Divergence:
+        assert traced.event is not None
+        return Divergence(traced.event.site, traced.tensor.array, self._counterparts[traced].want)
 
 
-def _twin(flow: Flow, earlier: Matcher, rounding: Distance) -> _Twin | None:
-    best, got = None, flow.tensor.array
-    for other in earlier.lookalikes(flow.tensor):
+def _counterpart(traced: TracedTensor, earlier: Matcher, rounding: Distance) -> _Counterpart | None:
+    best, got = None, traced.tensor.array
+    for other in earlier.candidates(traced.tensor):
         want = align(other.tensor.array, got).apply(other.tensor.array, got.shape)
         gap = distance(got, want)
         if gap.typical < (_UNRELATED if best is None else best.gap.typical):
-            best = _Twin(other, want, gap)
+            best = _Counterpart(other, want, gap)
             if gap <= rounding:
                 break
     return best
@@ -126,7 +161,9 @@ def has_discontinuous_op(events: Sequence[Event]) -> bool:
     for event in events:
         is_discrete = not all(is_float(tensor.dtype) for tensor in event.outputs)
         reads_floats = any(is_float(tensor.dtype) for tensor in event.inputs)
-        if reads_floats and (is_discrete or any(jump in event.site.op for jump in _JUMPS)):
+        if reads_floats and (
+            is_discrete or any(word in event.site.op for word in _DISCONTINUOUS_OPS)
+        ):
             return True
     return False
 

@@ -19,13 +19,13 @@ _MOST_CANDIDATES = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
+class TracedTensor:
     """A tensor of a run, and where it came from. An input or a constant has no event."""
 
     position: int
     tensor: Tensor
     event: Event | None = None
-    sources: tuple[Flow, ...] = ()
+    sources: tuple[TracedTensor, ...] = ()
 
     @property
     def op(self) -> str | None:
@@ -36,25 +36,29 @@ class Trace:
     """Edges follow content, so they also hold through tuples, views and in-place updates."""
 
     def __init__(self, events: Sequence[Event]) -> None:
-        self.flows: list[Flow] = []
-        self._latest: dict[str, Flow] = {}
+        self.tensors: list[TracedTensor] = []
+        self._latest: dict[str, TracedTensor] = {}
         for event in events:
-            sources = tuple(map(self.flow_of, event.inputs))
+            sources = tuple(map(self.find, event.inputs))
             for output in event.outputs:
                 self._add(output, event, sources)
 
-    def flow_of(self, tensor: Tensor) -> Flow:
+    def find(self, tensor: Tensor) -> TracedTensor:
         return self._latest.get(tensor.blob.digest) or self._add(tensor, None, ())
 
-    def _add(self, tensor: Tensor, event: Event | None, sources: tuple[Flow, ...]) -> Flow:
-        flow = self._latest[tensor.blob.digest] = Flow(len(self.flows), tensor, event, sources)
-        self.flows.append(flow)
-        return flow
+    def _add(
+        self, tensor: Tensor, event: Event | None, sources: tuple[TracedTensor, ...]
+    ) -> TracedTensor:
+        traced = self._latest[tensor.blob.digest] = TracedTensor(
+            len(self.tensors), tensor, event, sources
+        )
+        self.tensors.append(traced)
+        return traced
 
 
 @dataclass(frozen=True)
-class Match:
-    flow: Flow
+class EqualTensor:
+    traced: TracedTensor
     alignment: Alignment | None = None  # None if the elements are in the same order
 
 
@@ -63,25 +67,25 @@ class Matcher:
 
     def __init__(self, trace: Trace, tolerance: Distance) -> None:
         self._tolerance = tolerance
-        self._by_content = {flow.tensor.blob.digest: flow for flow in trace.flows}
-        self._by_size: dict[int, list[Flow]] = defaultdict(list)
-        for flow in self._by_content.values():
-            self._by_size[flow.tensor.size].append(flow)
-        self._by_norm: dict[int, list[tuple[float, int, Flow]]] = {}
-        self._known: dict[Tensor, Match | None] = {}
+        self._by_content = {traced.tensor.blob.digest: traced for traced in trace.tensors}
+        self._by_size: dict[int, list[TracedTensor]] = defaultdict(list)
+        for traced in self._by_content.values():
+            self._by_size[traced.tensor.size].append(traced)
+        self._by_norm: dict[int, list[tuple[float, int, TracedTensor]]] = {}
+        self._known: dict[Tensor, EqualTensor | None] = {}
 
-    def match(self, tensor: Tensor) -> Match | None:
-        if flow := self._by_content.get(tensor.blob.digest):
-            return Match(flow)
+    def match(self, tensor: Tensor) -> EqualTensor | None:
+        if traced := self._by_content.get(tensor.blob.digest):
+            return EqualTensor(traced)
         if tensor not in self._known:
             self._known[tensor] = self._search(tensor)
         return self._known[tensor]
 
-    def _search(self, tensor: Tensor) -> Match | None:
-        for flow in self.lookalikes(tensor):
-            alignment = align(flow.tensor.array, tensor.array)
-            if self.agree(tensor.array, alignment.apply(flow.tensor.array, tensor.shape)):
-                return Match(flow, None if alignment.keeps_order else alignment)
+    def _search(self, tensor: Tensor) -> EqualTensor | None:
+        for traced in self.candidates(tensor):
+            alignment = align(traced.tensor.array, tensor.array)
+            if self.agree(tensor.array, alignment.apply(traced.tensor.array, tensor.shape)):
+                return EqualTensor(traced, None if alignment.keeps_order else alignment)
         return None
 
     def agree(self, got: Array, want: Array) -> bool:
@@ -89,17 +93,19 @@ class Matcher:
             np.array_equal(classes(got), classes(want)) and distance(got, want) <= self._tolerance
         )
 
-    def lookalikes(self, tensor: Tensor) -> Iterator[Flow]:
+    def candidates(self, tensor: Tensor) -> Iterator[TracedTensor]:
         """Those of the same size and about the same norm, which no reordering changes."""
         if tensor.size not in self._by_norm:
-            flows = self._by_size.get(tensor.size, [])
-            self._by_norm[tensor.size] = sorted((_norm(f.tensor), f.position, f) for f in flows)
+            tensors = self._by_size.get(tensor.size, [])
+            self._by_norm[tensor.size] = sorted((_norm(f.tensor), f.position, f) for f in tensors)
         ranked, norm = self._by_norm[tensor.size], _norm(tensor)
         middle = bisect_left(ranked, (norm,))
         near = ranked[max(0, middle - _MOST_CANDIDATES) : middle + _MOST_CANDIDATES]
-        for other, _, flow in sorted(near, key=lambda item: abs(item[0] - norm))[:_MOST_CANDIDATES]:
+        for other, _, traced in sorted(near, key=lambda item: abs(item[0] - norm))[
+            :_MOST_CANDIDATES
+        ]:
             if abs(other - norm) <= _NORM_TOLERANCE * norm:
-                yield flow
+                yield traced
 
 
 def _norm(tensor: Tensor) -> float:

@@ -13,6 +13,7 @@ from relaywatch.report.picture import labels
 from relaywatch.report.picture.folding import AFTER, BEFORE, SideView, fold
 from relaywatch.report.picture.labels import PALETTE, span, table
 from relaywatch.results import DiffNode, GraphDiff, State, StepDiff
+from relaywatch.results.diffs import Aspect, differs_in
 
 # Its widths are the same in every viewer, so text stays inside the boxes laid out for it here.
 _FONT = "monospace"
@@ -102,7 +103,7 @@ def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
         _add_node(cluster, side, index, view.nodes[index], view.repeats.get(index, 1))
     for call, members in groups.items():
         name = labels.shortened(view.nodes[members[0]].group or "")
-        is_regrouped = any(note.startswith("fused") for note in view.nodes[members[-1]].notes)
+        is_regrouped = differs_in(view.nodes[members[-1]], Aspect.FUSED)
         repeats = view.repeats.get(members[-1], 1) if is_regrouped else 1
         with cluster.subgraph(name=f"cluster_{side}_{call}") as group:
             group.attr(
@@ -167,16 +168,16 @@ def _edges(side: int, view: SideView) -> _Edges:
 
 def _levels(diff: GraphDiff, edges: list[_Edges]) -> dict[str, int]:
     """A row for each node, the same for partners. Empty if the step turned their order round."""
-    twins = {
+    partners = {
         node_id(AFTER, index): node_id(BEFORE, node.partner)
         for index, node in enumerate(diff.after)
         if node.partner is not None and (node.inputs or index == 0)
     }
     pairs = [pair for side in edges for pair in side]
-    both = nx.DiGraph((twins.get(tail, tail), twins.get(head, head)) for tail, head in pairs)
+    both = nx.DiGraph((partners.get(tail, tail), partners.get(head, head)) for tail, head in pairs)
     if not nx.is_directed_acyclic_graph(both):
         return {}
     # Counted from the outputs, which keeps each weight next to its reader.
     rows = list(nx.topological_generations(both.reverse()))
     level = {name: len(rows) - 1 - height for height, row in enumerate(rows) for name in row}
-    return {name: level[twins.get(name, name)] for pair in pairs for name in pair}
+    return {name: level[partners.get(name, name)] for pair in pairs for name in pair}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
-import subprocess
 import sys
 from collections.abc import Sequence
 
-# It imports nothing of ours, and so starts in a tenth of a second.
+from relaywatch.process.launch import run_command
+
+# This program imports nothing from RelayWatch, and so starts in a tenth of a second. It flushes one
+# line for each picture, so that those finished before the deadline are kept.
 _DRAW = """
 import sys
 sys.path[:] = sys.argv[2:]
@@ -29,9 +31,7 @@ def render(sources: Sequence[str], form: str, seconds: float | None) -> list[byt
     request = json.dumps(sources).encode()
     command = [sys.executable, "-S", "-c", _DRAW, form, *(str(path) for path in sys.path if path)]
     try:
-        output = subprocess.run(command, input=request, capture_output=True, timeout=seconds).stdout
-    except subprocess.TimeoutExpired as error:
-        output = error.stdout or b""
+        output = run_command(command, seconds, stdin=request).stdout
     except OSError:
         output = b""
     pictures = [base64.b64decode(line) or None for line in output.split(b"\n")[:-1]]

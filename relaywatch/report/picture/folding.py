@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from relaywatch.data.graph import plain_op_name
 from relaywatch.results import DiffNode, GraphDiff, State
+from relaywatch.results.diffs import Aspect, differs_in, notes_of
 
 BEFORE, AFTER = 0, 1
 _MOST_OPERATORS = 28  # on one side
@@ -87,12 +88,15 @@ class _Choice:
             side, index = next((p for p in places if p[1] in self.taken[p[0]]), places[0])
             if max(map(len, self.taken)) < _MOST_OPERATORS - _MOST_NEIGHBOURS:
                 # An operator that moved to another layout or group needs no neighbours to be read.
-                self._take_around((side, index), hops=int(not self._is_plain((side, index))))
+                self._take_around(
+                    (side, index), hops=int(not self._needs_no_context((side, index)))
+                )
             self._views[side].repeats[index] = len(places)
 
-    def _is_plain(self, place: Place) -> bool:
+    def _needs_no_context(self, place: Place) -> bool:
         node = self._node(place)
-        return node.computes and node.state is State.CHANGED and "inputs" not in _aspects(node)
+        is_changed = node.computes and node.state is State.CHANGED
+        return is_changed and not differs_in(node, Aspect.INPUTS)
 
     def _kind_of_change(self, place: Place, node: DiffNode) -> Hashable:
         """Equal for changes that are alike but for their sizes. None for what is no change."""
@@ -103,13 +107,18 @@ class _Choice:
             readers = [self._node((side, i)) for i in self._readers.get(place, ())]
             if readers and readers[0].state is not State.KEPT:
                 return None  # it is drawn with its reader
-            return node.kind, node.state, _aspects(node), (readers and _family(readers[0])) or None
-        if node.call is not None and "fused" in _aspects(node):
+            return (
+                node.kind,
+                node.state,
+                _note_subjects(node),
+                (readers and _family(readers[0])) or None,
+            )
+        if node.call is not None and differs_in(node, Aspect.FUSED):
             members = self._members[side, node.call]
             families = tuple(_family(self._node((side, member))) for member in members)
             return families if index == members[-1] else None
         is_given = all(not self._node((side, source)).computes for source in node.inputs)
-        return _family(node), node.state, _aspects(node), node.layout, is_given
+        return _family(node), node.state, _note_subjects(node), node.layout, is_given
 
     def _take_around(self, place: Place, hops: int) -> None:
         self._take(place)
@@ -134,12 +143,12 @@ class _Choice:
     def take_ends(self, *, with_weights: bool) -> None:
         for place, node in self._all():
             side, index = place
-            if not node.computes and (with_weights or self._is_telling(place, node)):
+            if not node.computes and (with_weights or self._is_worth_drawing(place, node)):
                 self.taken[side].add(index)
                 if node.partner is not None:
                     self.taken[1 - side].add(node.partner)
 
-    def _is_telling(self, place: Place, node: DiffNode) -> bool:
+    def _is_worth_drawing(self, place: Place, node: DiffNode) -> bool:
         side, index = place
         if node.kind == "output" or (index == 0 and node.kind == "parameter"):
             return True
@@ -156,5 +165,5 @@ def _family(node: DiffNode) -> str:
     return "_".join(map(plain_op_name, node.op.split("_")))
 
 
-def _aspects(node: DiffNode) -> tuple[str, ...]:
-    return tuple(note.partition(":")[0] for note in node.notes)
+def _note_subjects(node: DiffNode) -> tuple[str, ...]:
+    return tuple(note.subject for note in notes_of(node))

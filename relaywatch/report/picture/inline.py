@@ -47,10 +47,12 @@ def _index(views: tuple[SideView, SideView]) -> dict[str, dict[str, object]]:
         for index in view.shown:
             node = view.nodes[index]
             partner = None if node.partner is None else node_id(1 - side, node.partner)
-            told = (
+            annotated = (
                 node if side == AFTER or node.partner is None else views[AFTER].nodes[node.partner]
             )
-            about = "\n".join([_describe(node, view), *told.notes, error_text(told)]).strip()
+            about = "\n".join(
+                [_describe(node, view), *annotated.notes, error_text(annotated)]
+            ).strip()
             found[node_id(side, index)] = {
                 "about": about,
                 "words": _words(node),

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from relaywatch.report.text.wording import number
 from relaywatch.report.visible import visible
 from relaywatch.results import DiffNode, State
+from relaywatch.results.diffs import Aspect, Note, notes_of
 
 # The page swaps each for a colour of its theme, so no two may be equal.
 PALETTE = {
@@ -32,7 +33,8 @@ MARKS = {State.KEPT: "", State.CHANGED: "~ ", State.ADDED: "+ ", State.REMOVED: 
 LEGEND = "+ added   - removed   ~ changed   Δ relative L2 against its match   ×N alike changes"
 _WIDEST = 38
 _MOST_NOTES = 3
-_SHOWN_BY_THE_PICTURE = ("fused", "merged")
+_SHOWN_BY_THE_PICTURE = (Aspect.FUSED, Aspect.MERGED)
+_READ_WITHOUT_COLON = (Aspect.LOWERED, Aspect.UNFUSED, Aspect.REPLACED, Aspect.VALUES)
 
 
 def escape(text: str) -> str:
@@ -68,9 +70,9 @@ def node_label(node: DiffNode, repeats: int) -> str:
     name = shortened(node.name, 28) if node.computes else ""
     if detail := "  ".join(part for part in (name, error_text(node)) if part):
         rows.append(span(detail, "muted"))
-    notes = [note for note in node.notes if not note.startswith(_SHOWN_BY_THE_PICTURE)]
+    notes = [note for note in notes_of(node) if note.aspect not in _SHOWN_BY_THE_PICTURE]
     for note in notes[:_MOST_NOTES]:
-        rows.append(span(shortened(_plain(note)), "changed"))
+        rows.append(span(shortened(_caption(note)), "changed"))
     if len(notes) > _MOST_NOTES:
         rows.append(span(f"and {len(notes) - _MOST_NOTES} more", "changed"))
     if node.is_first_wrong:
@@ -78,11 +80,10 @@ def node_label(node: DiffNode, repeats: int) -> str:
     return table(rows)
 
 
-def _plain(note: str) -> str:
-    aspect, _, detail = note.partition(": ")
-    if aspect in ("layout", "dtype"):
-        return detail
-    return f"{aspect} {detail}" if aspect in ("lowered", "unfused", "was", "values") else note
+def _caption(note: Note) -> str:
+    if note.aspect in (Aspect.LAYOUT, Aspect.DTYPE):
+        return note.detail
+    return f"{note.subject} {note.detail}" if note.aspect in _READ_WITHOUT_COLON else str(note)
 
 
 def fold_label(nodes: Sequence[DiffNode]) -> str:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from relaywatch.data.text import counted
 from relaywatch.report.text import terminal, wording
+from relaywatch.results import StepKind
 from relaywatch.results.audits import Audit, BadLine, RecordCheck, Ruling
 
 _MOST_RECORDS, _MOST_LINES = 10, 8
@@ -54,7 +55,7 @@ def _wrong_rows(record: RecordCheck) -> list[wording.Row]:
     rows = [("record", f"{record.file}:{record.line}{role}"), ("workload", record.workload)]
     if record.instruction:
         rows.append(("instruction", record.instruction))
-    elif record.pass_name != "schedule":
+    elif record.pass_name != StepKind.SCHEDULE:  # a step that is no pass is named for its kind
         rows.append(("wrong from", f"{record.pass_name}, as TVM builds this schedule"))
     if record.reason:
         rows.append(("what happened", record.reason))

@@ -12,13 +12,20 @@ from pathlib import Path
 
 from relaywatch.report.text import wording
 from relaywatch.report.visible import visible
-from relaywatch.results import Finding, Report, Status
+from relaywatch.results import Finding, FindingKind, Report, Status
 
 GITHUB_LIMIT = 65_536  # characters in the body of an issue
 _MOST_OUTPUT = 3000
 _MOST_FINDINGS_TEXT = 6000
 _LONGEST_NAME = 120
 _LABELS = {"tvm": "TVM", "tvm-ffi": "tvm-ffi", "commit": "TVM commit", "llvm": "LLVM", "cpu": "CPU"}
+_CRASHES = {
+    FindingKind.ILL_FORMED: "leaves an ill-formed module",
+    **dict.fromkeys(
+        (FindingKind.RAISED_WHEN_RUN, FindingKind.DIED_WHEN_RUN, FindingKind.DEVICE_FAULT),
+        "makes code that crashes",
+    ),
+}
 _PATH = re.compile(r"(?<![\w.)\]/:])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+~-]+){2,}")
 _TVM_SOURCE = re.compile(r".*/((?:src|include|python)/.*|tvm/.*\.py)")
 # Accounts and machines with these names give nothing away, and the words occur in any script.
@@ -57,9 +64,9 @@ def _render(issue: Issue, *, shows_script: bool) -> str:
         if k != "relaywatch"
     ]
     parts = [
-        f"# [Bug] {_title(finding)}",
+        f"# [Bug] {_title(issue.report, finding)}",
         "### Expected behavior",
-        _expected(finding),
+        _expected(issue.report, finding),
         "### Actual behavior",
         *_actual(issue, finding),
         "### Environment",
@@ -72,22 +79,18 @@ def _render(issue: Issue, *, shows_script: bool) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _title(finding: Finding) -> str:
+def _title(report: Report, finding: Finding) -> str:
     name, place = _code(finding.pass_name), finding.op or finding.kernel
     place = None if place == "main" else place
-    if finding.pass_name == "input":
+    if wording.blames_input(report, finding):
         return "A module's results differ from its reference before any optimisation"
     if finding.status is Status.CRASH:
-        if "ill-formed" in (finding.reason or ""):
-            return f"{name} leaves an ill-formed module"
-        return f"{name} " + (
-            "makes code that crashes" if "when run" in (finding.reason or "") else "crashes"
-        )
+        return f"{name} {_CRASHES.get(finding.kind, 'crashes')}"
     return f"{name} changes the result" + (f" of {_code(place)}" if place else "")
 
 
-def _expected(finding: Finding) -> str:
-    if finding.pass_name == "input":
+def _expected(report: Report, finding: Finding) -> str:
+    if wording.blames_input(report, finding):
         return "The module gives the results of the model that it was made from."
     if finding.status is Status.CRASH:
         return f"{_code(finding.pass_name)} gives a well-formed module that runs as it did before."

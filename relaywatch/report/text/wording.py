@@ -36,10 +36,15 @@ def finding_headline(report: Report, finding: Finding) -> str:
     return f"{finding.status}: {finding_sentence(report, finding)}"
 
 
+def blames_input(report: Report, finding: Finding) -> bool:
+    """Return whether the finding is about the module as it arrived, and not about a pass."""
+    return any(step.index == finding.step and step.kind is StepKind.INPUT for step in report.steps)
+
+
 def finding_sentence(report: Report, finding: Finding) -> str:
     """Return which step is wrong, and what it does."""
     where = f"(step {finding.step} of {len(report.steps) - 1})"
-    if any(step.index == finding.step and step.kind is StepKind.INPUT for step in report.steps):
+    if blames_input(report, finding):
         return f"input {where} is wrong before any pass runs"
     name = finding.pass_name + (", or a skipped step before it," if finding.suspects else "")
     if finding.status is Status.CRASH:
@@ -135,16 +140,14 @@ def percent(share: float) -> str:
 
 
 def tally(report: Report) -> str:
-    changed = [
-        s for s in report.steps if s.status is not Status.UNCHANGED and s.pass_name != "input"
-    ]
+    steps = [step for step in report.steps if step.kind is not StepKind.INPUT]
+    changed = [step for step in steps if step.status is not Status.UNCHANGED]
     counts = Counter(step.status for step in changed)
     parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s is not Status.SKIPPED]
     parts.append(f"{counts[Status.SKIPPED]} skipped")
     modules = len({step.module for step in report.steps})
     target = f"{modules} modules" if modules > 1 else "the module"
-    total = sum(step.pass_name != "input" for step in report.steps)
-    return f"{len(changed)} of {total} steps changed {target}: {', '.join(parts)}"
+    return f"{len(changed)} of {len(steps)} steps changed {target}: {', '.join(parts)}"
 
 
 def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
@@ -156,7 +159,7 @@ def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
             size = "" if step.error is None else f": relative L2 {number(step.error)}"
             why = f"; {step.reason}" if step.reason else ""
             rows.append(("lossy", f"{_label(step)} loses accuracy{size}{why}"))
-        elif step.pass_name == "input" and step.outputs and not step.status.is_wrong:
+        elif step.kind is StepKind.INPUT and step.outputs and not step.status.is_wrong:
             size = f" (relative L2 {number(step.error)})" if step.error else ""
             rows.append(("reference", f"the original agrees with it{size}"))
     reasons: dict[str, list[Step]] = {}

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from . import nodes
 from .errors import NoOpinion, OutOfBoundsWrite
 from .machine import Layout, Machine, Thunk, always, refusal
-from .memory import Pointer, filler
+from .memory import Pointer, poison_value
 from .nodes import Buffer
 
 
@@ -109,7 +109,7 @@ def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) ->
     """Reading outside an allocation is legal, since `Select` may load a value and discard it."""
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
-    outside, mask = filler(scalar, machine.poison_byte), _mask(machine, predicate, lanes)
+    outside, mask = poison_value(scalar, machine.poison_byte), _mask(machine, predicate, lanes)
     if lanes == 1:
         position = _scalar_position(machine, buffer, indices)
 
@@ -149,7 +149,7 @@ def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predi
         def store_scalar() -> None:
             machine.stores += 1
             if machine.stores > machine.max_stores:
-                machine.over_budget()
+                machine.refuse_more_stores()
             result = compute()
             cells, first, count = pointer().view(scalar)
             at = first + position()
@@ -165,7 +165,7 @@ def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predi
         flags = mask()
         machine.stores += sum(flags)
         if machine.stores > machine.max_stores:
-            machine.over_budget()
+            machine.refuse_more_stores()
         results = compute()
         cells, first, count = pointer().view(scalar)
         for at, result, active in zip(positions(), results, flags, strict=True):

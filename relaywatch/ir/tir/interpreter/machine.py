@@ -103,7 +103,7 @@ class Machine:
     def translate_all(self, parts: Any) -> list[Thunk]:
         return [self.translate(part) for part in parts]
 
-    def over_budget(self) -> NoReturn:
+    def refuse_more_stores(self) -> NoReturn:
         raise NoOpinion(f"the kernel makes more than {self.max_stores} stores")
 
     def step(self, count: int = 1) -> None:

@@ -41,7 +41,7 @@ class Pointer:
         return self.cells[scalar]
 
 
-def filler(scalar: Scalar, poison_byte: int) -> Any:
+def poison_value(scalar: Scalar, poison_byte: int) -> Any:
     """The value of a cell whose bytes are all `poison_byte`."""
     return _cells(np.full(scalar.size, poison_byte, np.uint8).view(scalar.numpy), scalar)[0]
 
