@@ -1,1 +1,1 @@
-"""Why a step is wrong, in terms of the model. NumPy and NetworkX only."""
+"""Explains a step in terms of the model: what it changed, and which tensor it got wrong. No TVM."""

@@ -1,1 +1,1 @@
-"""Comparison, and the rule that tells rounding from a bug. NumPy only."""
+"""Decides whether a difference between two tensors is rounding or a bug. NumPy only."""

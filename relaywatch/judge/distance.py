@@ -1,4 +1,4 @@
-"""The measure of difference that the rule works with."""
+"""Measures the difference between two tensors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _SCALE_SAMPLE = 65_536
 
 @dataclass(frozen=True)
 class Distance:
-    """Two norms of the scaled element errors. `typical` alone would hide one bad border tile."""
+    """The root mean square (`typical`) and the maximum (`worst`) of the scaled element errors.
+
+    The first alone would hide one bad border tile. `a <= b` holds if it does for both, and `a | b`
+    takes the larger of each.
+    """
 
     typical: float = 0.0
     worst: float = 0.0
@@ -30,27 +34,28 @@ class Distance:
 
 
 def floor(dtype: str | None) -> Distance:
-    """What is rounding in `dtype` without further evidence. Integers have none."""
+    """Return the distance that always counts as rounding in `dtype`. It is zero for integers."""
     if dtype is None or not is_float(dtype):
         return Distance()
     unit = epsilon(dtype)
-    # The wide types can afford room for long sums; 16 units of float8 would hide anything.
+    # float32 and float64 get room for long sums. 16 units of a narrow type would hide any bug.
     return Distance(16 * unit, 128 * unit) if unit < 1e-6 else Distance(unit, 4 * unit)
 
 
 def as_numbers(array: Array) -> Array:
+    """Return the array as float64."""
     with np.errstate(invalid="ignore"):  # poison can be a signalling NaN
         return array.astype(np.float64, copy=False)
 
 
 def classes(array: Array) -> Array:
-    """0 for finite, 1 for NaN, 2 and 3 for the infinities."""
+    """Return each element's class: 0 for finite, 1 for NaN, 2 for +inf and 3 for -inf."""
     values = as_numbers(array)
     return np.asarray(np.isnan(values) + 2 * np.isposinf(values) + 3 * np.isneginf(values))
 
 
 def differs(first: Array, second: Array) -> Array:
-    """Where the values are not the same. NaN equals NaN, and zero has no sign."""
+    """Return a mask of the elements that differ. NaN equals NaN, and -0 equals 0."""
     if not is_float(first.dtype.name) and not is_float(second.dtype.name):
         # A poisoned byte is neither false nor true, which only its bits can show.
         first, second = (a.view(np.uint8) if a.dtype == bool else a for a in (first, second))
@@ -60,7 +65,7 @@ def differs(first: Array, second: Array) -> Array:
 
 
 def scale_of(values: Array) -> float:
-    """The size of an ordinary element, undisturbed by sentinels such as a -1e9 attention mask."""
+    """Return the size of an ordinary element, ignoring sentinels such as a -1e9 attention mask."""
     sample = np.abs(values.reshape(-1))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     if not sample.size:
@@ -74,7 +79,10 @@ def scale_of(values: Array) -> float:
 
 
 def scaled_errors(got: Array, want: Array) -> Array:
-    """Each error against its element's size plus the tensor's. Zero where either is not finite."""
+    """Return each element's error, divided by its own size plus the tensor's `scale_of`.
+
+    The error is zero where either side is not finite.
+    """
     a, b = as_numbers(got), as_numbers(want)
     with np.errstate(all="ignore"):
         errors = np.abs(a - b) / (np.abs(b) + (scale_of(b) or scale_of(a) or 1.0))
@@ -82,6 +90,7 @@ def scaled_errors(got: Array, want: Array) -> Array:
 
 
 def distance(got: Array, want: Array) -> Distance:
+    """Return how far `got` is from `want`, over the elements that are finite in both."""
     errors = scaled_errors(got, want)
     if not errors.size:
         return Distance()
@@ -89,7 +98,7 @@ def distance(got: Array, want: Array) -> Distance:
 
 
 def relative_l2(got: Array, want: Array) -> float | None:
-    """Over the elements that are finite in both. None if that has no meaning."""
+    """Return |got - want| / |want| over the elements finite in both, or None if it is undefined."""
     a, b = as_numbers(got), as_numbers(want)
     both = np.isfinite(a) & np.isfinite(b)
     a, b = a[both], b[both]

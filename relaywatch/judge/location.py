@@ -1,4 +1,4 @@
-"""Where the wrong elements lie, in words."""
+"""Describes in words where a tensor's wrong elements lie."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from relaywatch.data.tensors import Array
 
-# A pattern is told only if so few slices would be hit by chance less often than this.
+# A pattern is reported only if the chance that random errors would form it is below this.
 _CHANCE = 0.01
 
 
 def locate(wrong: Array) -> str | None:
-    """For instance "only batch index 1" or "only the last column". None if there is no pattern."""
+    """Return a phrase such as "only batch index 1" for a mask, or None if it has no pattern."""
     count = int(np.count_nonzero(wrong))
     if count in (0, wrong.size):
         return None

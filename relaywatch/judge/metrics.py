@@ -1,4 +1,4 @@
-"""The figures that people know, for one tensor."""
+"""Computes the error figures that a report shows for one tensor."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from relaywatch.results import OutputFigures, Status
 
 
 def figures(name: str, got: Array, want: Array, ruling: Ruling) -> OutputFigures:
+    """Return a tensor's relative L2, cosine and other figures, over the elements compared."""
     kind = ruling.kind if ruling.status is Status.DRIFT else None
     if got.shape != want.shape:
         return OutputFigures(

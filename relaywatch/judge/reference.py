@@ -1,4 +1,4 @@
-"""The ruling on the original against an outside reference, which cannot be run in float64."""
+"""Judges the original module against the user's reference, which cannot be rerun in float64."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from relaywatch.results import FindingKind, Status
 def rule_on_reference(
     original: Array, reference: Array, computed: str | None, evidence: Evidence
 ) -> Ruling:
-    """`evidence` is about the original. Masked elements of `reference` are not compared."""
+    """Return the ruling on one output of the original.
+
+    `evidence` is about the original. Masked elements of `reference` are not compared.
+    """
     masked = np.ma.getmaskarray(reference)
     reference = np.ma.getdata(reference)
     if original.shape != reference.shape:

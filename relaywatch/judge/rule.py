@@ -1,7 +1,7 @@
-"""Rounding or bug: the ruling on one tensor before and after one step.
+"""Decides whether one tensor's change across one step is rounding or a bug.
 
-docs/verdicts.md gives the reasons. Evidence costs executions, so it is asked for only when the
-cheaper tests have failed.
+docs/verdicts.md gives the reasons for the rule. `Evidence` costs executions, so it is asked for
+only when the cheaper tests have failed.
 """
 
 from __future__ import annotations
@@ -26,17 +26,18 @@ from relaywatch.judge.distance import (
 )
 from relaywatch.results import FindingKind, Status
 
-# Two correct orders of summation have errors of one size, but not the same errors.
+# A step may differ by this many times its predecessor's own rounding error, since two correct
+# orders of summation have errors of similar size, but not the same errors.
 NOISE_MARGIN = 6.0
-LOSSY_MARGIN = 8.0
-COLLAPSE = 1e-3
+LOSSY_MARGIN = 8.0  # a right step that is this many times less accurate is lossy
+COLLAPSE = 1e-3  # a difference that shrinks by this factor in float64 was rounding
 # Fast math and library functions are approximations, a few times coarser than one rounding.
 APPROXIMATION_MARGIN = 4.0
 
 
 @dataclass(frozen=True)
 class Precision:
-    """Float types by name; None where there is none."""
+    """The float types that bound a step's rounding error, by name. None if there is none."""
 
     computed: str | None = None  # the narrowest that either side rounds results to
     new_constants: str | None = None  # the narrowest among constants that the step introduced
@@ -44,7 +45,10 @@ class Precision:
 
 @dataclass(frozen=True)
 class Widened:
-    """Both sides computed in float64. `is_complete` unless some kernel had to stay narrow."""
+    """The tensor before and after the step, both computed in float64.
+
+    `is_complete` is false if some kernel had to keep its own precision.
+    """
 
     before: Array
     after: Array
@@ -52,24 +56,28 @@ class Widened:
 
 
 class Evidence(Protocol):
-    """Further executions, each giving the tensor under judgement."""
+    """Runs the snapshots again on request. Each method gives the tensor that is being judged."""
 
     def undefined(self) -> Array | None:
-        """The elements that vary with the content of uninitialised memory, or from run to run."""
+        """Return a mask of the elements that vary with uninitialised memory or between runs."""
 
-    def widened(self) -> Widened | None: ...
+    def widened(self) -> Widened | None:
+        """Return both sides computed in float64, or None if they cannot be."""
 
     def exact_before(self) -> Array | None:
-        """In float64, the last snapshot before the step that can be widened."""
+        """Return the float64 result of the last snapshot before the step that can be widened."""
 
-    def exact_original(self) -> Array | None: ...
+    def exact_original(self) -> Array | None:
+        """Return the float64 result of the original module, or None if it cannot be widened."""
 
     def perturbed(self) -> Sequence[Array]:
-        """The side before the step, on inputs moved by a few units in the last place."""
+        """Return results from before the step, on inputs moved by a few units in the last place."""
 
 
 @dataclass(frozen=True)
 class Ruling:
+    """The status of one tensor after one step, and the elements that it rests on."""
+
     status: Status
     wrong: Array | None = None  # which elements
     defined: Array | None = None  # which elements were compared, if not all
@@ -79,6 +87,7 @@ class Ruling:
 
 
 def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) -> Ruling:
+    """Return whether `after` is exact, rounding, lossy or a drift, compared with `before`."""
     if before.shape != after.shape:
         types = [describe_type(side.dtype.name, side.shape) for side in (before, after)]
         return Ruling(
@@ -109,7 +118,7 @@ def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) 
 
 
 def _is_under_the_floor(before: Array, after: Array, precision: Precision) -> bool:
-    """The usual case, which needs no further execution."""
+    """Return whether the difference is small enough to be rounding with no further execution."""
     if precision.computed is None or not (
         is_float(before.dtype.name) and is_float(after.dtype.name)
     ):
@@ -167,7 +176,7 @@ def _rule_on_finite(
 
 
 def _clearly_off(got: Array, want: Array, allowed: Distance) -> Array:
-    """The elements to count as wrong: those beyond the worst allowed, or else the typical."""
+    """Return the elements beyond the worst allowed error or, if none is, beyond the typical."""
     if allowed == Distance():
         return differs(got, want)
     errors = scaled_errors(got, want)
@@ -175,7 +184,11 @@ def _clearly_off(got: Array, want: Array, allowed: Distance) -> Array:
 
 
 def _robust_noise(perturbed: Array, before: Array) -> Distance:
-    """The response to a nudge, less the jumps of comparisons, which would excuse anything."""
+    """Return how far perturbed inputs move the result.
+
+    Large jumps, such as a flipped comparison gives, are left out, since they would excuse any
+    error.
+    """
     smooth = scaled_errors(perturbed, before) < 1e-2
     return distance(perturbed[smooth], before[smooth])
 
@@ -183,7 +196,10 @@ def _robust_noise(perturbed: Array, before: Array) -> Distance:
 def _few_flips(
     wide_after: Array, wide_before: Array, before: Array, exact: Array | None, defined: Array
 ) -> bool:
-    """Counted, since a scaled distance cannot see a small change to a large integer."""
+    """Return whether, in float64, no more integer results differ than rounding would explain.
+
+    They are counted, since a scaled distance cannot see a small change to a large integer.
+    """
     assert exact is not None
     remaining = np.count_nonzero(differs(wide_after, wide_before) & defined)
     return bool(remaining <= NOISE_MARGIN * np.count_nonzero(differs(before, exact) & defined))
@@ -192,7 +208,7 @@ def _few_flips(
 def _only_at_boundaries(
     before: Array, after: Array, wrong: Array, perturbed: Sequence[Array]
 ) -> bool:
-    """Whether each wrong element moves as far when the inputs move by a rounding error."""
+    """Return whether each wrong element also moves about that far when the inputs are perturbed."""
     if not perturbed or not wrong.any():
         return False
     start = as_numbers(before)[wrong]
@@ -202,6 +218,7 @@ def _only_at_boundaries(
 
 
 def describe_class_change(values: Array) -> str:
+    """Return a phrase such as "3 NaN, 1 infinite", for elements whose class changed."""
     kinds = classes(values)
     counts = [
         (np.count_nonzero(kinds == 1), "NaN"),

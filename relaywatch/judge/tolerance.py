@@ -1,4 +1,4 @@
-"""The user's own error budget, in place of the automatic rule."""
+"""The user's `rtol` and `atol`, which replace the automatic rule."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from relaywatch.results import Status
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element is within it when |got - want| <= atol + rtol * |want|."""
+    """An error bound. An element is within it when |got - want| <= atol + rtol * |want|."""
 
     rtol: float = 0.0
     atol: float = 0.0
@@ -24,6 +24,7 @@ class Tolerance:
         return f"rtol={self.rtol:g}, atol={self.atol:g}"
 
     def exceeded(self, got: Array, want: Array) -> Array:
+        """Return a mask of the elements that are outside the tolerance."""
         if not is_float(got.dtype.name) and self == Tolerance():
             return differs(got, want)  # float64 cannot hold every int64
         with np.errstate(all="ignore"):
@@ -31,7 +32,11 @@ class Tolerance:
         return np.asarray(~close)
 
     def overrule(self, automatic: Ruling, before: Array, after: Array, original: Array) -> Ruling:
-        """A step is over budget by itself, or by being the one that takes the total over."""
+        """Return the ruling under this tolerance, given the automatic one.
+
+        A step is a drift if it exceeds the tolerance by itself, or is the one that takes the error
+        since the original over it. An automatic drift that is within the tolerance becomes lossy.
+        """
         if automatic.status is Status.EXACT or before.shape != after.shape:
             return automatic
         defined = True if automatic.defined is None else automatic.defined

@@ -1,1 +1,1 @@
-"""Writers of a report, for the terminal and the browser. No TVM."""
+"""Presents results as terminal text, Markdown, HTML and pictures. No TVM."""

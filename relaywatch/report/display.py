@@ -1,4 +1,7 @@
-"""Implements `results.display.Writer`: diffs as files, and diffs and reports in Jupyter."""
+"""Saves diffs as files, and shows diffs and reports in Jupyter.
+
+`StepDiff.save` and the two `_repr_html_` methods call this module.
+"""
 
 from __future__ import annotations
 
@@ -29,16 +32,18 @@ _FRAME = Markup(
 
 
 def report_html(report: Report) -> str:
-    """In a frame, so that the page and the notebook keep their styles and keys to themselves."""
+    """Return the report's page in an iframe, which isolates its styles and key bindings."""
     return str(_FRAME.format(render_page(report)))
 
 
 def diff_html(diff: StepDiff) -> str:
+    """Return a diff as HTML: its picture if it has a graph, and otherwise its text."""
     (svg,) = render([step_dot(diff)], "svg", SECONDS) if diff.graph else (None,)
     return template("notebook.html").render(diff=diff, svg=svg and inline_svg(svg))
 
 
 def diff_lines(diff: StepDiff) -> list[str]:
+    """Return a diff's title and IR diffs as printable lines."""
     lines = [diff.title]
     for text in diff.texts:
         lines += ["", f"--- {text.name}, before", f"+++ {text.name}, after", *text.lines]
@@ -49,6 +54,7 @@ def diff_lines(diff: StepDiff) -> list[str]:
 
 
 def save_diff(diff: StepDiff, path: Path, *, full: bool) -> None:
+    """Write a diff in the format that the path's suffix names. Raises `RelayWatchError`."""
     form = _FORMS.get(path.suffix.lower())
     if form is None:
         raise UsageError(f"Cannot tell a format from {path}. End it in .svg, .png, .dot or .diff.")

@@ -1,10 +1,13 @@
-"""A model's names may hold characters that XML forbids, or that reorder the text around them."""
+"""Escapes unprintable characters in a model's names.
+
+XML forbids some of them, and others reorder the text around them.
+"""
 
 from __future__ import annotations
 
 
 def visible(text: str) -> str:
-    """Each character that does not print is spelled as its escape."""
+    """Return the text with each unprintable character replaced by its Python escape."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

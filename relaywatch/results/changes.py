@@ -1,4 +1,4 @@
-"""What a step did to the module, as facts. They are in `report.json`."""
+"""The result types that summarise what a step did. They are saved in `report.json`."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Transform:
 
 @dataclass(frozen=True)
 class Fusion:
+    """A fused function or kernel that a step formed, its operators, and how often it is called."""
+
     kernel: str
     operators: tuple[str, ...]
     calls: int = 1
@@ -36,10 +38,14 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Changes:
-    """The four counts are of operators and kernel calls: not of inputs, weights or outputs."""
+    """A summary of what a step did to the module.
+
+    `kept`, `added`, `removed` and `changed` count operators and kernel calls, and not inputs,
+    weights or outputs.
+    """
 
     summary: str
-    level: str  # "graph" or "loop"
+    level: str  # "graph", or "loop" for a step that changed only TIR
     kept: int = 0
     added: int = 0
     removed: int = 0

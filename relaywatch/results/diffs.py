@@ -1,4 +1,4 @@
-"""What a step did to the module, in enough detail to draw it."""
+"""The result types that hold a step's diff, in enough detail to draw it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from relaywatch.results.changes import Changes
 
 
 class State(TextEnum):
+    """What a step did to a node."""
+
     KEPT = "kept"
     CHANGED = "changed"
     ADDED = "added"
@@ -66,7 +68,11 @@ class Note:
 
 @dataclass(frozen=True)
 class DiffNode:
-    """`inputs` index its own side, and `partner` the other."""
+    """One node of the graph before or after a step.
+
+    `inputs` are indices into its own side, and `partner` is the index of the matching node on the
+    other side. Read `notes` through `notes_of`.
+    """
 
     kind: str  # "parameter", "constant", "operator", "kernel" or "output"
     name: str
@@ -79,13 +85,14 @@ class DiffNode:
     partner: int | None = None
     group: str | None = None  # the fused function that holds it
     call: int | None = None  # tells apart the calls of `group`
-    notes: tuple[str, ...] = ()  # how it differs from its partner, each as "aspect: detail"
+    notes: tuple[str, ...] = ()  # how it differs from its partner, each the text of a `Note`
     error: float | None = None  # relative L2 against its partner, where that was measured
-    gains_nan: bool = False  # or loses one, or an infinity
+    gains_nan: bool = False  # a NaN or an infinity appeared or disappeared
     is_first_wrong: bool = False
 
     @property
     def computes(self) -> bool:
+        """Whether it is an operator or a kernel call."""
         return self.kind in ("operator", "kernel")
 
 
@@ -101,7 +108,10 @@ def differs_in(node: DiffNode, aspect: Aspect) -> bool:
 
 @dataclass(frozen=True)
 class GraphDiff:
-    """Each side is in the order of execution. Operators merged into one kernel share a partner."""
+    """The graphs before and after a step, each in order of execution.
+
+    Operators that were merged into one kernel all have that kernel as their partner.
+    """
 
     before: tuple[DiffNode, ...]
     after: tuple[DiffNode, ...]
@@ -118,7 +128,7 @@ class GraphDiff:
                     raise ValueError(f"node {index} has a partner that is not there")
 
     def to_networkx(self) -> tuple[Any, Any]:
-        """Both sides as `networkx.DiGraph`s, with a `DiffNode`'s fields as node attributes."""
+        """Return both sides as `networkx.DiGraph`s, with a `DiffNode`'s fields as attributes."""
         import networkx as nx
 
         graphs = nx.DiGraph(), nx.DiGraph()
@@ -130,7 +140,11 @@ class GraphDiff:
 
 @dataclass(frozen=True)
 class TextDiff:
-    """Each line starts with " ", "-", "+" or "@@". Old lines are shown with the new names."""
+    """The diff of one kernel's printed IR, or of the graph-level functions'.
+
+    Each line starts with " ", "-", "+" or "@@". Removed lines are shown with the new variable
+    names.
+    """
 
     name: str
     lines: tuple[str, ...]
@@ -141,7 +155,7 @@ class TextDiff:
 
 @dataclass(frozen=True)
 class ErrorMap:
-    """Percentages of wrong elements, rounded up, in bins of neighbouring indices."""
+    """Where a tensor is wrong: percentages, rounded up, in bins of neighbouring indices."""
 
     name: str
     shape: tuple[int, ...]
@@ -152,6 +166,8 @@ class ErrorMap:
 
 @dataclass(frozen=True)
 class StepDiff:
+    """What one step did: its graph diff, IR diffs and error maps. `Report.diff` returns one."""
+
     step: int
     pass_name: str
     changes: Changes
@@ -162,10 +178,11 @@ class StepDiff:
 
     @property
     def title(self) -> str:
+        """The pass, the step's index and the summary, on one line."""
         return f"{self.pass_name} (step {self.step}): {self.changes.summary}"
 
     def save(self, path: str | os.PathLike[str], *, full: bool = False) -> None:
-        """As .svg, .png, .dot or .diff. With `full`, no part of a large graph is folded away."""
+        """Write a .svg, .png, .dot or .diff file. With `full`, a large graph is not folded."""
         from relaywatch.report.display import save_diff  # a listed exception to the import layers
 
         save_diff(self, Path(path), full=full)

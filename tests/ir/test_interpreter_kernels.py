@@ -134,7 +134,7 @@ def test_a_kernel_can_call_another():
     assert arguments[1].tolist() == [0, 0, 6, 0]
 
 
-def test_the_store_budget_counts_lanes():
+def test_the_store_limit_counts_lanes():
     function = kernel("out[0:4] = a[T.Ramp(0, 1, 4)]")
     assert result(function, max_stores=4) == [1, 2, 3, 4]
     with pytest.raises(NoOpinion, match="more than 3 stores"):

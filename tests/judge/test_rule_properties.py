@@ -111,7 +111,7 @@ def test_computing_in_a_narrower_type_is_lossy(values):
 
 @seeded
 @given(terms([np.float32]), st.floats(1e-3, 0.5), st.floats(1e-3, 0.5))
-def test_a_budget_agrees_with_allclose(values, error, rtol):
+def test_a_tolerance_agrees_with_allclose(values, error, rtol):
     evidence = Sums(values, total, lambda t: total(t) * t.dtype.type(1 + error))
     before, after = (side(values).astype(np.float64) for side in (total, evidence.after))
     ruling = Tolerance(rtol=rtol).overrule(evidence.ruling(), before, after, before)

@@ -1,1 +1,1 @@
-"""What a step did to a module: its graph, layouts, fusion and text, before and after."""
+"""Compares a module before and after a step: its graph, layouts, fusion and printed IR."""

@@ -1,4 +1,7 @@
-"""What each step did to the module. It is worked out once the verdict no longer depends on it."""
+"""Builds the `StepDiff` of each step. This is the entry point of `explain.diff`.
+
+Diffs are built after the steps are judged, so the verdict never depends on them.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ MODULE = "module"
 _ONLY_NAMES = "only names or annotations changed"
 _UNSEEN = "a change that does not show in the printed IR"
 _MOST_MAPS = 4
-# Printing is slow, so a step that is right and changes many kernels is shown by examples.
+# Printing is slow, so a step that is right and changes many kernels shows only a few of them.
 _FEW_KERNELS, _EXAMPLE_KERNELS, _MOST_KERNELS = 6, 2, 16
 _MOST_LINES = {False: 300, True: 3000}  # by whether the step is wrong
 
@@ -58,7 +61,10 @@ class StepFacts:
 
 
 class DiffBuilder:
-    """For the steps of one module, in order: a graph's layouts are handed on to the next."""
+    """Builds the diffs of one module's steps.
+
+    Give it the steps in order: the layouts inferred for one graph are carried over to the next.
+    """
 
     def __init__(self, reader: SnapshotReader, entries: Sequence[str]) -> None:
         self._reader, self._entries = reader, entries
@@ -128,7 +134,7 @@ class DiffBuilder:
         digests = {name: kernel.source.digest for name, kernel in snapshot.kernels.items()}
         if self._last is not None and self._last[0] == snapshot.graph:
             for vertex in self._last[1].vertices.values():
-                if vertex.kind == "kernel":  # loop-level steps may have come between
+                if vertex.kind == "kernel":  # TIR steps in between may have changed its code
                     vertex.content = digests.get(vertex.op)
             return self._last[1]
         graphs = {entry: self._dataflow(snapshot, entry) for entry in self._entries}
@@ -138,7 +144,7 @@ class DiffBuilder:
         return self._last[1]
 
     def _dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
-        """With only those kernels that must be read, since reading them is the slow part."""
+        """Read a function's graph, passing only the in-place kernels, since parsing is slow."""
         if snapshot.graph is None or entry in snapshot.kernels:
             return None
         graph = self._reader.dataflow(replace(snapshot, kernels={}), entry)
@@ -148,11 +154,13 @@ class DiffBuilder:
         return graph
 
     def _print(self, part: GraphSource | Kernel | None) -> str | None:
-        """None if TVM cannot print it."""
+        """Return the printed IR: empty for a missing part, and None if TVM cannot print it."""
         return "" if part is None else self._reader.text(part)
 
 
 class _KernelChanges:
+    """The kernels that a step rewrote, added and removed. The wrong one is listed first."""
+
     def __init__(self, before: Snapshot, after: Snapshot, suspect: str | None) -> None:
         changed = sorted(after.kernels_changed_since(before), key=lambda name: name != suspect)
         self.rewritten = [name for name in changed if name in before.kernels]
@@ -172,7 +180,7 @@ class _KernelChanges:
 
 @contextmanager
 def _collection_paused() -> Iterator[None]:
-    """A graph is many small objects with no cycles. Making them sets off useless collections."""
+    """Pause the garbage collector, which a graph's many small, acyclic objects would trigger."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

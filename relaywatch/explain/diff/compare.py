@@ -1,4 +1,4 @@
-"""Two flows side by side: each vertex kept, changed, added or removed."""
+"""Compares two dataflow graphs, and marks each vertex as kept, changed, added or removed."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ _LONGEST_VALUE = 60
 
 
 def compare_flows(old: Flow, new: Flow, renamed_kernels: frozenset[str] = frozenset()) -> GraphDiff:
-    """`renamed_kernels` are those whose code differs only in names. Fills in the layouts."""
+    """Return the diff of two flows, and fill in the layouts of their vertices.
+
+    `renamed_kernels` are the kernels whose code differs only in variable names.
+    """
     merged, roots = _merge_compiled_groups(old, new)
     partners = pair_up(merged, new)
     for flow in (old, new):
-        if not any(vertex.layout for vertex in flow.vertices.values()):  # not in the last step
+        if not any(vertex.layout for vertex in flow.vertices.values()):  # not inferred earlier
             infer_layouts(flow)
     inherit_layouts(old, new, partners)
     differences = _Differences(old, new, partners, roots, renamed_kernels)
@@ -73,7 +76,11 @@ def _short(vertex: Vertex) -> str:
 
 
 def _compiled_groups(old: Flow, new: Flow) -> list[tuple[list[int], Vertex]]:
-    """Relax names a kernel after its group. Relay does not, but it lowers all groups at once."""
+    """Return each fused call in `old` that became a kernel in `new`, with that kernel.
+
+    Relax names the kernel after the fused function. Relay does not, but it lowers all of them in
+    one step, so they are paired in order.
+    """
     groups = list(old.groups().values())
     kernels = [v for v in new.vertices.values() if v.kind == "kernel" and v.group is None]
     by_name: dict[str | None, Vertex] = {kernel.op: kernel for kernel in kernels}
@@ -85,7 +92,10 @@ def _compiled_groups(old: Flow, new: Flow) -> list[tuple[list[int], Vertex]]:
 
 
 def _merge_compiled_groups(old: Flow, new: Flow) -> tuple[Flow, dict[int, int]]:
-    """`old` with one vertex for each group that is now a kernel, and that vertex by member."""
+    """Collapse each fused call that became a kernel into one vertex, so that the two can pair.
+
+    Returns the collapsed flow, and a map from each member to the vertex that replaces it.
+    """
     vertices, roots = dict(old.vertices), {}
     for members, kernel in _compiled_groups(old, new):
         roots.update(dict.fromkeys(members, members[-1]))
@@ -103,6 +113,8 @@ def _merge_compiled_groups(old: Flow, new: Flow) -> tuple[Flow, dict[int, int]]:
 
 
 class _Differences:
+    """Lists the ways in which paired vertices differ."""
+
     def __init__(
         self,
         old: Flow,
@@ -114,7 +126,7 @@ class _Differences:
         self._old, self._new, self._partners, self._roots = old, new, partners, roots
         self._renamed_kernels = renamed_kernels
         self._paired = set(partners.values())
-        # A group is known by its last member that is on both sides, since its name may change.
+        # A group is identified by its last member that is on both sides, since its name may change.
         self._old_groups = self._leaders(old, partners)
         self._new_groups = self._leaders(new, {now: now for now in self._paired})
 
@@ -182,7 +194,11 @@ class _Differences:
                 yield Note(Aspect.ATTRIBUTE, change, name)
 
     def _is_rewired(self, before: Vertex, after: Vertex) -> bool:
-        """An input that was added or removed shows as that, and is no change in its reader."""
+        """Return whether a vertex reads other tensors than it did.
+
+        An input that was added or removed is marked as such, and does not count against its
+        consumer.
+        """
         if len(before.inputs) != len(after.inputs):
             return before.kind == after.kind
         return any(

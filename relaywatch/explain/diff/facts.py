@@ -1,4 +1,4 @@
-"""The layout and fusion changes in a graph diff."""
+"""Extracts the counts, layout changes and fusions of a graph diff."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relaywatch.results.diffs import Aspect, differs_in
 
 
 def changes_in(diff: GraphDiff, old: Flow, new: Flow) -> Changes:
-    """The summary is empty if the graphs are the same."""
+    """Return what a graph diff amounts to. The summary is empty if the graphs are the same."""
     before, after = (Counter(n.state for n in s if n.computes) for s in (diff.before, diff.after))
     changes = Changes(
         summary="",
@@ -62,7 +62,7 @@ def _transforms(diff: GraphDiff, old: Flow, new: Flow) -> Iterator[Transform]:
             yield _transform("folded" if weights else "removed", old, index)
     for index, before, after in _relaid(diff):
         if new[index].kind == "constant" and index not in folded_into:
-            # The pass transformed the weight itself, and no operator ever stood for that.
+            # The pass transformed the weight itself, without inserting an operator.
             reader = new[new.consumers(index)[0]].name
             yield Transform("folded", "transpose", f"a weight of {reader}", before, after, True)
 
@@ -75,7 +75,7 @@ def _transform(action: str, flow: Flow, index: int) -> Transform:
 
 
 def _weights_in_place_of(index: int, diff: GraphDiff, old: Flow) -> Iterator[int]:
-    """The constants that are read where this vertex, or what was computed from it, was read."""
+    """Yield the constants that replace a removed vertex, or a value computed from it."""
     pending, seen = [index], {index}
     while pending:
         source = pending.pop()
@@ -97,7 +97,7 @@ def _constants_at(
 
 
 def _fusions(diff: GraphDiff, old: Flow, new: Flow) -> tuple[Fusion, ...]:
-    """The groups that the step formed, and those that it turned into single kernels."""
+    """Return the fused functions that the step formed, and those that it made into kernels."""
     found: Counter[tuple[str, tuple[str, ...]]] = Counter()
     for members in new.groups().values():
         nodes = [diff.after[member] for member in members]

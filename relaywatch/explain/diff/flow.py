@@ -1,7 +1,7 @@
-"""A `Graph` reduced to which tensor feeds which computation.
+"""Simplifies a `Graph` to a `Flow`, which says only which tensor feeds which computation.
 
-Tuples, allocations and the VM's bookkeeping become edges or nothing, so that a function looks the
-same with operators, with `call_tir`, and after memory planning.
+Tuples, allocations and the VM's bookkeeping become edges or are dropped. So a function has the same
+flow with operators, with `call_tir`, and after memory planning.
 """
 
 from __future__ import annotations
@@ -25,17 +25,21 @@ _BOOKKEEPING = re.compile(
     r"\.(alloc_tensor|alloc_storage|kill\w*|null_value)$"
     r"|^vm\.builtin\.(check_|match_|make_|alloc_shape_heap)"
 )
-# Forms that layout passes and lowering give to an operator that still computes the same thing.
+# What layout passes and lowering add to the name of an operator that computes the same thing.
 _VARIANT = re.compile(r"^contrib_(depthwise_)?|_NCHWc\w*$|_pack$|_\w*without_weight_transform$")
 
 
 class Source(NamedTuple):
+    """One input of a vertex: the vertex that produces it, and which of its results it is."""
+
     vertex: int
     port: int = 0
 
 
 @dataclass(slots=True)
 class Vertex:
+    """A parameter, constant, operator call, kernel call or function output in a `Flow`."""
+
     function: str
     kind: str
     name: str
@@ -47,37 +51,41 @@ class Vertex:
     group: str | None = None
     call: int | None = None
     reuses: int | None = None  # the vertex whose memory its result takes over
-    family: str = ""  # the same for an operator and for its kernel
+    family: str = ""  # the plain operator name, which its kernel shares
     form: tuple[object, ...] = ()  # `types`, with symbolic sizes numbered and not named
     is_static: bool = False  # computed from constants alone
     layout: str | None = None
 
     @property
     def computes(self) -> bool:
+        """Whether it is an operator or a kernel call."""
         return self.kind in ("operator", "kernel")
 
     @property
     def is_transform(self) -> bool:
+        """Whether it is a transpose or a layout transform."""
         return self.computes and self.family in TRANSFORMS
 
     @property
     def dims(self) -> tuple[Dim, ...]:
+        """The shape of its first result, or () if that is unknown."""
         return (self.types[0].dims or ()) if self.types else ()
 
     @property
     def size(self) -> int:
-        """Of its first result, in any layout. A symbolic size counts as 1."""
+        """The number of elements in its first result. A symbolic dimension counts as 1."""
         return math.prod(dim for dim in self.dims if isinstance(dim, int))
 
 
 class Flow:
-    """Vertices are numbered in the order of execution."""
+    """The dataflow graph of a module's entry functions, with vertices in execution order."""
 
     def __init__(self, vertices: Mapping[int, Vertex]) -> None:
         self.vertices = vertices
 
     @cached_property
     def graph(self) -> nx.DiGraph:
+        """The edges as a NetworkX graph over vertex numbers."""
         graph = nx.DiGraph()
         graph.add_nodes_from(self.vertices)
         graph.add_edges_from((s.vertex, i) for i, v in self.vertices.items() for s in v.inputs)
@@ -87,13 +95,15 @@ class Flow:
         return self.vertices[index]
 
     def producers(self, index: int) -> list[int]:
+        """Return the vertices that this one reads, in argument order."""
         return [source.vertex for source in self.vertices[index].inputs]
 
     def consumers(self, index: int) -> list[int]:
+        """Return the vertices that read this one."""
         return list(self.graph.successors(index))
 
     def groups(self) -> dict[int, list[int]]:
-        """The members of each call of a fused function."""
+        """Return the member vertices of each call of a fused function."""
         groups: dict[int, list[int]] = {}
         for index, vertex in self.vertices.items():
             if vertex.call is not None:
@@ -102,6 +112,7 @@ class Flow:
 
 
 def flow_of(functions: Mapping[str, Graph], kernel_digests: Mapping[str, str]) -> Flow:
+    """Return one flow for all the functions. `kernel_digests` identifies each kernel's code."""
     vertices: list[Vertex] = []
     for name, graph in functions.items():
         _Reader(name, graph, kernel_digests, vertices).read()
@@ -109,7 +120,10 @@ def flow_of(functions: Mapping[str, Graph], kernel_digests: Mapping[str, str]) -
 
 
 def in_place_kernels(graph: Graph) -> set[str]:
-    """Those called with no new tensor to write to. Only their code says what they write."""
+    """Return the kernels that are called with no fresh output tensor.
+
+    Only their code can tell which arguments they write.
+    """
     fresh, found = set(), set()
     for index, node in enumerate(graph.nodes):
         if node.op.endswith(_ALLOCATIONS):
@@ -131,12 +145,14 @@ def _results(node: Node) -> tuple[Type, ...]:
 
 
 class _Reader:
+    """Appends the vertices of one function to a list."""
+
     def __init__(
         self, function: str, graph: Graph, digests: Mapping[str, str], vertices: list[Vertex]
     ) -> None:
         self._function, self._graph, self._digests = function, graph, digests
         self._nodes, self._vertices = graph.nodes, vertices
-        self._holds: dict[int, list[Source]] = {}  # by node, the results that it stands for now
+        self._holds: dict[int, list[Source]] = {}  # by node, the results that it now holds
         self._overwritten: dict[Tensor, list[Source]] = {}  # each use of a constant is a new node
         self._last_user: dict[int, int] = {}  # by storage node
         self._calls: dict[int, int] = {}
@@ -179,7 +195,7 @@ class _Reader:
                     self._last_user[storage] = results[0].vertex
 
     def _written(self, node: Node) -> list[int]:
-        """A call that returns nothing puts its results in its arguments."""
+        """Return the arguments that a call writes to, for a call that returns nothing."""
         return [
             source
             for position, source in enumerate(node.inputs)
@@ -188,7 +204,7 @@ class _Reader:
         ]
 
     def _plain_values(self, index: int) -> Iterator[object]:
-        """Axes, bounds and the like, which some operators take as arguments."""
+        """Yield the axes, bounds and other scalars that some operators take as arguments."""
         node = self._nodes[index]
         if node.kind == "tuple":
             for member in node.inputs:

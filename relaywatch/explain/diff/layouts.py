@@ -1,4 +1,4 @@
-"""Each tensor's layout. A few operators declare one, and it follows from there."""
+"""Infers each tensor's layout, starting from the operators that declare one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MIXES_AXES = re.compile(r"reshape|matmul|dense|einsum|attention|take|gather|^fu
 
 
 def infer_layouts(flow: Flow) -> None:
-    """Fills in the layouts that are missing, forwards and then backwards."""
+    """Fill in missing layouts by propagating the declared ones forwards and then backwards."""
     declaring = [vertex for vertex in flow.vertices.values() if vertex.attrs]
     for vertex in declaring:
         _set(vertex, _declared_result(vertex))
@@ -33,7 +33,7 @@ def infer_layouts(flow: Flow) -> None:
 
 
 def inherit_layouts(old: Flow, new: Flow, partners: Mapping[int, int]) -> None:
-    """Kernels declare no layouts, so they keep those of the operators that they were."""
+    """Give vertices of `new` their partners' layouts, since kernels declare none."""
     for was, now in partners.items():
         before, after = old[was], new[now]
         if before.layout and after.layout is None:
@@ -42,7 +42,10 @@ def inherit_layouts(old: Flow, new: Flow, partners: Mapping[int, int]) -> None:
 
 
 def plain_order(layout: str) -> tuple[str, tuple[int, ...]]:
-    """Its dimensions, and an order of its axes that gives the same flat order in any layout."""
+    """Return a layout's primal axes in sorted order, and the permutation that sorts its axes.
+
+    Two layouts of one tensor have the same flat order once each is transposed by its permutation.
+    """
     axes = _AXIS.findall(layout)
     order = sorted(range(len(axes)), key=lambda i: (axes[i][-1].upper(), axes[i][-1].islower()))
     return "".join(axes[i] for i in order if axes[i].isupper()), tuple(order)
@@ -74,7 +77,7 @@ def _feeding(flow: Flow, vertex: Vertex) -> list[Vertex]:
 
 
 def _carried(through: Vertex, known: Vertex, unknown: Vertex) -> str | None:
-    """The layout on one side of the operator `through`, given that on its other side."""
+    """Return the layout on one side of the operator `through`, given that on its other side."""
     if known.layout is None:
         return None
     if not through.is_transform:
@@ -93,7 +96,7 @@ def _carried(through: Vertex, known: Vertex, unknown: Vertex) -> str | None:
 
 
 def _by_shape(layout: str, dims: Sequence[Dim], other: Sequence[Dim]) -> str | None:
-    """The layout in which the same tensor has the shape `other`, if the sizes leave no doubt."""
+    """Return the layout in which the tensor has shape `other`, or None if that is ambiguous."""
     axes = _AXIS.findall(layout)
     if tuple(dims) == tuple(other):
         return layout
@@ -120,7 +123,7 @@ def _reordered(axes: Sequence[str], dims: Sequence[Dim], other: Sequence[Dim]) -
     by_size: dict[Dim, list[str]] = {}
     for axis, dim in zip(axes, dims, strict=True):
         by_size.setdefault(dim, []).append(axis)
-    # Spatial axes of one size are taken to stay in their order. Any other tie is a doubt.
+    # Spatial axes of one size are taken to stay in their order. Any other tie is ambiguous.
     has_tie = any(len(same) > 1 and set(same) - set("DHW") for same in by_size.values())
     if has_tie or sorted(map(str, dims)) != sorted(map(str, other)):
         return None

@@ -1,4 +1,4 @@
-"""Where the wrong elements of a tensor lie, coarsely enough to draw."""
+"""Summarises where a tensor's wrong elements lie, in bins that are coarse enough to draw."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _PLANE_BINS = 32
 
 
 def error_map(name: str, wrong: Array) -> ErrorMap | None:
-    """None if there is nothing to see. The plane is that of the last two axes longer than 1."""
+    """Return the map of a boolean mask, or None if it is all false or has under two elements.
+
+    The map's plane covers the last two axes that are longer than 1.
+    """
     if wrong.size < 2 or not wrong.any():
         return None
     axes = tuple(tuple(_percent(wrong, (axis,), _AXIS_BINS).tolist()) for axis in range(wrong.ndim))
@@ -24,7 +27,7 @@ def error_map(name: str, wrong: Array) -> ErrorMap | None:
 
 
 def _percent(wrong: Array, kept: tuple[int, ...], bins: int) -> Array:
-    """Rounded up, so that one wrong element in a million still shows."""
+    """Return each bin's percentage of wrong elements, rounded up so that a single one shows."""
     counts = wrong.sum(axis=tuple(axis for axis in range(wrong.ndim) if axis not in kept))
     totals = np.full(counts.shape, wrong.size // counts.size)
     for axis, length in enumerate(counts.shape):

@@ -1,7 +1,7 @@
-"""Which vertex after a step is which vertex before it, by structure alone.
+"""Pairs the vertices before a step with those after it, by graph structure.
 
-The surest evidence is used first, and each round's pairs spread to their neighbours before the next
-round starts. Every round visits each edge a bounded number of times.
+The most reliable criterion is used first. After each round, pairs are extended to their neighbours.
+Every round visits each edge a bounded number of times.
 """
 
 from __future__ import annotations
@@ -18,12 +18,15 @@ _MOST_HOPS = 4  # through transforms and casts
 
 
 def pair_up(old: Flow, new: Flow) -> dict[int, int]:
-    """From vertices of `old` to vertices of `new`, one to one."""
+    """Return a one-to-one map from vertices of `old` to vertices of `new`."""
     return _Pairing(old, new).run()
 
 
 def _is_conversion(vertex: Vertex) -> bool:
-    """Layout and precision passes put these between operators that they otherwise keep."""
+    """Return whether a vertex is a transpose, layout transform or cast.
+
+    Layout and precision passes insert these between operators that they otherwise keep.
+    """
     return vertex.family in _CONVERSIONS and len(vertex.inputs) == 1
 
 
@@ -35,7 +38,7 @@ class _Pairing:
         self._near: deque[tuple[int, int]] = deque()
         self._far: deque[tuple[int, int]] = deque()
         self._numbers: dict[Hashable, int] = {}
-        # A kernel that was only renamed is still of the family that it was.
+        # A kernel that was only renamed keeps its old family.
         names = {v.family for v in new.vertices.values()}
         kernels = [v for v in old.vertices.values() if v.kind == "kernel" and v.content]
         self._families = {v.content: v.family for v in kernels if v.family not in names}
@@ -66,7 +69,7 @@ class _Pairing:
     def _pair_by(
         self, key: _Key, olds: Iterable[int], news: Iterable[int], *, only_unique: bool = False
     ) -> None:
-        """Unpaired vertices with equal keys, in order. A key of None pairs nothing."""
+        """Pair unpaired vertices that have equal keys, in order. A key of None pairs nothing."""
         classes: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for was in olds:
             if was not in self._forward:
@@ -81,7 +84,7 @@ class _Pairing:
                     self._pair(was, now)
 
     def _pair_ends(self) -> None:
-        """Parameters go by position. Where some were added or dropped, only names can tell."""
+        """Pair parameters and outputs by position, or by name if their number changed."""
         ends: dict[tuple[str, str], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for side, flow in enumerate((self._old, self._new)):
             for index, vertex in flow.vertices.items():
@@ -96,7 +99,7 @@ class _Pairing:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _ancestries(self, flow: Flow) -> dict[int, int]:
-        """Equal numbers for vertices that are computed in the same way from the same things."""
+        """Number the vertices so that equal computations on equal inputs get equal numbers."""
         numbers: dict[int, int] = {}
         for index, vertex in flow.vertices.items():
             if vertex.kind == "parameter":
@@ -118,12 +121,12 @@ class _Pairing:
         return vertex.content or vertex.op, vertex.form, repr(vertex.attrs)
 
     def _loose(self, flow: Flow, index: int) -> Hashable:
-        """A transform is only ever paired with one that gives the same type."""
+        """Return a key of family and size. A conversion's key has its exact type instead."""
         vertex = flow[index]
         return self._family(flow, index), vertex.form if _is_conversion(vertex) else vertex.size
 
     def _spread(self) -> None:
-        """Direct neighbours come before those that are only reached through glue."""
+        """Extend pairs to direct neighbours first, and then to neighbours behind conversions."""
         old, new = self._old, self._new
         most = min(len(old.vertices), len(new.vertices))
         while (self._near or self._far) and len(self._forward) < most:
@@ -155,7 +158,7 @@ class _Pairing:
         return None if _is_conversion(flow[index]) else self._family(flow, index)
 
     def _pair_in_order(self) -> None:
-        """Operators whose neighbours all changed: align the rest between the pairs that exist."""
+        """Pair operators whose neighbours all changed, by their order between existing pairs."""
         olds, news = (
             [i for i, v in flow.vertices.items() if v.computes and not _is_conversion(v)]
             for flow in (self._old, self._new)
@@ -169,7 +172,7 @@ class _Pairing:
                 self._pair(olds[block.a + offset], news[block.b + offset])
 
     def _pair_lowered(self) -> None:
-        """A kernel of any name that takes the place of an operator, or of another kernel."""
+        """Pair a kernel of any name with the operator or kernel whose inputs and type it has."""
 
         def pair_in_place(was: int, now: int) -> None:
             before, after = self._old[was], self._new[now]

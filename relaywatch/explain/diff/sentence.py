@@ -1,4 +1,4 @@
-"""One sentence on what a step did."""
+"""Writes the one-sentence summary of what a step did."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _SINGULAR = {_VERBS[Aspect.LOWERED]: "lowered to a kernel"}
 
 
 def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> str:
+    """Return the summary of a graph diff, or "" if nothing differs."""
     clauses = [
         *_layout_clauses(changes, new),
         *_transform_clauses(changes),
@@ -36,13 +37,14 @@ def graph_sentence(changes: Changes, diff: GraphDiff, old: Flow, new: Flow) -> s
 
 
 def text_sentence(kernels: Sequence[str], verb: str, texts: Sequence[TextDiff] = ()) -> str:
-    """Lines are counted only if `texts` covers all the kernels."""
+    """Return a phrase such as "3 kernels rewritten", with line counts if `texts` covers all."""
     subject = f"kernel {kernels[0]}" if len(kernels) == 1 else counted(len(kernels), "kernel")
     lines = f": {line_counts(texts)}" if texts and len(texts) == len(kernels) else ""
     return f"{subject} {verb}{lines}"
 
 
 def line_counts(texts: Sequence[TextDiff]) -> str:
+    """Return a phrase such as "4 lines added, 2 removed"."""
     added, removed = sum(text.added for text in texts), sum(text.removed for text in texts)
     if added and removed:
         return f"{counted(added, 'line')} added, {removed:,} removed"
@@ -56,7 +58,7 @@ def _named(families: Counter[str]) -> str:
 
 
 def _layout_clauses(changes: Changes, new: Flow) -> Iterator[str]:
-    """Operators that declare a layout are named. The rest only follow them."""
+    """Describe layout changes, naming the operators that declare a layout if any changed."""
     declaring = {v.family for v in new.vertices.values() if any("layout" in a for a in v.attrs)}
     leading = [change for change in changes.layouts if change.op in declaring]
     moves: dict[str, Counter[str]] = {}

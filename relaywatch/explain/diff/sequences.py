@@ -1,4 +1,4 @@
-"""The longest common subsequence. `difflib` takes cubic time on a model's repeated layers."""
+"""Finds a longest common subsequence. `difflib` takes cubic time on a model's repeated layers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from rapidfuzz.distance import LCSseq, MatchingBlock
 
 
 def common_runs(first: Iterable[Hashable], second: Iterable[Hashable]) -> list[MatchingBlock]:
-    """The last run is empty, and lies at the end of both."""
+    """Return the matching runs of two sequences. The last is empty, and lies at the end of both."""
     numbers: dict[Hashable, int] = {}
     a, b = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (first, second))
     return LCSseq.editops(a, b).as_matching_blocks()

@@ -1,7 +1,7 @@
-"""A diff of two printed functions in which a consistent renaming is no difference.
+"""Diffs two printed functions, ignoring variables that were renamed consistently.
 
-Lines are aligned with their variables blanked out. Two aligned lines are then the same only if each
-variable in the old one stands for the variable at its place in the new one.
+Lines are aligned with their variables blanked out. Two aligned lines are then equal only if each
+variable in the old line corresponds to the variable at the same place in the new one.
 """
 
 from __future__ import annotations
@@ -44,18 +44,18 @@ class _Line:
 
     @property
     def skeleton(self) -> tuple[str, ...]:
-        """No renaming turns a constant into a variable."""
+        """The line with its variables blanked out. Constants stay distinct from variables."""
         return (*self.parts[::2], *["constant" if n[-1] == "]" else "" for n in self.variables])
 
     @property
     def callee(self) -> str | None:
-        """Of a line that gives one variable the result of a call."""
+        """The call's text up to its arguments, if the line assigns a call to one variable."""
         found = _CALLEE.search("".join(self.parts)) if len(self.defines) == 1 else None
         return found and found[0]
 
 
 def diff_texts(name: str, before: str, after: str, most_lines: int) -> TextDiff | None:
-    """None if they differ in nothing but names."""
+    """Return a diff of up to `most_lines` lines, or None if only variable names differ."""
     rows = list(_rows(_parse(before), _parse(after)))
     marks = [mark for mark, _, _ in rows]
     if set(marks) <= {" "}:
@@ -65,7 +65,7 @@ def diff_texts(name: str, before: str, after: str, most_lines: int) -> TextDiff 
     return TextDiff(name, tuple(lines[:most_lines]), marks.count("+"), marks.count("-"), omitted)
 
 
-@lru_cache(32)  # one step's result is the next one's start
+@lru_cache(32)  # the text after one step is the text before the next
 def _parse(text: str) -> list[_Line]:
     lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
     defined = [_defined_in(line) for line in lines]
@@ -92,7 +92,10 @@ def _defined_in(line: str) -> frozenset[str]:
 
 
 class _Renaming:
-    """One to one, and as of the current line: printers reuse a name in separate scopes."""
+    """A one-to-one map from old names to new ones.
+
+    It holds only for the current line, since printers reuse a name in separate scopes.
+    """
 
     def __init__(self) -> None:
         self._forward: dict[str, str] = {}
@@ -109,7 +112,11 @@ class _Renaming:
             del self._forward[self._backward.pop(now)]
 
     def skip(self, olds: Sequence[_Line], news: Sequence[_Line]) -> None:
-        """Changed lines still define one variable if it is the same loop's, or the same call's."""
+        """Update the map past lines that changed.
+
+        A loop variable that keeps its name, or the result of the same callee, is still one
+        variable.
+        """
         was, now = ({name for line in side for name in line.defines} for side in (olds, news))
         self.forget(was, now)
         for line in olds:
@@ -124,6 +131,7 @@ class _Renaming:
                 self._bind(before[block.a + offset][1], after[block.b + offset][1])
 
     def accepts(self, old: _Line, new: _Line) -> bool:
+        """Return whether two aligned lines are equal under the map, and extend the map."""
         is_loop = old.parts[0].strip() == "for"
         if is_loop and old.defines == new.defines and len(old.defines) > 1:
             self.skip([old], [new])  # loops that were reordered, not renamed
@@ -137,6 +145,7 @@ class _Renaming:
         return is_same
 
     def shown(self, old: _Line) -> str:
+        """Return an old line with the new names."""
         parts = list(old.parts)
         # An old name that has passed to another variable gets a prime, so they are not confused.
         parts[1::2] = [
@@ -146,7 +155,7 @@ class _Renaming:
 
 
 def _rows(old: list[_Line], new: list[_Line]) -> Iterator[tuple[str, int, str]]:
-    """Each line's mark, its number after the step, and its text."""
+    """Yield each line's mark, its line number after the step, and its text."""
     renaming, was, now = _Renaming(), 0, 0
     for block in common_runs([line.skeleton for line in old], [line.skeleton for line in new]):
         renaming.skip(old[was : block.a], new[now : block.b])

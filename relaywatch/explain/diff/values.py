@@ -1,4 +1,4 @@
-"""How far each matched tensor moved, from the traces of both sides."""
+"""Measures how much each paired tensor changed, from traces of the runs before and after a step."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ from relaywatch.explain.localize.alignment import Alignment, align
 from relaywatch.judge.distance import classes, relative_l2, scaled_errors
 from relaywatch.results import ErrorMap, GraphDiff, WrongTensor
 
-_LEAST_FIT = 0.9  # the share of a trace that must be found in a function for it to be its trace
+_LEAST_FIT = 0.9  # a trace belongs to a function if this share of its events is found there
 
 
 def place_events(flow: Flow, events: Sequence[Event]) -> dict[int, Event]:
-    """By vertex. Empty if the trace is of another snapshot, as it is after a skipped step."""
+    """Return the traced event of each vertex.
+
+    The result is empty if the trace is of another snapshot, as it is after a skipped step.
+    """
     best: dict[int, Event] = {}
     for function in dict.fromkeys(vertex.function for vertex in flow.vertices.values()):
         waiting: dict[tuple[str, str], deque[int]] = defaultdict(deque)
@@ -38,11 +41,13 @@ def place_events(flow: Flow, events: Sequence[Event]) -> dict[int, Event]:
 
 
 class Values:
+    """Adds measured errors to a graph diff, given each side's events by vertex."""
+
     def __init__(self, diff: GraphDiff, before: dict[int, Event], after: dict[int, Event]) -> None:
         self._diff, self._before, self._after = diff, before, after
 
     def measured(self, wrong: WrongTensor | None) -> tuple[GraphDiff, ErrorMap | None]:
-        """The diff with its errors and its first wrong tensor, and a map of that tensor."""
+        """Return the diff with errors and the first wrong tensor marked, and that tensor's map."""
         nodes = list(self._diff.after)
         for index in self._after:
             if gaps := [_gap(*pair) for pair in self._pairs(index, nodes[index].partner)]:
@@ -53,7 +58,7 @@ class Values:
             return replace(self._diff, after=tuple(nodes)), None
 
         def mismatch(index: int) -> tuple[bool, bool, float]:
-            """Names repeat, in a fused function that is called twice and in some importers."""
+            """Rank nodes of one name, best first. Fused functions and importers repeat names."""
             event, node = self._after.get(index), nodes[index]
             is_other = event is None or event.site.expression != wrong.expression
             gap = abs((node.error or 0.0) - (wrong.figures.relative_l2 or 0.0))
@@ -66,7 +71,7 @@ class Values:
         return replace(self._diff, after=tuple(nodes)), self._map(first, wrong)
 
     def _pairs(self, index: int, partner: int | None) -> list[tuple[Array, Array]]:
-        """Each result, and its partner's in the same layout."""
+        """Return each result of a node with its partner's result, in the same layout."""
         if partner is None or partner not in self._before or index not in self._after:
             return []
         layouts = self._diff.after[index].layout, self._diff.before[partner].layout
@@ -74,7 +79,7 @@ class Values:
         return [_lined_up(got, want, *layouts) for got, want in pairs if got.size == want.size]
 
     def _counterpart(self, index: int) -> int | None:
-        """Its partner. A new node stands for what its reader used to read."""
+        """Return a node's partner or, for a new node, what its consumer used to read."""
         before, after = self._diff.before, self._diff.after
         replaced = (
             was
@@ -107,7 +112,7 @@ def _lined_up(got: Tensor, want: Tensor, now: str | None, was: str | None) -> tu
 
 
 def _gap(got: Array, want: Array) -> tuple[float | None, bool]:
-    """The relative L2 error, and whether a NaN or an infinity came or went."""
+    """Return the relative L2 error, and whether a NaN or an infinity appeared or disappeared."""
     if got is want:
         return 0.0, False
     if got.dtype == want.dtype == np.float32:  # the usual case, without a float64 copy

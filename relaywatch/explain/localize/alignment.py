@@ -1,4 +1,4 @@
-"""Lining up two tensors that may hold the same values in different layouts."""
+"""Finds the axis order under which two tensors in different layouts hold the same values."""
 
 from __future__ import annotations
 
@@ -20,23 +20,28 @@ Axes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Alignment:
-    """`source.transpose(source_axes)` and `target.transpose(target_axes)` have one flat order."""
+    """Two permutations that give a source and a target tensor the same flat order.
+
+    That is, `source.transpose(source_axes)` and `target.transpose(target_axes)` correspond element
+    by element.
+    """
 
     source_axes: Axes
     target_axes: Axes
 
     @property
     def keeps_order(self) -> bool:
+        """Whether the two tensors already have the same flat order."""
         return all(list(axes) == sorted(axes) for axes in (self.source_axes, self.target_axes))
 
     def apply(self, source: Array, shape: tuple[int, ...]) -> Array:
-        """`source` in the target's layout."""
+        """Return `source` in the layout of a target of this shape."""
         moved = source.transpose(self.source_axes).reshape([shape[a] for a in self.target_axes])
         return moved.transpose(np.argsort(self.target_axes))
 
 
 def align(source: Array, target: Array) -> Alignment:
-    """The likeliest, judged on a sample. The two must have the same number of elements."""
+    """Return the likeliest alignment, judged on a sample. The sizes must be equal."""
     positions = np.random.default_rng(0).integers(0, max(source.size, 1), _SAMPLES)
     best, least = Alignment(_natural(source.shape), _natural(target.shape)), math.inf
     if source.size <= 1:
@@ -53,7 +58,7 @@ def align(source: Array, target: Array) -> Alignment:
 
 
 def _correlation(a: Array, b: Array) -> float:
-    """Of ranks, which neither a wrong scale nor an outlier disturbs."""
+    """Return the rank correlation, which neither a wrong scale nor an outlier disturbs."""
     first, second = (np.searchsorted(np.sort(side), side).astype(np.float64) for side in (a, b))
     first, second = first - first.mean(), second - second.mean()
     spread = np.linalg.norm(first) * np.linalg.norm(second)
@@ -84,12 +89,15 @@ def _candidates(source: tuple[int, ...], target: tuple[int, ...]) -> Iterator[Al
 
 
 def _boundaries(shape: tuple[int, ...], axes: Axes) -> set[int]:
-    """Two shapes split the same flat order compatibly if one has all the other's boundaries."""
+    """Return the running products of the permuted shape.
+
+    Two shapes split one flat order compatibly if one has all the other's products.
+    """
     return set(accumulate((shape[axis] for axis in axes), mul)) - {1}
 
 
 def _unblockings(shape: tuple[int, ...]) -> Iterator[Axes]:
-    """Each way to put one or two trailing block axes back behind an axis, as NCHW4c to NC4cHW."""
+    """Yield each way to move one or two trailing block axes behind an axis: NCHW4c to NC4cHW."""
     axes = _natural(shape)
     yield axes
     for place in range(1, len(axes) - 1):

@@ -1,8 +1,9 @@
-"""The first tensor that a step gets wrong.
+"""Finds the first tensor that a step gets wrong, from traces of the runs before and after it.
 
-A tensor with no equal in the earlier run is not thereby wrong: a pass may compute new intermediate
-values. It is wrong if it has a counterpart there and differs from it. The outputs are counterparts,
-and so are like operators in like places; so, in turn, are their inputs.
+A tensor with no equal in the earlier run need not be wrong, since a pass may compute new
+intermediate values. It is wrong if it has a counterpart there and differs from it. The two runs'
+outputs are counterparts. So are operators of the same kind in the same place, and then their
+inputs.
 """
 
 from __future__ import annotations
@@ -25,7 +26,10 @@ _NEW_NON_FINITE = "this tensor is new, and is the first to hold a NaN or an infi
 
 @dataclass(frozen=True)
 class Divergence:
-    """`want` is in the layout of `got`, unless their sizes differ."""
+    """A wrong tensor, its expected value, and the call that computed it.
+
+    `want` is in the layout of `got`, unless their sizes differ.
+    """
 
     site: Site
     got: Array
@@ -39,7 +43,10 @@ def first_wrong(
     wrong_outputs: Sequence[tuple[Tensor, Tensor]],
     tolerance: Distance,
 ) -> Divergence | None:
-    """`wrong_outputs` pairs each right output with the wrong one."""
+    """Return the earliest wrong tensor that the wrong outputs depend on, or None.
+
+    `wrong_outputs` pairs each expected output with the wrong one.
+    """
     old, new = Trace(before), Trace(after)
     outputs = [(old.find(want), new.find(got)) for want, got in wrong_outputs]
     search = _Search(Matcher(old, tolerance), Matcher(new, tolerance))
@@ -59,13 +66,15 @@ def first_wrong(
 
 
 class _Search:
+    """Walks back from the wrong outputs. Each pair is an earlier tensor and a later one."""
+
     def __init__(self, in_old: Matcher, in_new: Matcher) -> None:
         self._in_old, self._in_new = in_old, in_new
 
     def like_operators(
         self, outputs: list[tuple[TracedTensor, TracedTensor]]
     ) -> Iterator[tuple[TracedTensor, TracedTensor]]:
-        """Pairs by order, among the unmatched tensors that the wrong outputs come from."""
+        """Pair operators of one kind in order, among the wrong outputs' unmatched ancestors."""
         lost = _by_kind(_unmatched_ancestry([want for want, _ in outputs], self._in_new))
         gained = _by_kind(_unmatched_ancestry([got for _, got in outputs], self._in_old))
         for kind, tensors in gained.items():
@@ -78,7 +87,10 @@ class _Search:
                 yield want, traced
 
     def _unfused(self, kernel: TracedTensor, lost: list[TracedTensor]) -> TracedTensor | None:
-        """The end of the chain of operators that a fused kernel with right inputs is named for."""
+        """Return the last of the operators that a fused kernel replaces, going by its name.
+
+        Returns None unless all the kernel's inputs are right.
+        """
         matches = [self._in_old.match(source.tensor) for source in kernel.sources]
         if not all(matches):
             return None
@@ -96,7 +108,10 @@ class _Search:
         return last if last and last.tensor.size == kernel.tensor.size else None
 
     def _same_weights(self, want: TracedTensor, got: TracedTensor) -> bool:
-        """If not, a pass may have folded something into them, and the results rightly differ."""
+        """Return whether two calls read the same constants and arguments.
+
+        If not, a pass may have folded something into them, and the results may rightly differ.
+        """
         return len(want.sources) == len(got.sources) and all(
             self._in_old.match(new.tensor) is not None
             for old, new in zip(want.sources, got.sources, strict=True)
@@ -106,6 +121,7 @@ class _Search:
     def descend(
         self, pending: list[tuple[TracedTensor, TracedTensor]]
     ) -> list[tuple[TracedTensor, TracedTensor]]:
+        """Return these pairs, and the wrong pairs among their inputs, recursively."""
         pairs: dict[tuple[TracedTensor, TracedTensor], None] = {}
         while pending:
             want, got = pair = pending.pop()
@@ -130,7 +146,10 @@ class _Search:
         return [(want.sources[0], got)] if want.op in _LAYOUT_OPS and want.sources else []
 
     def _is_wrong(self, want: TracedTensor, got: TracedTensor) -> bool:
-        """Right values in the wrong order are wrong, unless the order is a new layout."""
+        """Return whether `got` has no equal in the earlier run, or has one in another order.
+
+        Another order is allowed if the tensor has a new layout.
+        """
         match = self._in_old.match(got.tensor)
         if match is None:
             return True
@@ -159,7 +178,7 @@ class _Search:
         return "its inputs are right, so the operator itself computes something else"
 
     def _lined_up(self, old: TracedTensor, new: TracedTensor) -> Alignment | None:
-        """How the two hold the same values, if they do."""
+        """Return the alignment under which two tensors are equal, or None if there is none."""
         if old.tensor.size != new.tensor.size:
             return None
         alignment = align(old.tensor.array, new.tensor.array)
@@ -181,7 +200,7 @@ class _Search:
     def first_non_finite(
         self, outputs: list[tuple[TracedTensor, TracedTensor]]
     ) -> TracedTensor | None:
-        """Where a NaN or an infinity that the outputs have gained first appears."""
+        """Return the first tensor to hold a NaN or an infinity that the outputs gained."""
         non_finite = [got for want, got in outputs if _non_finite(got) > _non_finite(want)]
         ancestry = _unmatched_ancestry(non_finite, self._in_old)
         return next((traced for traced in ancestry if traced.event and _non_finite(traced)), None)
@@ -216,7 +235,7 @@ def _by_kind(tensors: list[TracedTensor]) -> dict[tuple[str, int], list[TracedTe
 
 
 def _layout_of(traced: TracedTensor) -> str | None:
-    """That of the nearest operator upstream that declares one."""
+    """Return the layout of the nearest operator upstream that declares one."""
     while traced.event is not None:
         if traced.event.site.layout is not None:
             return traced.event.site.layout

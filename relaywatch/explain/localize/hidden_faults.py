@@ -1,7 +1,7 @@
-"""Faults in an inner tensor that later layers dilute to the size of a rounding error.
+"""Finds faults in inner tensors that later layers shrink to the size of a rounding error.
 
-A correct rewrite may change inner tensors too, so only two patterns count, neither of which one
-makes: a few elements that are far off, and an error that nothing downstream ever takes back.
+A correct rewrite may change inner tensors too. So only two patterns count, which no correct rewrite
+produces: a few elements that are far off, and an error that no later operator undoes.
 """
 
 from __future__ import annotations
@@ -22,26 +22,19 @@ from relaywatch.judge.distance import Distance, distance, scaled_errors
 _SPARSE_SHARE = 0.005
 _SPARSE_MARGIN = 500  # times the worst rounding error
 _ERROR_MARGIN = 5  # times the typical one
-# Undoing a rescaling brings an error back to rounding in one step; dilution is gradual.
+# An error that shrinks by this factor in one operator was undone, as a rescaling can be.
+# A real error only shrinks gradually.
 _UNDONE_FACTOR = 20
 _UNRELATED = 0.05
 _DISCONTINUOUS_OPS = (
-    "round",
-    "floor",
-    "ceil",
-    "sign",
-    "arg",
-    "topk",
-    "sort",
-    "quantize",
-    "less",
-    "greater",
+    *("round", "floor", "ceil", "sign", "quantize"),
+    *("arg", "topk", "sort", "less", "greater"),
 )
 
 
 @dataclass(frozen=True)
 class _Counterpart:
-    """The most similar tensor of the earlier run. `want` is in the later run's layout."""
+    """The most similar tensor of the earlier run. `want` is its value in the later layout."""
 
     traced: TracedTensor
     want: Array
@@ -49,6 +42,8 @@ class _Counterpart:
 
 
 class HiddenFaults:
+    """Searches the traces before and after a step whose outputs differ only by rounding."""
+
     def __init__(self, before: Sequence[Event], after: Sequence[Event], rounding: Distance) -> None:
         self._old, self._new, self._rounding = Trace(before), Trace(after), rounding
         matcher = Matcher(self._old, rounding)
@@ -67,40 +62,40 @@ class HiddenFaults:
         }
 
     def sparse_error(self) -> Divergence | None:
-        """An operator whose result is as before, but for a few elements that are far off."""
+        """Return the first tensor that is as before except for a few far-off elements."""
         for traced, counterpart in self._counterparts.items():
             if (
                 counterpart.traced.op == traced.op
                 and counterpart.traced not in self._kept
                 and self._has_sparse_error(traced)
             ):
-                # The fault may be a new operator, just before the first one that has a twin.
-                return self._divergence(
-                    next(filter(self._has_sparse_error, traced.sources), traced)
-                )
+                # The fault may be a new operator, just before the first with a counterpart.
+                sources = filter(self._has_sparse_error, traced.sources)
+                return self._divergence(next(sources, traced))
         return None
 
     def _has_sparse_error(self, traced: TracedTensor) -> bool:
         counterpart = self._counterparts.get(traced)
         if counterpart is None or counterpart.gap.worst <= self._rounding.worst * _SPARSE_MARGIN:
             return False
-        off = (
-            scaled_errors(traced.tensor.array, counterpart.want)
-            > self._rounding.worst * _ERROR_MARGIN
-        )
+        errors = scaled_errors(traced.tensor.array, counterpart.want)
+        off = errors > self._rounding.worst * _ERROR_MARGIN
         is_few = np.count_nonzero(off) <= _SPARSE_SHARE * np.count_nonzero(counterpart.want)
         return bool(is_few) and not _is_whole_channels(off, counterpart.want != 0)
 
     def lasting_error(
         self, outputs: Sequence[Tensor], rounded_before: Sequence[Event] = ()
     ) -> Divergence | None:
-        """`rounded_before` is the earlier run in its own precision, if these two are widened."""
+        """Return the tensor where an error starts that reaches `outputs` without being undone.
+
+        If the two traces were run in float64, `rounded_before` is the earlier run in its own
+        precision.
+        """
         rounded = [tensor for event in rounded_before for tensor in event.outputs]
         computed = [traced for traced in self._old.tensors if traced.event is not None]
         narrow = dict(zip(computed, rounded, strict=True)) if len(rounded) == len(computed) else {}
-        affected: dict[
-            TracedTensor, tuple[float, TracedTensor]
-        ] = {}  # the error's size, and where it began
+        # For each tensor that carries an error: its size, and where it began.
+        affected: dict[TracedTensor, tuple[float, TracedTensor]] = {}
         for traced in self._new.tensors:
             inherited = [affected[source] for source in traced.sources if source in affected]
             counterpart = self._counterparts.get(traced)
@@ -108,10 +103,8 @@ class HiddenFaults:
                 if inherited and traced not in self._same:
                     affected[traced] = inherited[0]
             elif lasting := [start for size, start in inherited if self._lasts(size, traced)]:
-                affected[traced] = (
-                    counterpart.gap.typical,
-                    min(lasting, key=lambda start: start.position),
-                )
+                first = min(lasting, key=lambda start: start.position)
+                affected[traced] = (counterpart.gap.typical, first)
             elif not inherited and self._is_off(counterpart, narrow.get(counterpart.traced)):
                 affected[traced] = (counterpart.gap.typical, traced)
         reached = [
@@ -120,7 +113,10 @@ class HiddenFaults:
         return self._divergence(reached[0]) if reached else None
 
     def _lasts(self, size: float, traced: TracedTensor) -> bool:
-        """Only an operator that the step changed, or one that normalises, can take it back."""
+        """Return whether an incoming error of this size survives the operator.
+
+        Only an operator that the step changed, or one that normalises, can undo an error.
+        """
         counterpart = self._counterparts[traced]
         constants = [
             [s.tensor for s in f.sources if s.event is None] for f in (traced, counterpart.traced)
@@ -157,7 +153,7 @@ def _counterpart(traced: TracedTensor, earlier: Matcher, rounding: Distance) -> 
 
 
 def has_discontinuous_op(events: Sequence[Event]) -> bool:
-    """Whether some operator can turn a rounding error into a whole step."""
+    """Return whether some operator, such as argmax, can turn a rounding error into a jump."""
     for event in events:
         is_discrete = not all(is_float(tensor.dtype) for tensor in event.outputs)
         reads_floats = any(is_float(tensor.dtype) for tensor in event.inputs)
@@ -169,7 +165,10 @@ def has_discontinuous_op(events: Sequence[Event]) -> bool:
 
 
 def _is_whole_channels(off: Array, nonzero: Array) -> bool:
-    """As when a pass moves a scale that is 1 in all but a few channels."""
+    """Return whether the differing elements mostly fill the slices that they touch on an axis.
+
+    A correct pass does this when it moves a scale that is 1 in all but a few channels.
+    """
     for axis in range(off.ndim):
         others = tuple(other for other in range(off.ndim) if other != axis)
         touched = off.any(axis=others, keepdims=True)

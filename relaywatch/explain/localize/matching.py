@@ -1,4 +1,4 @@
-"""Which tensors of one run also occur in another, whatever their names and layouts."""
+"""Matches the tensors of two runs by value, whatever their names and layouts."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _MOST_CANDIDATES = 6
 
 @dataclass(frozen=True, eq=False)
 class TracedTensor:
-    """A tensor of a run, and where it came from. An input or a constant has no event."""
+    """A tensor of a run, the call that computed it, and that call's inputs.
+
+    An argument or a constant has no event.
+    """
 
     position: int
     tensor: Tensor
@@ -29,11 +32,15 @@ class TracedTensor:
 
     @property
     def op(self) -> str | None:
+        """The plain name of the operator that computed it, if any did."""
         return None if self.event is None else plain_op_name(self.event.site.op)
 
 
 class Trace:
-    """Edges follow content, so they also hold through tuples, views and in-place updates."""
+    """The tensors of one run, in order, each linked to its inputs.
+
+    Links go by content, so they also hold through tuples, views and in-place updates.
+    """
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.tensors: list[TracedTensor] = []
@@ -44,6 +51,7 @@ class Trace:
                 self._add(output, event, sources)
 
     def find(self, tensor: Tensor) -> TracedTensor:
+        """Return the latest tensor with this content, adding it as an input if it is new."""
         return self._latest.get(tensor.blob.digest) or self._add(tensor, None, ())
 
     def _add(
@@ -58,12 +66,14 @@ class Trace:
 
 @dataclass(frozen=True)
 class EqualTensor:
+    """A tensor of the trace that equals the one looked for, perhaps in another axis order."""
+
     traced: TracedTensor
     alignment: Alignment | None = None  # None if the elements are in the same order
 
 
 class Matcher:
-    """Finds a tensor's equal, within `tolerance`, among those of `trace`."""
+    """Looks up tensors by value among those of `trace`, within `tolerance`."""
 
     def __init__(self, trace: Trace, tolerance: Distance) -> None:
         self._tolerance = tolerance
@@ -75,6 +85,7 @@ class Matcher:
         self._known: dict[Tensor, EqualTensor | None] = {}
 
     def match(self, tensor: Tensor) -> EqualTensor | None:
+        """Return a tensor of the trace that equals this one, or None."""
         if traced := self._by_content.get(tensor.blob.digest):
             return EqualTensor(traced)
         if tensor not in self._known:
@@ -89,12 +100,13 @@ class Matcher:
         return None
 
     def agree(self, got: Array, want: Array) -> bool:
+        """Return whether two arrays are within the tolerance, with the same NaNs and infinities."""
         return (
             np.array_equal(classes(got), classes(want)) and distance(got, want) <= self._tolerance
         )
 
     def candidates(self, tensor: Tensor) -> Iterator[TracedTensor]:
-        """Those of the same size and about the same norm, which no reordering changes."""
+        """Yield tensors of the same size and about the same L1 norm, which reordering preserves."""
         if tensor.size not in self._by_norm:
             tensors = self._by_size.get(tensor.size, [])
             self._by_norm[tensor.size] = sorted((_norm(f.tensor), f.position, f) for f in tensors)

@@ -1,4 +1,4 @@
-"""Which pass put into the graph the operator that a kernel computes."""
+"""Finds the pass that introduced the operator that a kernel computes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from relaywatch.data.signature import Type
 
 
 def creator_of(kernel: str, history: Iterable[tuple[str | None, Graph]]) -> str | None:
-    """`history` runs backwards, with each graph's pass; the original's is None, as is the answer.
+    """Return the pass that introduced a kernel's operator, or None if the original had it.
 
-    Disabling that pass hides the bug, which is why people blame it.
+    `history` runs backwards, and gives each graph with the pass that made it, which is None for the
+    original. Disabling the returned pass hides a bug in the kernel, so users tend to blame it.
     """
     result: Type | None = None
     creator = None

@@ -1,1 +1,1 @@
-"""Writes `report.html`."""
+"""Renders the HTML pages, from the Jinja templates in `report/templates/`."""

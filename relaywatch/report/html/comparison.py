@@ -9,6 +9,7 @@ from relaywatch.results.audits import Comparison
 
 
 def render(comparison: Comparison) -> str:
+    """Return the page, as one self-contained HTML document."""
     sides = [side for pair in comparison.workloads for side in (pair.log, pair.against)]
     longest = max((side.calls * side.measured.high for side in sides if side.measured), default=0)
     return page.template("comparison.html").render(

@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline."""
+"""Renders `report.html`, a single file that works offline, and loads the templates."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _STATUS_MARKS = {
 
 
 def render_page(report: Report) -> str:
+    """Return the report as one self-contained HTML document."""
     diffs = _readable_diffs(report)
     wanted = [index for index, diff in diffs.items() if _is_worth_drawing(diff.graph)]
     wrong = {finding.step for finding in report.findings}
@@ -58,13 +59,14 @@ def render_page(report: Report) -> str:
 
 
 def template(name: str) -> Template:
+    """Return the template with this file name. It escapes every value that is not `Markup`."""
     return _environment().get_template(name)
 
 
 def _readable_diffs(report: Report) -> dict[int, StepDiff]:
     diffs = {}
     for index in report.diffs:
-        with suppress(ValueError):  # a damaged file in a saved run costs only its own picture
+        with suppress(ValueError):  # if a saved diff is damaged, only its picture is left out
             diffs[index] = report.diffs[index]
     return diffs
 
@@ -75,7 +77,10 @@ def _is_worth_drawing(graph: GraphDiff | None) -> bool:
 
 
 def _first_step(report: Report, diffs: dict[int, StepDiff]) -> int | None:
-    """The culprit, else the step of most concern, else the first that changed a layout."""
+    """Return the step at which the page opens.
+
+    That is the culprit, or else the first step that is lossy, changed a layout, or fused operators.
+    """
     if report.culprit is not None:
         return report.culprit.step
 
@@ -103,6 +108,7 @@ def _as_text(value: object) -> object:
 
 @cache
 def assets(names: tuple[str, ...]) -> Markup:
+    """Return these CSS or JavaScript files of the templates folder, joined for inlining."""
     folder = files("relaywatch.report") / "templates"
     return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
 

@@ -1,4 +1,4 @@
-"""Error against step, as coordinates for the page's SVG."""
+"""Computes the SVG coordinates of the page's plot of error against step."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _MOST_NUMBERS = 45
 
 @dataclass(frozen=True)
 class Point:
+    """One step's marker. `is_numbered` says whether its index is printed on the axis."""
+
     step: Step
     x: float
     y: float
@@ -23,6 +25,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Plot:
+    """What the template needs to draw the plot. `column` is the width given to each step."""
+
     points: list[Point]
     total: str  # a path through the errors against the original
     ticks: list[tuple[float, str]]
@@ -30,7 +34,10 @@ class Plot:
 
 
 def error_plot(report: Report) -> Plot | None:
-    """On a log scale, with a row below it for no error and one above for no figure."""
+    """Return the plot of the steps that changed the module, or None if none did.
+
+    The scale is logarithmic, with a row below it for zero error and one above for no figure.
+    """
     steps = [step for step in report.steps if step.status is not Status.UNCHANGED]
     if not steps:
         return None

@@ -1,4 +1,4 @@
-"""The steps of a report, nested in the passes that ran them."""
+"""Nests a report's steps under the passes that ran them, for the page's list of steps."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from relaywatch.results import Report, Step
 
 @dataclass
 class Branch:
+    """A module, or a pass that ran other passes, with what it contains."""
+
     name: str
     children: list[Branch | Step] = field(default_factory=list)
 
 
 def pass_tree(report: Report) -> list[Branch | Step]:
+    """Return the top-level branches and steps, in order."""
     has_modules = any(step.module for step in report.steps)
     root = Branch("")
     for step in report.steps:
@@ -29,7 +32,7 @@ def pass_tree(report: Report) -> list[Branch | Step]:
 
 
 def _joined(item: Branch | Step) -> Branch | Step:
-    """A pass that runs just one other shares its row."""
+    """Merge each branch whose only child is another branch into one row."""
     if not isinstance(item, Branch):
         return item
     children = [_joined(child) for child in item.children]
@@ -39,6 +42,7 @@ def _joined(item: Branch | Step) -> Branch | Step:
 
 
 def duration(seconds: float) -> str:
+    """Format a pass's time in seconds or milliseconds. Zero gives ""."""
     if seconds >= 1:
         return f"{seconds:.1f} s"
     return f"{max(seconds * 1000, 0.1):.{0 if seconds >= 0.01 else 1}f} ms" if seconds else ""

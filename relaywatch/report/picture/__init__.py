@@ -1,1 +1,1 @@
-"""A step's diff as a Graphviz picture."""
+"""Draws a step's diff with Graphviz."""

@@ -1,4 +1,7 @@
-"""A step's diff as DOT. Node names are made up here, so only labels carry a model's text."""
+"""Writes a step's diff as DOT source.
+
+Node names are generated here, so a model's own text appears only in labels, where it is escaped.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from relaywatch.report.picture.labels import PALETTE, span, table
 from relaywatch.results import DiffNode, GraphDiff, State, StepDiff
 from relaywatch.results.diffs import Aspect, differs_in
 
-# Its widths are the same in every viewer, so text stays inside the boxes laid out for it here.
+# A monospace font has the same widths in every viewer, so text stays inside its boxes.
 _FONT = "monospace"
 _TITLE_WIDTH = 76
 _TEXT_WIDTH = 130
@@ -24,15 +27,17 @@ _Edges = dict[tuple[str, str], list[tuple[int, int]]]  # the nodes and ports tha
 
 
 def node_id(side: int, index: int) -> str:
+    """Return the DOT name and SVG id of a node. `side` is `BEFORE` or `AFTER`."""
     return f"{'ba'[side]}{index}"
 
 
 def fold_id(side: int, members: list[int]) -> str:
+    """Return the DOT name and SVG id of a box of folded operators."""
     return f"{node_id(side, members[0])}f"
 
 
 def step_dot(diff: StepDiff, *, full: bool = False) -> str:
-    """With a title. A step that has no graph is drawn as its text diff."""
+    """Return a titled picture of a step. A step that has no graph is drawn as its text diff."""
     title = [span(line, size=13, bold=True) for line in textwrap.wrap(diff.title, _TITLE_WIDTH)]
     if diff.graph is not None:
         title += [span(labels.LEGEND, "muted"), span("")]
@@ -65,6 +70,7 @@ def _digraph() -> Any:
 
 
 def graph_dot(diff: GraphDiff, views: tuple[SideView, SideView], title: str | None = None) -> str:
+    """Return a picture of the graphs before and after, side by side, as `views` folds them."""
     dot = _digraph()
     dot.attr(newrank="true", ranksep="0.16", nodesep="0.25", labelloc="t", label=title or "")
     edges = [_edges(side, view) for side, view in enumerate(views)]
@@ -167,7 +173,7 @@ def _edges(side: int, view: SideView) -> _Edges:
 
 
 def _levels(diff: GraphDiff, edges: list[_Edges]) -> dict[str, int]:
-    """A row for each node, the same for partners. Empty if the step turned their order round."""
+    """Assign each node a row, the same for partners. Empty if the step reversed their order."""
     partners = {
         node_id(AFTER, index): node_id(BEFORE, node.partner)
         for index, node in enumerate(diff.after)

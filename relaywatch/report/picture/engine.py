@@ -1,4 +1,4 @@
-"""Runs Graphviz, in a process of its own: it can hang or crash, and it prints to standard error."""
+"""Runs Graphviz in a child process, since it can hang or crash, and prints to standard error."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ for source in json.load(sys.stdin):
 
 
 def render(sources: Sequence[str], form: str, seconds: float | None) -> list[bytes | None]:
-    """A picture for each DOT source, or None for one that failed or was not reached in time."""
+    """Return a picture for each DOT source, or None for one that failed or ran out of time."""
     if not sources:
         return []
     request = json.dumps(sources).encode()

@@ -1,4 +1,7 @@
-"""Which nodes of a large diff are drawn: one of each kind of change, with its neighbours."""
+"""Chooses which nodes of a large diff to draw, and folds the rest into boxes.
+
+One example of each kind of change is drawn, with its neighbours.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,16 @@ Place = tuple[int, int]  # a side, and an index into it
 
 @dataclass
 class SideView:
+    """What is drawn of the graph on one side of a step."""
+
     nodes: tuple[DiffNode, ...]
     shown: list[int] = field(default_factory=list)
     folds: list[list[int]] = field(default_factory=list)  # runs of operators drawn as one box
-    repeats: dict[int, int] = field(default_factory=dict)  # how many changes a node stands for
+    repeats: dict[int, int] = field(default_factory=dict)  # similar changes, by their example
 
 
 def fold(diff: GraphDiff, *, full: bool = False) -> tuple[SideView, SideView]:
+    """Return the views before and after. With `full`, or for a small graph, nothing is folded."""
     views = SideView(diff.before), SideView(diff.after)
     size = max(sum(node.computes for node in view.nodes) for view in views)
     choice = _Choice(views)
@@ -42,7 +48,10 @@ def fold(diff: GraphDiff, *, full: bool = False) -> tuple[SideView, SideView]:
 
 
 def _split(view: SideView, taken: set[int]) -> None:
-    """Folds are runs in the order of execution, so the folded graph has no cycle."""
+    """Fold each run of operators that were not chosen.
+
+    Runs follow the order of execution, so the folded graph has no cycle.
+    """
     runs: list[list[int]] = [[]]
     for index, node in enumerate(view.nodes):
         if node.computes and index in taken:
@@ -54,6 +63,8 @@ def _split(view: SideView, taken: set[int]) -> None:
 
 
 class _Choice:
+    """Collects the nodes to draw on each side, in `taken`."""
+
     def __init__(self, views: tuple[SideView, SideView]) -> None:
         self._views = views
         self.taken: tuple[set[int], set[int]] = set(), set()
@@ -87,7 +98,7 @@ class _Choice:
         for places in sorted(kinds.values(), key=len, reverse=True):
             side, index = next((p for p in places if p[1] in self.taken[p[0]]), places[0])
             if max(map(len, self.taken)) < _MOST_OPERATORS - _MOST_NEIGHBOURS:
-                # An operator that moved to another layout or group needs no neighbours to be read.
+                # An operator that moved to another layout or group is clear without neighbours.
                 self._take_around(
                     (side, index), hops=int(not self._needs_no_context((side, index)))
                 )
@@ -99,7 +110,7 @@ class _Choice:
         return is_changed and not differs_in(node, Aspect.INPUTS)
 
     def _kind_of_change(self, place: Place, node: DiffNode) -> Hashable:
-        """Equal for changes that are alike but for their sizes. None for what is no change."""
+        """Return a key shared by changes that differ only in size, or None to skip the node."""
         side, index = place
         if node.state is State.KEPT or (side == BEFORE and node.state is not State.REMOVED):
             return None
@@ -129,7 +140,7 @@ class _Choice:
                     self._take_around((side, index), hops - 1)
 
     def _take(self, place: Place) -> None:
-        """With its partner, and with its group if that is small."""
+        """Choose an operator, its partner, and the rest of its fused function if that is small."""
         (side, index), node = place, self._node(place)
         if index in self.taken[side] or not node.computes:
             return
@@ -141,6 +152,7 @@ class _Choice:
             self._take((side, member))
 
     def take_ends(self, *, with_weights: bool) -> None:
+        """Choose the parameters, constants and outputs to draw."""
         for place, node in self._all():
             side, index = place
             if not node.computes and (with_weights or self._is_worth_drawing(place, node)):

@@ -1,4 +1,4 @@
-"""Pictures as parts of an HTML page."""
+"""Prepares pictures for embedding in an HTML page."""
 
 from __future__ import annotations
 
@@ -21,18 +21,21 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Picture:
+    """A drawn graph diff, with the data that the page's script needs for search and details."""
+
     svg: Markup
-    nodes: dict[str, dict[str, object]]  # by SVG id: what to say of it, and what finds it
+    nodes: dict[str, dict[str, object]]  # by SVG id: its description, search words and partner
     is_folded: bool
 
 
 def inline_svg(svg: bytes) -> Markup:
-    """Safe as markup, since Graphviz escapes the text of labels."""
+    """Return Graphviz's SVG as inline markup. That is safe, since it escapes the text of labels."""
     text = svg.decode()
     return Markup(_UNSEEN.sub("", text[text.index("<svg") :]))
 
 
 def pictures_of(graphs: Sequence[GraphDiff]) -> list[Picture | None]:
+    """Draw each graph. One that fails, or is not reached within `SECONDS` in all, gives None."""
     views = [fold(graph) for graph in graphs]
     drawn = render([graph_dot(*pair) for pair in zip(graphs, views, strict=True)], "svg", SECONDS)
     return [

@@ -1,4 +1,4 @@
-"""Graphviz's HTML-like labels. Every piece of text goes through `escape`."""
+"""Builds Graphviz's HTML-like labels. Every piece of text goes through `escape`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from relaywatch.report.visible import visible
 from relaywatch.results import DiffNode, State
 from relaywatch.results.diffs import Aspect, Note, notes_of
 
-# The page swaps each for a colour of its theme, so no two may be equal.
+# The page replaces each colour by its value with one of its theme, so no two may be equal.
 PALETTE = {
     "ink": "#1f2328",
     "muted": "#59636e",
@@ -38,32 +38,40 @@ _READ_WITHOUT_COLON = (Aspect.LOWERED, Aspect.UNFUSED, Aspect.REPLACED, Aspect.V
 
 
 def escape(text: str) -> str:
-    """Graphviz reads a backslash as an escape even here, and drops a label that is only "]"."""
+    """Escape text for a label.
+
+    Graphviz reads a backslash as an escape even here, and drops a label that is only "]".
+    """
     return html.escape(visible(text), quote=False).replace("\\", "\\\\").replace("]", "&#93;")
 
 
 def span(text: str, colour: str = "ink", size: int = 10, *, bold: bool = False) -> str:
+    """Return escaped text in a colour of `PALETTE`."""
     body = escape(text) or " "  # an empty element is a syntax error
     body = f"<b>{body}</b>" if bold else body
     return f'<font color="{PALETTE[colour]}" point-size="{size}">{body}</font>'
 
 
 def table(rows: Sequence[str], align: str = "center") -> str:
+    """Return a whole label, with one row for each span."""
     cells = "".join(f'<tr><td align="{align}">{row}</td></tr>' for row in rows)
     return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
 
 
 def shortened(text: str, most: int = _WIDEST) -> str:
+    """Cut text to `most` characters, with an ellipsis before its last eight."""
     return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
 
 
 def error_text(node: DiffNode) -> str:
+    """Return a node's measured error, such as "Δ 2.7e-7", or "" if it has none."""
     parts = [] if node.error is None else [number(node.error)]
     parts += ["NaN/inf"] if node.gains_nan else []
     return f"Δ {', '.join(parts)}" if parts else ""
 
 
 def node_label(node: DiffNode, repeats: int) -> str:
+    """Return the label of a node that is the example for `repeats` similar changes."""
     is_named = node.kind == "parameter"
     title = MARKS[node.state] + shortened(node.name if is_named else node.op)
     rows = [span(f"{title}  ×{repeats}" if repeats > 1 else title, size=12, bold=node.computes)]
@@ -87,6 +95,7 @@ def _caption(note: Note) -> str:
 
 
 def fold_label(nodes: Sequence[DiffNode]) -> str:
+    """Return the label of a box of folded operators: their counts and largest error."""
     states = Counter(node.state for node in nodes)
     kernels = len({node.call for node in nodes if node.call is not None})
     alone = sum(node.call is None for node in nodes)
@@ -100,6 +109,7 @@ def fold_label(nodes: Sequence[DiffNode]) -> str:
 
 
 def edge_label(source: DiffNode, port: int) -> str:
+    """Return the type and layout of result `port` of a node, as a label."""
     kind = source.types[port].replace(", ", ",") if 0 <= port < len(source.types) else ""
     rows = [span(f" {shortened(kind)} ", "muted", 9)]
     if source.layout and port == 0:

@@ -19,7 +19,7 @@ class GraphView {
     this.open();
   }
 
-  // As wide as the canvas, at the first wrong tensor or else at the first change.
+  // Fits the picture to the canvas's width, and scrolls to the first wrong tensor or first change.
   open() {
     const { width, height } = this.size;
     const scale = Math.min(NATURAL_SCALE, Math.max(this.canvas.clientWidth / width, 0.5));
@@ -117,7 +117,7 @@ class GraphView {
       this.pan(this.pointer.clientX - event.clientX, this.pointer.clientY - event.clientY);
       this.pointer = event;
     };
-    // The wheel is the page's until the picture is clicked. A pinch arrives with ctrlKey set.
+    // The wheel scrolls the page until the picture is clicked. A pinch arrives with ctrlKey set.
     canvas.addEventListener("wheel", (event) => {
       if (event.ctrlKey || event.metaKey) {
         this.zoom(Math.exp(-event.deltaY / 300), this.pointAt(event.clientX, event.clientY));

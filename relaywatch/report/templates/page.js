@@ -1,4 +1,4 @@
-// The chosen step, the pass tree, the theme and the keys.
+// Shows the chosen step, and handles the pass tree, the theme and the keyboard shortcuts.
 
 const byId = (id) => document.getElementById(id);
 const leaves = [...document.querySelectorAll(".leaf")];
@@ -37,7 +37,7 @@ function followAddress() {
   if (step === null || (step !== chosenStep && !showStep(step))) showStep(document.body.dataset.firstStep);
 }
 
-// A filter looks among the unchanged steps too: "did that pass run?" is a fair question.
+// A filter also searches the unchanged steps, so that a user can see whether a pass ran.
 function filterTree() {
   const query = byId("filter").value.trim().toLowerCase();
   for (const leaf of leaves) {

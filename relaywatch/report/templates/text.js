@@ -37,7 +37,7 @@ function markWords(row, words, isCommon) {
   row.normalize();
 }
 
-// Each old row goes with the likest of the next few new rows.
+// Pairs each removed row with the most similar of the next few added rows.
 function markChanges(removed, added) {
   let next = 0;
   for (const old of removed) {

@@ -1,4 +1,4 @@
-"""The summary of an audit."""
+"""Writes the terminal summary of `relaywatch tuning LOG`, which checks a log's records."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _MARKS = {"clean": "✓", "inconclusive": "?", "drift": "✗"}
 
 
 def headline(audit: Audit) -> str:
+    """Return the verdict, and how many records it concerns."""
     wrong, unchecked = (len(audit.those(status)) for status in (Ruling.WRONG, Ruling.UNCHECKED))
     records = counted(len(audit.records), "record")
     if wrong:
@@ -28,6 +29,7 @@ def headline(audit: Audit) -> str:
 
 
 def summary(audit: Audit) -> Text:
+    """Return the whole summary: the wrong records, the counts, and the next command to run."""
     lines = [Text(f"{_MARKS[audit.verdict]} {headline(audit)}", _STYLES[audit.verdict])]
     wrong = sorted(audit.those(Ruling.WRONG), key=lambda record: not record.is_best)
     for record in wrong[:_MOST_RECORDS]:
@@ -83,6 +85,7 @@ def _places(records: Sequence[RecordCheck]) -> str:
 
 
 def aside_rows(bad_lines: Sequence[BadLine], warnings: Sequence[str]) -> list[wording.Row]:
+    """Return rows for a log's unreadable lines, and for the warnings."""
     skipped = _shortened([("skipped", str(line)) for line in bad_lines], _MOST_LINES)
     return skipped + [("warning", warning) for warning in warnings]
 
@@ -94,4 +97,5 @@ def _shortened(rows: list[wording.Row], most: int) -> list[wording.Row]:
 
 
 def table(rows: Sequence[wording.Row]) -> list[Text]:
+    """Return rows as aligned lines that are not wrapped."""
     return list(terminal.table(rows, terminal.PIPED_WIDTH))

@@ -1,4 +1,7 @@
-"""A comparison of two tuning logs, as a table and as a page."""
+"""Writes the terminal summary of `relaywatch tuning --against`, and phrases for its chart.
+
+The first log is called A, and the one that it is compared with B.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,13 @@ _STYLES = {Speed.FASTER: "green", Speed.SLOWER: "red", Speed.ALIKE: "dim", Speed
 
 
 def duration(seconds: float, *, signed: bool = False) -> str:
+    """Format a time in the unit that suits it. With `signed`, a positive one gets a plus."""
     unit, size = next((pair for pair in _UNITS if abs(seconds) >= pair[1]), _UNITS[-1])
     return f"{'+' if signed and seconds > 0 else ''}{wording.number(seconds / size, 3)} {unit}"
 
 
 def timing(measured: Timing | None) -> str:
+    """Format a median and its spread, such as "114 µs ±30%"."""
     if measured is None:
         return "not measured"
     spread = (measured.high - measured.low) / (2 * measured.median) if measured.median else 0
@@ -39,7 +44,7 @@ def timing(measured: Timing | None) -> str:
 
 
 def relative_speed(first: Timing, second: Timing) -> Speed:
-    """`faster`, `slower` or `alike`."""
+    """Return whether the first timing is clearly faster, clearly slower, or neither."""
     if first.is_clearly_below(second):
         return Speed.FASTER
     return Speed.SLOWER if second.is_clearly_below(first) else Speed.ALIKE
@@ -56,6 +61,7 @@ def _summed(sides: list[Side]) -> Timing:
 
 
 def headline(comparison: Comparison) -> str:
+    """Return which log is faster: on the whole model if it was timed, else on the workloads."""
     first, second, scope = comparison.model_log, comparison.model_against, comparison.model
     if first is None or second is None:
         if not (pairs := comparison.measured):
@@ -69,6 +75,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def remark(pair: Pair) -> str:
+    """Return the difference on one workload in words, or why it was not measured."""
     first, second = pair.log.measured, pair.against.measured
     if pair.difference is None:
         return pair.log.problem or pair.against.problem or ""
@@ -83,6 +90,7 @@ def remark(pair: Pair) -> str:
 
 
 def speed_of(pair: Pair) -> Speed:
+    """Return how A compares with B on one workload, which sets the colour of its remark."""
     first, second = pair.log.measured, pair.against.measured
     if pair.difference is None or first is None or second is None:
         return Speed.UNKNOWN
@@ -92,6 +100,7 @@ def speed_of(pair: Pair) -> Speed:
 
 
 def cells(side: Side) -> list[str]:
+    """Return one side's record, recorded time, measured time, calls and total."""
     return [
         "default" if side.line is None else f"line {side.line}",
         "-" if side.recorded_seconds is None else duration(side.recorded_seconds),
@@ -102,6 +111,8 @@ def cells(side: Side) -> list[str]:
 
 
 def total_rows(comparison: Comparison) -> list[wording.Row]:
+    """Return the totals of the listed kernels and of the whole model, and what is left over."""
+
     def row(label: str, first: str, second: str, change: float) -> wording.Row:
         return label, f"A {first}, B {second}: {duration(change, signed=True)}"
 
@@ -122,10 +133,12 @@ def total_rows(comparison: Comparison) -> list[wording.Row]:
 
 
 def legend(comparison: Comparison) -> list[wording.Row]:
+    """Return the rows that say which logs A and B are."""
     return [("A", comparison.log), ("B", comparison.against or DEFAULT)]
 
 
 def summary(comparison: Comparison) -> Text:
+    """Return the whole summary, with two lines of figures for each workload."""
     count = len(_HEADINGS) if comparison.model else len(_HEADINGS) - 2
     blocks = [
         [["A", *cells(pair.log)][:count], ["B", *cells(pair.against)][:count]]

@@ -1,4 +1,4 @@
-"""`issue.md`, in the form of TVM's bug template."""
+"""Writes `issue.md`, a bug report in the form of TVM's issue template."""
 
 from __future__ import annotations
 
@@ -28,13 +28,17 @@ _CRASHES = {
 }
 _PATH = re.compile(r"(?<![\w.)\]/:])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+~-]+){2,}")
 _TVM_SOURCE = re.compile(r".*/((?:src|include|python)/.*|tvm/.*\.py)")
-# Accounts and machines with these names give nothing away, and the words occur in any script.
+# These user and host names are not removed: they identify nobody, and occur in any script.
 _COMMON_NAMES = {"root", "user", "localhost", "main", "tvm", "test", "data", "build", "relax"}
 
 
 @dataclass(frozen=True)
 class Issue:
-    """`report` is that of the shrunk case, if there is one. `remarks` follow the word "It"."""
+    """The content of a bug report.
+
+    `report` is that of the shrunk case, if there is one. Each of `remarks` completes a sentence
+    that starts with "It". `has_control` says that the script exits 0 without the pass.
+    """
 
     report: Report
     environment: Mapping[str, str]
@@ -49,7 +53,11 @@ class Issue:
 
 
 def render_issue(issue: Issue) -> str:
-    """A script that is too long, or that names this machine, is to be attached instead."""
+    """Return the issue as Markdown.
+
+    A script that is too long, or that holds a path, user name or host name, is listed as an
+    attachment instead of being shown.
+    """
     can_show = anonymous(issue.script, is_code=True) == issue.script
     text = _render(issue, shows_script=can_show)
     return text if len(text.encode()) <= GITHUB_LIMIT else _render(issue, shows_script=False)
@@ -135,7 +143,7 @@ def _steps(issue: Issue, shows_script: bool) -> list[str]:
 
 
 def anonymous(text: str, *, is_code: bool = False) -> str:
-    """Without paths, user names or host names. A path into TVM's sources keeps its end."""
+    """Remove paths, user names and host names. A path into TVM's sources keeps its end."""
 
     def shortened(path: re.Match[str]) -> str:
         source = _TVM_SOURCE.fullmatch(path[0])
@@ -172,7 +180,7 @@ def _code(text: str, limit: int = _LONGEST_NAME) -> str:
 
 
 def _plain(text: str) -> str:
-    """Names inside a sentence must not become markup, or mention anyone."""
+    """Escape a sentence, so that names in it cannot become markup or mention anyone."""
     escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", _cut(visible(anonymous(text)), 1000))
     return escaped.replace("@", "@<!-- -->")
 

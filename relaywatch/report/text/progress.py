@@ -1,4 +1,4 @@
-"""A progress bar for checks that take a while, on a terminal only."""
+"""Shows a progress bar during long checks."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _QUIET_SECONDS = 1.0
 
 
 class ProgressBar:
+    """A context manager that shows a bar on standard error after a second, on a terminal only."""
+
     def __init__(self) -> None:
         console = Console(file=sys.stderr, force_jupyter=False)
         self._bar = Progress(
@@ -50,7 +52,9 @@ class ProgressBar:
             self._bar.stop()
 
     def expect(self, total: float) -> None:
+        """Set the total amount of work."""
         self._bar.update(self._task, total=total)
 
     def advance(self, amount: float, doing: str) -> None:
+        """Add to the work done, and show what is being done now."""
         self._bar.update(self._task, advance=amount, description=inert(doing)[:60])

@@ -1,4 +1,4 @@
-"""The summary. It has colour on a terminal, and is plain when piped."""
+"""Prints a report's summary: in colour on a terminal, and as plain text when piped."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MOST_FINDINGS = 5
 
 
 def inert(text: str) -> str:
-    """Names come from models and passes, and must not be able to steer a terminal."""
+    """Escape control characters, so that names from models and passes cannot control a terminal."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
         for char in text
@@ -33,6 +33,7 @@ def inert(text: str) -> str:
 
 
 def summary(report: Report, width: int = PIPED_WIDTH) -> Text:
+    """Return the headline, the findings, the step counts, the warnings and the next commands."""
     style = _STYLES.get(report.verdict, "bold red")
     lines = [Text(f"{wording.MARKS[report.verdict]} {inert(wording.headline(report))}", style)]
     for finding in report.findings[:_MOST_FINDINGS]:
@@ -50,7 +51,7 @@ def summary(report: Report, width: int = PIPED_WIDTH) -> Text:
 
 
 def step_list(report: Report) -> Text:
-    """Every step that changed a module."""
+    """Return one line for each step that changed a module."""
     steps = [step for step in report.steps if step.status is not Status.UNCHANGED]
     names = [inert(step.pass_name) for step in steps]
     lines = []
@@ -78,6 +79,7 @@ def _pointers(report: Report) -> list[wording.Row]:
 
 
 def table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
+    """Yield a blank line and then the rows, with labels aligned and values wrapped to `width`."""
     if rows:
         yield Text()
     labels = [inert(label) for label, _ in rows]
@@ -94,12 +96,13 @@ def table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
 
 
 def print_summary(report: Report, file: TextIO | None = None) -> None:
+    """Print the summary, by default to standard error. It is wrapped only on a terminal."""
     console = _console(file)
     write(summary(report, console.width if console.is_terminal else PIPED_WIDTH), file)
 
 
 def write(text: Text, file: TextIO | None = None) -> None:
-    """To standard error unless told otherwise, which leaves a script's own output alone."""
+    """Print text, by default to standard error, which leaves a script's own output alone."""
     console = _console(file)
     if not console.encoding.startswith("utf"):
         text = Text(text.plain.translate(_ASCII).encode("ascii", "backslashreplace").decode())

@@ -1,4 +1,4 @@
-"""The sentences of a report, shared by the terminal and the page."""
+"""Words a report, for both the terminal and the page. A `Row` is a label and its text."""
 
 from __future__ import annotations
 
@@ -54,6 +54,7 @@ def finding_sentence(report: Report, finding: Finding) -> str:
 
 
 def finding_rows(report: Report, finding: Finding) -> list[Row]:
+    """Return the details of a finding: its cause, kernel, first wrong tensor and outputs."""
     step = next((step for step in report.steps if step.index == finding.step), None)
     rows: list[Row] = []
     if finding.reason:
@@ -88,6 +89,7 @@ def _same_figures(first: OutputFigures, second: OutputFigures) -> bool:
 
 
 def output_rows(step: Step) -> list[Row]:
+    """Return a row for each of a step's outputs. Of many, only the worst are shown."""
     ranked = sorted(step.outputs, key=lambda output: -output.status.concern)
     shown = [output for output in step.outputs if output in ranked[:_MOST_OUTPUT_ROWS]]
     rows = [(output.name, describe_figures(output)) for output in shown]
@@ -97,7 +99,7 @@ def output_rows(step: Step) -> list[Row]:
 
 
 def describe_figures(figures: OutputFigures) -> str:
-    """One or two lines."""
+    """Return one or two lines on how far a tensor is from what it should be."""
     if figures.status is Status.EXACT:
         return "right"
     if figures.status is Status.ROUNDING:
@@ -125,6 +127,7 @@ def describe_figures(figures: OutputFigures) -> str:
 
 
 def number(value: float, digits: int = 2) -> str:
+    """Format a number to about `digits` significant digits, with an exponent if it is extreme."""
     if 10**digits <= abs(value) < 1e5:
         return f"{value:.0f}"
     if value and not 1e-3 <= abs(value) < 1e5:
@@ -134,12 +137,14 @@ def number(value: float, digits: int = 2) -> str:
 
 
 def percent(share: float) -> str:
+    """Format a share as a percentage. Only 0 gives 0%, and only 1 gives 100%."""
     if 0.99 < share < 1:
         return "over 99%"
     return f"{100 * share:.0f}%" if share >= 0.1 or not share else f"{number(100 * share)}%"
 
 
 def tally(report: Report) -> str:
+    """Return how many steps changed the module, and how many of those have each status."""
     steps = [step for step in report.steps if step.kind is not StepKind.INPUT]
     changed = [step for step in steps if step.status is not Status.UNCHANGED]
     counts = Counter(step.status for step in changed)
@@ -151,7 +156,7 @@ def tally(report: Report) -> str:
 
 
 def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
-    """What qualifies the verdict: further findings are apart from these."""
+    """Return what qualifies the verdict: the device, lossy and skipped steps, logs and warnings."""
     device = report.environment.get("device")
     rows: list[Row] = [("ran on", device)] if device else []
     for step in report.steps:

@@ -1,7 +1,10 @@
 """Runs TIR from any stage of a CPU compile, without a TVM pass or a code generator.
 
-It is a second opinion on the lowering that every compiled reference shares, so it never guesses:
-where correct compiled code could give another answer, it raises `NoOpinion`.
+Compiled snapshots all share TVM's mandatory lowering and LLVM, so they cannot reveal a bug in
+those. This interpreter can. It never guesses: where correct compiled code could give another
+answer, it raises `NoOpinion`.
+
+Each TIR node is first translated to a Python closure, called a thunk, and the thunks are then run.
 """
 
 from .errors import Fault, NoOpinion, OutOfBoundsWrite

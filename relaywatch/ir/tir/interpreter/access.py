@@ -1,4 +1,4 @@
-"""Addresses, loads and stores."""
+"""Translates buffer addresses, loads and stores."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from .nodes import Buffer
 
 
 def compact_strides(machine: Machine, shape: Sequence[Any]) -> list[Thunk]:
+    """Return thunks for the strides of a row-major buffer of this shape."""
+
     def product(extents: Sequence[Any]) -> Thunk:
         if all(nodes.constant(extent) is not None for extent in extents):
             return always(math.prod(int(extent.value) for extent in extents))
@@ -22,6 +24,7 @@ def compact_strides(machine: Machine, shape: Sequence[Any]) -> list[Thunk]:
 
 
 def layout_of(machine: Machine, buffer: Buffer) -> Layout:
+    """Return a buffer's strides and offset, from an enclosing statement or its own fields."""
     if buffer.identity in machine.layouts:
         return machine.layouts[buffer.identity]
     strides = machine.translate_all(buffer.strides) or compact_strides(machine, buffer.shape)
@@ -36,7 +39,7 @@ def layout_of(machine: Machine, buffer: Buffer) -> Layout:
 
 
 def element(layout: Layout, indices: Sequence[Thunk]) -> Thunk:
-    """The flat position of the element at scalar indices."""
+    """Return a thunk for the flat position of the element at these scalar indices."""
     if len(indices) != len(layout.strides):
         raise NoOpinion("a buffer is indexed with the wrong number of indices")
     terms, offset = list(zip(indices, layout.strides, strict=True)), layout.offset or always(0)
@@ -57,7 +60,7 @@ def _scalar_position(machine: Machine, buffer: Buffer, indices: Sequence[Any]) -
 
 
 def _lane_positions(machine: Machine, buffer: Buffer, indices: Sequence[Any]) -> Thunk:
-    """The position of every lane accessed, counted in scalars."""
+    """Return a thunk for the position of every lane accessed, counted in scalars."""
     width = buffer.lanes
     if not indices or nodes.type_of(indices[-1])[1] == 1:
         position = _scalar_position(machine, buffer, indices)
@@ -100,13 +103,18 @@ def _pointer(machine: Machine, buffer: Buffer) -> Thunk:
 
 
 def address(machine: Machine, node: Any, indices: Sequence[Any]) -> Thunk:
+    """Return a thunk for a pointer to an element of the buffer `node`."""
     buffer = nodes.buffer_of(node)
     pointer, positions = _pointer(machine, buffer), _lane_positions(machine, buffer, indices)
     return lambda: pointer().moved(positions()[0] * buffer.scalar.size)
 
 
 def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -> Thunk:
-    """Reading outside an allocation is legal, since `Select` may load a value and discard it."""
+    """Translate a load from the buffer `node`.
+
+    A read outside the allocation gives the poison value. It is no fault, since `Select` may load a
+    value and discard it.
+    """
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
     outside, mask = poison_value(scalar, machine.poison_byte), _mask(machine, predicate, lanes)
@@ -132,6 +140,7 @@ def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) ->
 
 
 def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predicate: Any) -> Thunk:
+    """Translate a store to the buffer `node`. One outside it raises `OutOfBoundsWrite` when run."""
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
     if nodes.type_of(value) != (scalar, lanes):
@@ -161,7 +170,7 @@ def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predi
     positions = _lane_positions(machine, buffer, indices)
 
     def store_vector() -> None:
-        # Each lane counts, so that vectorizing a kernel does not move it across the budget.
+        # Each lane counts, so that vectorizing a kernel does not move it across `max_stores`.
         flags = mask()
         machine.stores += sum(flags)
         if machine.stores > machine.max_stores:

@@ -1,4 +1,4 @@
-"""What TIR's operators and casts do to one lane."""
+"""Implements TIR's operators and casts on one lane. With `wide`, floats stay in float64."""
 
 import math
 import operator
@@ -34,6 +34,7 @@ BINARY = (*COMPARISONS, *BITWISE, *RING, *DIVISIONS, "Min", "Max", "LShift", "RS
 
 
 def binary(kind: str, operand: Scalar, wide: bool) -> Operation:
+    """Return the function for the binary node class `kind`, on operands of this type."""
     if kind in COMPARISONS:
         return COMPARISONS[kind]
     if operand.is_float:
@@ -56,6 +57,7 @@ def binary(kind: str, operand: Scalar, wide: bool) -> Operation:
 
 
 def overflowed(exact: int, scalar: Scalar) -> int:
+    """Wrap an integer that is out of range. For int32 and int64, overflow is undefined."""
     if scalar.is_signed and scalar.bits >= 32:
         raise UndefinedValue(f"overflow of {scalar.name}")
     return scalar.wrap(exact)
@@ -124,6 +126,7 @@ def _float_binary(kind: str, fit: Callable[[float], float]) -> Operation:
 
 
 def cast(source: Scalar, target: Scalar, wide: bool) -> Operation:
+    """Return the function that converts a value from one type to another."""
     if target.name == "bool":
         return _to_boolean
     if target.is_float:
@@ -150,13 +153,14 @@ def _to_boolean(value: float) -> bool:
 
 
 def _round_to_odd(value: int) -> float:
-    """A float64 that rounds to any narrower float as the integer itself would."""
+    """Return a float64 that rounds to any narrower float as the integer itself would."""
     excess = max(abs(value).bit_length() - 53, 0)
     kept = value >> excess
     return float((kept | (kept << excess != value)) << excess)
 
 
 def reinterpret(source: Scalar, target: Scalar, wide: bool) -> Operation:
+    """Return the function that reads a value's bits as another type of the same width."""
     if source is target:
         return lambda value: value
     if source.bits != target.bits:

@@ -1,4 +1,4 @@
-"""Statements that give a buffer its memory: allocations, realized regions and matched regions."""
+"""Translates the statements that give a buffer its memory: allocations and regions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,11 +21,13 @@ def _allocation(machine: Machine, data: Any, cell_size: int, shape: Sequence[Any
 
 
 def allocate(machine: Machine, node: Any) -> Thunk:
+    """Translate `Allocate`, which binds a variable to new, poisoned memory."""
     scalar, lanes = parse(str(node.dtype))
     return _allocation(machine, node.buffer_var, scalar.size * lanes, node.extents)
 
 
 def allocate_constant(machine: Machine, node: Any) -> Thunk:
+    """Translate `AllocateConst`, which binds a variable to the constant's data."""
     if node.data is None:
         raise NoOpinion("a constant that is stored outside the function")
     pointer = point_at(node.data.numpy(), {} if machine.wide else None)
@@ -33,6 +35,7 @@ def allocate_constant(machine: Machine, node: Any) -> Thunk:
 
 
 def allocate_buffer(machine: Machine, node: Any) -> Thunk:
+    """Return a thunk that gives the buffer `node` new, poisoned memory."""
     buffer = nodes.buffer_of(node)
     cell_size = buffer.scalar.size * buffer.lanes
     if buffer.offset is not None and nodes.constant(buffer.offset) != 0:
@@ -43,6 +46,7 @@ def allocate_buffer(machine: Machine, node: Any) -> Thunk:
 
 
 def declare(machine: Machine, node: Any) -> Thunk:
+    """Translate `DeclBuffer`, which binds a buffer to existing memory."""
     if not nodes.has(node, "data"):  # The buffer names its data variable itself.
         return always(None)
     return machine.variables.binder(node.buffer, machine.translate(node.data))
@@ -59,7 +63,10 @@ def _laid_out(machine: Machine, buffer: Buffer, layout: Layout) -> Iterator[None
 
 
 def realize(machine: Machine, node: Any) -> Thunk:
-    """Only the realized region is stored, though indices still count from the tensor's origin."""
+    """Translate `BufferRealize`.
+
+    Only the realized region is stored, though indices still count from the tensor's origin.
+    """
     buffer = nodes.buffer_of(node.buffer)
     if buffer.identity in machine.parameter_buffers or buffer.identity in machine.layouts:
         return machine.translate(node.body)
@@ -76,7 +83,7 @@ def realize(machine: Machine, node: Any) -> Thunk:
 def matched(
     machine: Machine, inner: Any, outer: Any, starts: Sequence[Any], extents: Sequence[Any]
 ) -> Iterator[list[Thunk]]:
-    """Within this context `inner` is a region of `outer`. Yields the steps that bind it."""
+    """Make `inner` a region of `outer` within this context. Yields the thunks that bind it."""
     target, source = nodes.buffer_of(inner), nodes.buffer_of(outer)
     dropped = len(starts) - len(target.shape)  # Leading axes of extent 1 may be left out.
     if dropped < 0 or (target.scalar, target.lanes) != (source.scalar, source.lanes):

@@ -15,6 +15,7 @@ _RENAMED = {"tir.round": "round_either_way", "tirx.round": "nearbyint"}
 
 
 def translate_call(machine: Machine, call: Any) -> Thunk:
+    """Translate a `Call`. Raises `NoOpinion` for a callee that is not supported."""
     if nodes.kind(call.op) == "GlobalVar":
         return functions.call(machine, str(call.op.name_hint), list(call.args))
     qualified = str(call.op.name)

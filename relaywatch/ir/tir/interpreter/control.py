@@ -1,4 +1,4 @@
-"""Loops, and the jumps out of them."""
+"""Translates loops, branches, and the jumps out of them."""
 
 from typing import Any, NoReturn
 
@@ -8,18 +8,20 @@ from .machine import Machine, Thunk, always
 
 
 class Return(Exception):
-    """Its argument is the value returned."""
+    """Leaves a PrimFunc. Its argument is the value returned."""
 
 
 class Break(Exception):
-    pass
+    """Leaves the innermost loop."""
 
 
 class Continue(Exception):
-    pass
+    """Starts the next iteration of the innermost loop."""
 
 
 def jump(signal: type[Exception], value: Thunk | None = None) -> Thunk:
+    """Return a thunk that raises `Return`, `Break` or `Continue`, with the value if any."""
+
     def leave() -> NoReturn:
         raise signal(value() if value else None)
 
@@ -29,6 +31,7 @@ def jump(signal: type[Exception], value: Thunk | None = None) -> Thunk:
 def counted_loop(
     machine: Machine, variable: Any, start: Thunk, extent: Thunk, step: Thunk, body: Thunk
 ) -> Thunk:
+    """Return a thunk that runs `body` for each value of a loop variable."""
     values, key = machine.variables.values, nodes.identity(variable)
     highest = nodes.type_of(variable)[0].highest
 
@@ -55,7 +58,7 @@ def counted_loop(
 
 
 def for_loop(machine: Machine, node: Any) -> Thunk:
-    """Parallel, vectorized and unrolled loops all run in order."""
+    """Translate `For`. Parallel, vectorized and unrolled loops all run in order."""
     thread = node.thread_binding
     if thread is not None and not str(thread.thread_tag).startswith("vthread"):
         raise NoOpinion("the kernel uses GPU threads")
@@ -71,6 +74,7 @@ def for_loop(machine: Machine, node: Any) -> Thunk:
 
 
 def while_loop(machine: Machine, node: Any) -> Thunk:
+    """Translate `While`."""
     condition, body = machine.translate(node.condition), machine.translate(node.body)
 
     def run() -> None:
@@ -87,6 +91,7 @@ def while_loop(machine: Machine, node: Any) -> Thunk:
 
 
 def branch(machine: Machine, condition: Any, if_true: Any, if_false: Any) -> Thunk:
+    """Translate a conditional that evaluates only the chosen side. `if_false` may be None."""
     test, a = machine.translate(condition), machine.translate(if_true)
     b = always(None) if if_false is None else machine.translate(if_false)
     return lambda: a() if test() else b()

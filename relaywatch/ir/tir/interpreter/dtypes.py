@@ -37,19 +37,22 @@ class Scalar:
 
     @property
     def size(self) -> int:
+        """The bytes that one element takes in memory."""
         return self.numpy.itemsize
 
     @property
     def is_signed(self) -> bool:
+        """Whether it is a signed integer type."""
         return self.lowest < 0
 
     def wrap(self, value: int) -> int:
+        """Return an integer wrapped into the type's range, as in two's complement."""
         return (value - self.lowest) % (1 << self.bits) + self.lowest
 
 
 @cache
 def parse(dtype: str) -> tuple[Scalar, int]:
-    """The element type and lane count of a name such as "float32x4"."""
+    """Return the element type and lane count of a name such as "float32x4"."""
     vector = re.fullmatch(r"(.+?)_?x(\d+)", dtype)
     name, lanes = (vector[1], int(vector[2])) if vector else (dtype, 1)
     return _scalar("bool" if name in _BOOLEANS else OLD_FLOAT8_NAMES.get(name, name)), lanes
@@ -69,7 +72,10 @@ def _scalar(name: str) -> Scalar:
 
 
 def rounder(scalar: Scalar, wide: bool) -> Callable[[float], float]:
-    """Rounds a float64 to the nearest value of the type, with ties to even."""
+    """Return a function that rounds a float64 to the type, with ties to even.
+
+    With `wide`, the function leaves the value unrounded.
+    """
     if wide or scalar.bits == 64:
         return float
     if scalar.bits < 32:

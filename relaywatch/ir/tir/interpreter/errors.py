@@ -2,7 +2,7 @@
 
 
 class NoOpinion(Exception):
-    """The kernel is unsupported, is over budget, or has more than one correct result."""
+    """The kernel is unsupported, runs too long, or has more than one correct result."""
 
 
 class Fault(Exception):
@@ -10,11 +10,11 @@ class Fault(Exception):
 
 
 class UndefinedValue(NoOpinion):
-    """Like LLVM's poison: harmless to compute, so long as nothing uses it."""
+    """A value is undefined. As with LLVM's poison, that matters only if it is used."""
 
 
 class DivisionByZero(Fault):
-    """Its own type, because in a discarded operand it may or may not trap."""
+    """An integer is divided by zero. In a discarded operand, that may or may not trap."""
 
 
 class OutOfBoundsWrite(Fault):

@@ -11,12 +11,13 @@ from .machine import Machine, Thunk, Translator, always
 
 
 def as_vector(machine: Machine, expr: Any, lanes: int = 1) -> Thunk:
-    """A vector as it is; a scalar repeated `lanes` times."""
+    """Translate an expression to a list of lanes. A scalar is repeated `lanes` times."""
     value = machine.translate(expr)
     return value if nodes.type_of(expr)[1] > 1 else lambda: [value()] * lanes
 
 
 def lanewise(machine: Machine, operation: Operation, operands: Sequence[Any]) -> Thunk:
+    """Return a thunk that applies `operation` to the operands, lane by lane for vectors."""
     lanes = max(nodes.type_of(operand)[1] for operand in operands)
     if lanes > 1:
         vectors = [as_vector(machine, operand, lanes) for operand in operands]
@@ -40,7 +41,7 @@ def _binary(machine: Machine, node: Any) -> Thunk:
 
 
 def _discardable(machine: Machine, expr: Any) -> tuple[Thunk, Thunk | None]:
-    """An operand, and what to run instead when its value is not needed.
+    """Translate an operand, and also return what to run instead when its value is not needed.
 
     Compiled code may evaluate such an operand or not. That shows only if it traps.
     """
@@ -81,6 +82,7 @@ def _logical(machine: Machine, node: Any) -> Thunk:
 
 
 def select(machine: Machine, condition: Any, if_true: Any, if_false: Any) -> Thunk:
+    """Translate `Select`, whose unchosen operand compiled code may or may not evaluate."""
     if nodes.type_of(condition)[1] > 1:
         blend = lanewise(machine, lambda c, a, b: a if c else b, [condition, if_true, if_false])
         return lambda: _may_trap(blend)

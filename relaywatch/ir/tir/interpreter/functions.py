@@ -1,4 +1,4 @@
-"""Entering a PrimFunc: binding its parameters and the sizes that they imply."""
+"""Calls a PrimFunc: binds its parameters and the sizes that they imply, and runs its body."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .nodes import Buffer
 
 
 def run_entry(machine: Machine, name: str, arguments: Sequence[Any], values: Sequence[Any]) -> None:
-    """`values` are the arguments with each array replaced by a pointer to it."""
+    """Run the entry function. `values` are the arguments with each array replaced by a pointer."""
     function = machine.functions[name]
     if nodes.is_packed(function):
         _bind_parameters(machine, function, packed.parameter_values(function, arguments, values))
@@ -30,6 +30,7 @@ def run_entry(machine: Machine, name: str, arguments: Sequence[Any], values: Seq
 
 
 def call(machine: Machine, name: str, operands: Sequence[Any]) -> Thunk:
+    """Translate a call of another PrimFunc in the module, which gets its own variables."""
     function = machine.functions.get(name)
     if function is None:
         raise NoOpinion(f"unsupported call to {name}")
@@ -97,7 +98,7 @@ def _converted(machine: Machine, parameter: Any, value: float) -> Any:
 
 
 def _shape(buffer: Buffer, array: NDArray[Any]) -> tuple[int, ...]:
-    """NumPy holds the lanes of a vector type as one more axis."""
+    """Return an array's shape without the last axis, if that holds a vector type's lanes."""
     return array.shape[:-1] if buffer.lanes > 1 else array.shape
 
 

@@ -1,4 +1,4 @@
-"""What TIR's pure intrinsics, and their LLVM and C counterparts, do to one lane."""
+"""Implements TIR's pure intrinsics, and their LLVM and C equivalents, on one lane."""
 
 import math
 from collections.abc import Sequence
@@ -65,6 +65,7 @@ _OPERATORS = {
 
 
 def intrinsic(name: str, operands: Sequence[Scalar], result: Scalar, wide: bool) -> Operation:
+    """Return the function for an intrinsic. Raises `NoOpinion` if it is not supported."""
     if name in _PREDICATES:
         return _PREDICATES[name]
     if name in _OPERATORS:

@@ -1,4 +1,4 @@
-"""The state that a kernel's closures share."""
+"""The state that a kernel's thunks share: variables, buffer layouts and limits on work."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,17 +15,20 @@ from .memory import Pointer
 Thunk = Callable[[], Any]
 Translator = Callable[["Machine", Any], Thunk]
 
-# Loops that store nothing must end too.
+# Iterations are limited as well as stores, so that a loop that stores nothing also ends.
 _STEPS_PER_STORE = 32
 _BYTES_FILLED_PER_STEP = 1 << 14
 _LARGEST_ALLOCATION = 1 << 28
 
 
 def always(value: Any) -> Thunk:
+    """Return a thunk that gives this value."""
     return repeat(value).__next__
 
 
 def refusal(reason: str) -> Thunk:
+    """Return a thunk that raises `NoOpinion`, for code that matters only if it is reached."""
+
     def refuse() -> NoReturn:
         raise NoOpinion(reason)
 
@@ -33,9 +36,9 @@ def refusal(reason: str) -> Thunk:
 
 
 class Variables:
-    """Values by variable identity.
+    """The values of variables, by identity.
 
-    A binding outlives its scope, as it does in TVM's code generator, except for a loop's.
+    A binding outlives its scope, as it does in TVM's code generator. A loop variable's does not.
     """
 
     def __init__(self) -> None:
@@ -43,6 +46,7 @@ class Variables:
         self.undefined: dict[int, str] = {}
 
     def reader(self, variable: Any) -> Thunk:
+        """Return a thunk that reads a variable. Reading an unbound one is a `Fault`."""
         values, key = self.values, nodes.identity(variable)
 
         def read() -> Any:
@@ -56,7 +60,11 @@ class Variables:
         return read
 
     def binder(self, variable: Any, value: Thunk) -> Thunk:
-        """An undefined value is held back until it is read: passes hoist them out of guards."""
+        """Return a thunk that binds a variable.
+
+        An undefined value raises only when it is read, since passes hoist such values out of
+        guards.
+        """
         values, key = self.values, nodes.identity(variable)
 
         def bind() -> None:
@@ -71,7 +79,7 @@ class Variables:
 
 @dataclass(frozen=True)
 class Layout:
-    """Element `indices` of a buffer is `offset() + sum(index * stride())` from its pointer."""
+    """Where a buffer's elements lie: `offset() + sum(index * stride())` from its pointer."""
 
     strides: list[Thunk]
     offset: Thunk | None
@@ -79,6 +87,8 @@ class Layout:
 
 @dataclass
 class Machine:
+    """Translates nodes to thunks, and holds the state of one call of a kernel."""
+
     functions: Mapping[str, Any]
     translators: Mapping[str, Translator]
     poison_byte: int
@@ -95,23 +105,28 @@ class Machine:
     risky_divisions: int = 0
 
     def translate(self, node: Any) -> Thunk:
+        """Return a node's thunk. Raises `NoOpinion` for a node that is not supported."""
         translator = self.translators.get(nodes.kind(node))
         if translator is None:
             raise NoOpinion(f"unsupported node {nodes.kind(node)}")
         return translator(self, node)
 
     def translate_all(self, parts: Any) -> list[Thunk]:
+        """Return a thunk for each node."""
         return [self.translate(part) for part in parts]
 
     def refuse_more_stores(self) -> NoReturn:
+        """Raise `NoOpinion`, because the kernel has passed `max_stores`."""
         raise NoOpinion(f"the kernel makes more than {self.max_stores} stores")
 
     def step(self, count: int = 1) -> None:
+        """Count work other than stores, and raise `NoOpinion` once there is too much."""
         self.steps += count
         if self.steps > _STEPS_PER_STORE * (self.max_stores + 1):
             raise NoOpinion("the kernel runs too long")
 
     def allocate(self, size: int) -> Pointer:
+        """Return a pointer to `size` new bytes, each set to the poison byte."""
         if not 0 <= size <= _LARGEST_ALLOCATION:
             raise NoOpinion(f"an allocation of {size} bytes")
         self.step(size // _BYTES_FILLED_PER_STEP)

@@ -1,4 +1,4 @@
-"""Allocations as bytes, so that buffers of any type can alias one another."""
+"""Models allocations as bytes, so that buffers of any type can alias one another."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ Shadow = dict[int, tuple[Scalar, float]]
 
 
 class Pointer:
-    """A byte offset into an allocation. `pointer.cells[scalar]` indexes from it as that type."""
+    """A byte offset into an allocation. `view` reads and writes from there as a given type."""
 
     __slots__ = ("cells", "data", "offset", "origin", "shadow")
 
@@ -26,10 +26,11 @@ class Pointer:
         self.cells: dict[Scalar, tuple[Any, int, int]] = {}
 
     def moved(self, distance: int) -> "Pointer":
+        """Return a pointer that is `distance` bytes further on."""
         return Pointer(self.data, self.shadow, self.origin, self.offset + distance)
 
     def view(self, scalar: Scalar) -> tuple[Any, int, int]:
-        """The whole allocation as cells of a type, the cell pointed at, and the number of cells."""
+        """Return the allocation as cells of a type, the index pointed at, and the cell count."""
         if scalar not in self.cells:
             first, skew = divmod(self.offset, scalar.size)
             count = max(self.data.size - skew, 0) // scalar.size
@@ -42,7 +43,7 @@ class Pointer:
 
 
 def poison_value(scalar: Scalar, poison_byte: int) -> Any:
-    """The value of a cell whose bytes are all `poison_byte`."""
+    """Return the value of a cell whose bytes are all `poison_byte`."""
     return _cells(np.full(scalar.size, poison_byte, np.uint8).view(scalar.numpy), scalar)[0]
 
 
@@ -100,7 +101,7 @@ class _WideCells:
 
 
 def point_at(array: NDArray[Any], shadow: Shadow | None) -> Pointer:
-    """Arrays that overlap in memory overlap in the shadow too."""
+    """Return a pointer to an array's memory. Arrays that overlap also overlap in the shadow."""
     if not (array.flags.c_contiguous and array.flags.writeable):
         raise NoOpinion("an argument is not a writable, contiguous array")
     return Pointer(array.reshape(-1).view(np.uint8), shadow, origin=array.ctypes.data)

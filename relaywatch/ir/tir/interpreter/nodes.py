@@ -10,11 +10,15 @@ _HAS_FIELD: dict[tuple[type, str], bool] = {}
 
 
 def kind(node: Any) -> str:
+    """Return the name of a node's class, such as "BufferStore"."""
     return type(node).__name__
 
 
 def has(node: Any, field: str) -> bool:
-    """On TVM 0.16 a missing field costs a C++ backtrace, so each class is asked only once."""
+    """Return whether a node has a field.
+
+    The answer is cached by class, since on TVM 0.16 a missing field costs a C++ backtrace.
+    """
     key = type(node), field
     if key not in _HAS_FIELD:
         _HAS_FIELD[key] = hasattr(node, field)
@@ -22,45 +26,51 @@ def has(node: Any, field: str) -> bool:
 
 
 def optional(node: Any, field: str) -> Any:
+    """Return a field of a node, or None if this TVM does not have it."""
     return getattr(node, field) if has(node, field) else None
 
 
 def identity(node: Any) -> int:
-    """Python wrappers come and go; the address of the C++ object is what tells variables apart."""
+    """Return the address of a node's C++ object, which stays the same across Python wrappers."""
     return int(node.__chandle__() if has(node, "__chandle__") else node.handle.value)
 
 
 def is_variable(node: Any) -> bool:
+    """Return whether a node is a `Var` or a `SizeVar`."""
     return kind(node) in ("Var", "SizeVar")
 
 
 def constant(node: Any) -> int | None:
+    """Return the value of an `IntImm`, or None for any other node."""
     return int(node.value) if kind(node) == "IntImm" else None
 
 
 def dtype_name(expr: Any) -> str:
+    """Return an expression's type by name. Any type that is not a number is "handle"."""
     if not has(expr, "ty"):
         return str(expr.dtype)
     return str(expr.ty.dtype) if kind(expr.ty) == "PrimType" else "handle"
 
 
 def is_pointer(expr: Any) -> bool:
+    """Return whether an expression is a handle."""
     return dtype_name(expr) == "handle"
 
 
 def type_of(expr: Any) -> tuple[Scalar, int]:
-    """The element type and the number of lanes."""
+    """Return an expression's element type and number of lanes."""
     return parse(dtype_name(expr))
 
 
 def is_packed(function: Any) -> bool:
+    """Return whether a PrimFunc has been through MakePackedAPI."""
     attrs = function.attrs
     return attrs is not None and "calling_conv" in attrs and int(attrs["calling_conv"]) == 1
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """A buffer: its own object on TVM 0.16, and a variable of buffer type since 0.26."""
+    """The fields of a TIR buffer, which is its own object on TVM 0.16 and a variable since 0.26."""
 
     identity: int
     name: str
@@ -74,6 +84,7 @@ class Buffer:
 
 
 def buffer_of(node: Any) -> Buffer:
+    """Read a buffer's fields. Raises `NoOpinion` for a layout or type that is not supported."""
     typed = has(node, "ty")
     fields = node.ty if typed else node
     layout = optional(fields, "layout")
@@ -94,11 +105,12 @@ def buffer_of(node: Any) -> Buffer:
 
 
 def accessed_buffer(node: Any) -> Any:
-    """The buffer of a load or a region."""
+    """Return the buffer of a load or a region."""
     return node.source if kind(node) in ("TensorLoad", "TensorRegion") else node.buffer
 
 
 def parameter_buffer(function: Any, parameter: Any) -> Buffer | None:
+    """Return the buffer that a PrimFunc's parameter stands for, or None if it is not one."""
     if has(parameter, "ty"):
         return buffer_of(parameter) if kind(parameter.ty) == "BufferType" else None
     return buffer_of(function.buffer_map[parameter]) if parameter in function.buffer_map else None

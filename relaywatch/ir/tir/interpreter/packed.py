@@ -1,4 +1,4 @@
-"""The arguments of a function after MakePackedAPI: an array of tagged values and DLTensors."""
+"""Models the arguments of a function after MakePackedAPI: tagged values and DLTensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +60,10 @@ def _tensor(array: NDArray[Any], data: Pointer, convention: int) -> _Tensor:
 
 
 def parameter_values(function: Any, arguments: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    """`values` are the arguments with each array replaced by a pointer to it."""
+    """Return the values of a packed function's parameters.
+
+    `values` are the arguments with each array replaced by a pointer to it.
+    """
     convention = len(function.params)
     if convention not in _TAGS:
         raise NoOpinion("unsupported calling convention")
@@ -81,6 +84,7 @@ def parameter_values(function: Any, arguments: Sequence[Any], values: Sequence[A
 
 
 def struct_get(machine: Machine, call: Any) -> Thunk:
+    """Translate `tvm_struct_get`, which reads a packed argument or a field of a DLTensor."""
     base, index, field = machine.translate_all(call.args)
     scalar = None if nodes.is_pointer(call) else nodes.type_of(call)[0]
     expected = _Tensor if scalar is None else float if scalar.is_float else int
@@ -104,7 +108,7 @@ def struct_get(machine: Machine, call: Any) -> Thunk:
 
 
 def struct_set(machine: Machine, call: Any) -> Thunk:
-    """Only the function's return value may be set, and nothing reads that."""
+    """Translate `tvm_struct_set`. Only the return value may be set, and nothing reads that."""
     base = call.args[0]
     if not (nodes.is_variable(base) and str(base.name) == "result"):
         raise NoOpinion("the kernel makes a packed call")

@@ -29,9 +29,9 @@ def interpret(
 ) -> list[Argument]:
     """Call `functions[entry]`, updating its arrays in place, and return the arguments.
 
-    Arrays are C-contiguous and may overlap. Scratch memory starts as the byte `poison_byte`, and so does
-    anything read from outside an allocation. With `wide`, every float is computed in float64 and
-    float arrays are returned as unrounded float64 copies. Each lane of a vector store counts
+    Arrays are C-contiguous and may overlap. Scratch memory starts filled with `poison_byte`, and so
+    does anything read from outside an allocation. With `wide`, every float is computed in float64
+    and float arrays are returned as unrounded float64 copies. Each lane of a vector store counts
     towards `max_stores`.
 
     Raises `Fault` if the kernel certainly misbehaves, and `NoOpinion` if there is no one right

@@ -26,7 +26,7 @@ def _in_order(steps: Sequence[Thunk]) -> Thunk:
 
 
 def _flatten(root: Any) -> Iterator[Any]:
-    """Statements in running order. TVM 0.16 nests them deeper than Python can recurse."""
+    """Yield statements in running order, without recursion: TVM 0.16 nests them too deeply."""
     pending = [root]
     while pending:
         node = pending.pop()
