@@ -26,6 +26,7 @@ from relaywatch import (
 from relaywatch.cli import make_app
 from relaywatch.report.picture.engine import render
 from relaywatch.results import TextDiff
+from relaywatch.results.diffs import Aspect, Note
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.watch.publish import publish
 
@@ -197,6 +198,26 @@ def test_a_page_that_cannot_be_made_does_not_cost_the_verdict():
 def test_a_picture_that_fails_does_not_take_the_others_with_it():
     pictures = render(["digraph { a }", "digraph {", "digraph { b }"], "svg", 60)
     assert [picture is not None for picture in pictures] == [True, False, True]
+
+
+def test_pictures_that_were_finished_before_the_deadline_are_kept():
+    edges = " ".join(f"n{a} -> n{b}" for a in range(200) for b in range(a))
+    pictures = render(["digraph { a }", f"digraph {{ {edges} }}", "digraph { b }"], "svg", 5)
+    assert [picture is not None for picture in pictures] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("layout: NCHW → NHWC", Note(Aspect.LAYOUT, "NCHW → NHWC")),
+        ("was: a parameter", Note(Aspect.REPLACED, "a parameter")),
+        ("fused: into a: b", Note(Aspect.FUSED, "into a: b")),
+        ("argument 1: 0 → 1", Note(Aspect.ATTRIBUTE, "0 → 1", "argument 1")),
+        ("attribute: 0 → 1", Note(Aspect.ATTRIBUTE, "0 → 1", "attribute")),
+    ],
+)
+def test_a_saved_note_and_its_typed_form_give_each_other(text, note):
+    assert (Note.parse(text), str(note)) == (note, text)
 
 
 def test_diffs_display_themselves_in_a_notebook(run):
