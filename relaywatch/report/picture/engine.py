@@ -1,14 +1,16 @@
-"""Runs Graphviz, in a process of its own: it can hang or crash, and it prints to standard error."""
+"""Runs Graphviz in a child process, since it can hang or crash, and prints to standard error."""
 
 from __future__ import annotations
 
 import base64
 import json
-import subprocess
 import sys
 from collections.abc import Sequence
 
-# It imports nothing of ours, and so starts in a tenth of a second.
+from relaywatch.process.launch import run_command
+
+# This program imports nothing from RelayWatch, and so starts in a tenth of a second. It flushes one
+# line for each picture, so that those finished before the deadline are kept.
 _DRAW = """
 import sys
 sys.path[:] = sys.argv[2:]
@@ -23,15 +25,13 @@ for source in json.load(sys.stdin):
 
 
 def render(sources: Sequence[str], form: str, seconds: float | None) -> list[bytes | None]:
-    """A picture for each DOT source, or None for one that failed or was not reached in time."""
+    """Return a picture for each DOT source, or None for one that failed or ran out of time."""
     if not sources:
         return []
     request = json.dumps(sources).encode()
     command = [sys.executable, "-S", "-c", _DRAW, form, *(str(path) for path in sys.path if path)]
     try:
-        output = subprocess.run(command, input=request, capture_output=True, timeout=seconds).stdout
-    except subprocess.TimeoutExpired as error:
-        output = error.stdout or b""
+        output = run_command(command, seconds, stdin=request).stdout
     except OSError:
         output = b""
     pictures = [base64.b64decode(line) or None for line in output.split(b"\n")[:-1]]

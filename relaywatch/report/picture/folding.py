@@ -1,4 +1,7 @@
-"""Which nodes of a large diff are drawn: one of each kind of change, with its neighbours."""
+"""Chooses which nodes of a large diff to draw, and folds the rest into boxes.
+
+One example of each kind of change is drawn, with its neighbours.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from dataclasses import dataclass, field
 
 from relaywatch.data.graph import plain_op_name
 from relaywatch.results import DiffNode, GraphDiff, State
+from relaywatch.results.diffs import Aspect, differs_in, notes_of
 
 BEFORE, AFTER = 0, 1
 _MOST_OPERATORS = 28  # on one side
@@ -18,13 +22,16 @@ Place = tuple[int, int]  # a side, and an index into it
 
 @dataclass
 class SideView:
+    """What is drawn of the graph on one side of a step."""
+
     nodes: tuple[DiffNode, ...]
     shown: list[int] = field(default_factory=list)
     folds: list[list[int]] = field(default_factory=list)  # runs of operators drawn as one box
-    repeats: dict[int, int] = field(default_factory=dict)  # how many changes a node stands for
+    repeats: dict[int, int] = field(default_factory=dict)  # similar changes, by their example
 
 
 def fold(diff: GraphDiff, *, full: bool = False) -> tuple[SideView, SideView]:
+    """Return the views before and after. With `full`, or for a small graph, nothing is folded."""
     views = SideView(diff.before), SideView(diff.after)
     size = max(sum(node.computes for node in view.nodes) for view in views)
     choice = _Choice(views)
@@ -41,7 +48,10 @@ def fold(diff: GraphDiff, *, full: bool = False) -> tuple[SideView, SideView]:
 
 
 def _split(view: SideView, taken: set[int]) -> None:
-    """Folds are runs in the order of execution, so the folded graph has no cycle."""
+    """Fold each run of operators that were not chosen.
+
+    Runs follow the order of execution, so the folded graph has no cycle.
+    """
     runs: list[list[int]] = [[]]
     for index, node in enumerate(view.nodes):
         if node.computes and index in taken:
@@ -53,6 +63,8 @@ def _split(view: SideView, taken: set[int]) -> None:
 
 
 class _Choice:
+    """Collects the nodes to draw on each side, in `taken`."""
+
     def __init__(self, views: tuple[SideView, SideView]) -> None:
         self._views = views
         self.taken: tuple[set[int], set[int]] = set(), set()
@@ -86,16 +98,19 @@ class _Choice:
         for places in sorted(kinds.values(), key=len, reverse=True):
             side, index = next((p for p in places if p[1] in self.taken[p[0]]), places[0])
             if max(map(len, self.taken)) < _MOST_OPERATORS - _MOST_NEIGHBOURS:
-                # An operator that moved to another layout or group needs no neighbours to be read.
-                self._take_around((side, index), hops=int(not self._is_plain((side, index))))
+                # An operator that moved to another layout or group is clear without neighbours.
+                self._take_around(
+                    (side, index), hops=int(not self._needs_no_context((side, index)))
+                )
             self._views[side].repeats[index] = len(places)
 
-    def _is_plain(self, place: Place) -> bool:
+    def _needs_no_context(self, place: Place) -> bool:
         node = self._node(place)
-        return node.computes and node.state is State.CHANGED and "inputs" not in _aspects(node)
+        is_changed = node.computes and node.state is State.CHANGED
+        return is_changed and not differs_in(node, Aspect.INPUTS)
 
     def _kind_of_change(self, place: Place, node: DiffNode) -> Hashable:
-        """Equal for changes that are alike but for their sizes. None for what is no change."""
+        """Return a key shared by changes that differ only in size, or None to skip the node."""
         side, index = place
         if node.state is State.KEPT or (side == BEFORE and node.state is not State.REMOVED):
             return None
@@ -103,13 +118,18 @@ class _Choice:
             readers = [self._node((side, i)) for i in self._readers.get(place, ())]
             if readers and readers[0].state is not State.KEPT:
                 return None  # it is drawn with its reader
-            return node.kind, node.state, _aspects(node), (readers and _family(readers[0])) or None
-        if node.call is not None and "fused" in _aspects(node):
+            return (
+                node.kind,
+                node.state,
+                _note_subjects(node),
+                (readers and _family(readers[0])) or None,
+            )
+        if node.call is not None and differs_in(node, Aspect.FUSED):
             members = self._members[side, node.call]
             families = tuple(_family(self._node((side, member))) for member in members)
             return families if index == members[-1] else None
         is_given = all(not self._node((side, source)).computes for source in node.inputs)
-        return _family(node), node.state, _aspects(node), node.layout, is_given
+        return _family(node), node.state, _note_subjects(node), node.layout, is_given
 
     def _take_around(self, place: Place, hops: int) -> None:
         self._take(place)
@@ -120,7 +140,7 @@ class _Choice:
                     self._take_around((side, index), hops - 1)
 
     def _take(self, place: Place) -> None:
-        """With its partner, and with its group if that is small."""
+        """Choose an operator, its partner, and the rest of its fused function if that is small."""
         (side, index), node = place, self._node(place)
         if index in self.taken[side] or not node.computes:
             return
@@ -132,14 +152,15 @@ class _Choice:
             self._take((side, member))
 
     def take_ends(self, *, with_weights: bool) -> None:
+        """Choose the parameters, constants and outputs to draw."""
         for place, node in self._all():
             side, index = place
-            if not node.computes and (with_weights or self._is_telling(place, node)):
+            if not node.computes and (with_weights or self._is_worth_drawing(place, node)):
                 self.taken[side].add(index)
                 if node.partner is not None:
                     self.taken[1 - side].add(node.partner)
 
-    def _is_telling(self, place: Place, node: DiffNode) -> bool:
+    def _is_worth_drawing(self, place: Place, node: DiffNode) -> bool:
         side, index = place
         if node.kind == "output" or (index == 0 and node.kind == "parameter"):
             return True
@@ -156,5 +177,5 @@ def _family(node: DiffNode) -> str:
     return "_".join(map(plain_op_name, node.op.split("_")))
 
 
-def _aspects(node: DiffNode) -> tuple[str, ...]:
-    return tuple(note.partition(":")[0] for note in node.notes)
+def _note_subjects(node: DiffNode) -> tuple[str, ...]:
+    return tuple(note.subject for note in notes_of(node))

@@ -1,4 +1,4 @@
-"""Pictures as parts of an HTML page."""
+"""Prepares pictures for embedding in an HTML page."""
 
 from __future__ import annotations
 
@@ -21,18 +21,21 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Picture:
+    """A drawn graph diff, with the data that the page's script needs for search and details."""
+
     svg: Markup
-    nodes: dict[str, dict[str, object]]  # by SVG id: what to say of it, and what finds it
+    nodes: dict[str, dict[str, object]]  # by SVG id: its description, search words and partner
     is_folded: bool
 
 
 def inline_svg(svg: bytes) -> Markup:
-    """Safe as markup, since Graphviz escapes the text of labels."""
+    """Return Graphviz's SVG as inline markup. That is safe, since it escapes the text of labels."""
     text = svg.decode()
     return Markup(_UNSEEN.sub("", text[text.index("<svg") :]))
 
 
 def pictures_of(graphs: Sequence[GraphDiff]) -> list[Picture | None]:
+    """Draw each graph. One that fails, or is not reached within `SECONDS` in all, gives None."""
     views = [fold(graph) for graph in graphs]
     drawn = render([graph_dot(*pair) for pair in zip(graphs, views, strict=True)], "svg", SECONDS)
     return [
@@ -47,10 +50,12 @@ def _index(views: tuple[SideView, SideView]) -> dict[str, dict[str, object]]:
         for index in view.shown:
             node = view.nodes[index]
             partner = None if node.partner is None else node_id(1 - side, node.partner)
-            told = (
+            annotated = (
                 node if side == AFTER or node.partner is None else views[AFTER].nodes[node.partner]
             )
-            about = "\n".join([_describe(node, view), *told.notes, error_text(told)]).strip()
+            about = "\n".join(
+                [_describe(node, view), *annotated.notes, error_text(annotated)]
+            ).strip()
             found[node_id(side, index)] = {
                 "about": about,
                 "words": _words(node),

@@ -1,4 +1,4 @@
-"""The summary of an audit."""
+"""Writes the terminal summary of `relaywatch tuning LOG`, which checks a log's records."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from relaywatch.data.text import counted
 from relaywatch.report.text import terminal, wording
+from relaywatch.results import StepKind
 from relaywatch.results.audits import Audit, BadLine, RecordCheck, Ruling
 
 _MOST_RECORDS, _MOST_LINES = 10, 8
@@ -17,6 +18,7 @@ _MARKS = {"clean": "✓", "inconclusive": "?", "drift": "✗"}
 
 
 def headline(audit: Audit) -> str:
+    """Return the verdict, and how many records it concerns."""
     wrong, unchecked = (len(audit.those(status)) for status in (Ruling.WRONG, Ruling.UNCHECKED))
     records = counted(len(audit.records), "record")
     if wrong:
@@ -27,6 +29,7 @@ def headline(audit: Audit) -> str:
 
 
 def summary(audit: Audit) -> Text:
+    """Return the whole summary: the wrong records, the counts, and the next command to run."""
     lines = [Text(f"{_MARKS[audit.verdict]} {headline(audit)}", _STYLES[audit.verdict])]
     wrong = sorted(audit.those(Ruling.WRONG), key=lambda record: not record.is_best)
     for record in wrong[:_MOST_RECORDS]:
@@ -54,7 +57,7 @@ def _wrong_rows(record: RecordCheck) -> list[wording.Row]:
     rows = [("record", f"{record.file}:{record.line}{role}"), ("workload", record.workload)]
     if record.instruction:
         rows.append(("instruction", record.instruction))
-    elif record.pass_name != "schedule":
+    elif record.pass_name != StepKind.SCHEDULE:  # a step that is no pass is named for its kind
         rows.append(("wrong from", f"{record.pass_name}, as TVM builds this schedule"))
     if record.reason:
         rows.append(("what happened", record.reason))
@@ -82,6 +85,7 @@ def _places(records: Sequence[RecordCheck]) -> str:
 
 
 def aside_rows(bad_lines: Sequence[BadLine], warnings: Sequence[str]) -> list[wording.Row]:
+    """Return rows for a log's unreadable lines, and for the warnings."""
     skipped = _shortened([("skipped", str(line)) for line in bad_lines], _MOST_LINES)
     return skipped + [("warning", warning) for warning in warnings]
 
@@ -93,4 +97,5 @@ def _shortened(rows: list[wording.Row], most: int) -> list[wording.Row]:
 
 
 def table(rows: Sequence[wording.Row]) -> list[Text]:
+    """Return rows as aligned lines that are not wrapped."""
     return list(terminal.table(rows, terminal.PIPED_WIDTH))

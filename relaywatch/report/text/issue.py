@@ -1,4 +1,4 @@
-"""`issue.md`, in the form of TVM's bug template."""
+"""Writes `issue.md`, a bug report in the form of TVM's issue template."""
 
 from __future__ import annotations
 
@@ -12,22 +12,33 @@ from pathlib import Path
 
 from relaywatch.report.text import wording
 from relaywatch.report.visible import visible
-from relaywatch.results import Finding, Report, Status
+from relaywatch.results import Finding, FindingKind, Report, Status
 
 GITHUB_LIMIT = 65_536  # characters in the body of an issue
 _MOST_OUTPUT = 3000
 _MOST_FINDINGS_TEXT = 6000
 _LONGEST_NAME = 120
 _LABELS = {"tvm": "TVM", "tvm-ffi": "tvm-ffi", "commit": "TVM commit", "llvm": "LLVM", "cpu": "CPU"}
+_CRASHES = {
+    FindingKind.ILL_FORMED: "leaves an ill-formed module",
+    **dict.fromkeys(
+        (FindingKind.RAISED_WHEN_RUN, FindingKind.DIED_WHEN_RUN, FindingKind.DEVICE_FAULT),
+        "makes code that crashes",
+    ),
+}
 _PATH = re.compile(r"(?<![\w.)\]/:])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+~-]+){2,}")
 _TVM_SOURCE = re.compile(r".*/((?:src|include|python)/.*|tvm/.*\.py)")
-# Accounts and machines with these names give nothing away, and the words occur in any script.
+# These user and host names are not removed: they identify nobody, and occur in any script.
 _COMMON_NAMES = {"root", "user", "localhost", "main", "tvm", "test", "data", "build", "relax"}
 
 
 @dataclass(frozen=True)
 class Issue:
-    """`report` is that of the shrunk case, if there is one. `remarks` follow the word "It"."""
+    """The content of a bug report.
+
+    `report` is that of the shrunk case, if there is one. Each of `remarks` completes a sentence
+    that starts with "It". `has_control` says that the script exits 0 without the pass.
+    """
 
     report: Report
     environment: Mapping[str, str]
@@ -42,7 +53,11 @@ class Issue:
 
 
 def render_issue(issue: Issue) -> str:
-    """A script that is too long, or that names this machine, is to be attached instead."""
+    """Return the issue as Markdown.
+
+    A script that is too long, or that holds a path, user name or host name, is listed as an
+    attachment instead of being shown.
+    """
     can_show = anonymous(issue.script, is_code=True) == issue.script
     text = _render(issue, shows_script=can_show)
     return text if len(text.encode()) <= GITHUB_LIMIT else _render(issue, shows_script=False)
@@ -57,9 +72,9 @@ def _render(issue: Issue, *, shows_script: bool) -> str:
         if k != "relaywatch"
     ]
     parts = [
-        f"# [Bug] {_title(finding)}",
+        f"# [Bug] {_title(issue.report, finding)}",
         "### Expected behavior",
-        _expected(finding),
+        _expected(issue.report, finding),
         "### Actual behavior",
         *_actual(issue, finding),
         "### Environment",
@@ -72,22 +87,18 @@ def _render(issue: Issue, *, shows_script: bool) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _title(finding: Finding) -> str:
+def _title(report: Report, finding: Finding) -> str:
     name, place = _code(finding.pass_name), finding.op or finding.kernel
     place = None if place == "main" else place
-    if finding.pass_name == "input":
+    if wording.blames_input(report, finding):
         return "A module's results differ from its reference before any optimisation"
     if finding.status is Status.CRASH:
-        if "ill-formed" in (finding.reason or ""):
-            return f"{name} leaves an ill-formed module"
-        return f"{name} " + (
-            "makes code that crashes" if "when run" in (finding.reason or "") else "crashes"
-        )
+        return f"{name} {_CRASHES.get(finding.kind, 'crashes')}"
     return f"{name} changes the result" + (f" of {_code(place)}" if place else "")
 
 
-def _expected(finding: Finding) -> str:
-    if finding.pass_name == "input":
+def _expected(report: Report, finding: Finding) -> str:
+    if wording.blames_input(report, finding):
         return "The module gives the results of the model that it was made from."
     if finding.status is Status.CRASH:
         return f"{_code(finding.pass_name)} gives a well-formed module that runs as it did before."
@@ -132,7 +143,7 @@ def _steps(issue: Issue, shows_script: bool) -> list[str]:
 
 
 def anonymous(text: str, *, is_code: bool = False) -> str:
-    """Without paths, user names or host names. A path into TVM's sources keeps its end."""
+    """Remove paths, user names and host names. A path into TVM's sources keeps its end."""
 
     def shortened(path: re.Match[str]) -> str:
         source = _TVM_SOURCE.fullmatch(path[0])
@@ -169,7 +180,7 @@ def _code(text: str, limit: int = _LONGEST_NAME) -> str:
 
 
 def _plain(text: str) -> str:
-    """Names inside a sentence must not become markup, or mention anyone."""
+    """Escape a sentence, so that names in it cannot become markup or mention anyone."""
     escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", _cut(visible(anonymous(text)), 1000))
     return escaped.replace("@", "@<!-- -->")
 
