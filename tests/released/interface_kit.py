@@ -8,9 +8,11 @@ import typing
 from collections.abc import Mapping
 from pathlib import Path
 
+import pytest
 import typer
 
 import relaywatch
+from relaywatch import pytest_plugin
 from relaywatch.cli import make_app
 from relaywatch.reduce import Reduction
 
@@ -81,6 +83,13 @@ def command_interface():
         for option in (p for p in command.params if p not in arguments):
             found[name] |= dict.fromkeys(option.opts + option.secondary_opts, _flag_facts(option))
     return found
+
+
+def plugin_interface():
+    """The flags that the pytest plugin adds."""
+    parser = pytest.Parser(_ispytest=True)
+    pytest_plugin.pytest_addoption(parser)
+    return [option.names()[0] for option in parser.getgroup("relaywatch").options]
 
 
 def key_paths(value, path=""):
