@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
+from collections.abc import Callable
 
 import typer
 from rich.text import Text
 
+from relaywatch.cli import cache, check, demo, diff, doctor, reduce, run, show, sweep, tuning
+from relaywatch.cli.output import BAD_USAGE
 from relaywatch.errors import RelayWatchError
 from relaywatch.report.text import terminal
 
-BAD_USAGE = 2
-# Each is a module with a function `command`, and optionally Click's `CONTEXT_SETTINGS`.
-_COMMANDS = ("demo", "check", "run", "show", "diff", "reduce", "tuning", "sweep", "doctor", "cache")
-
 
 def make_app() -> typer.Typer:
+    """Return the application with all its commands, in the order that `--help` lists them."""
     app = typer.Typer(
         help="Name the Apache TVM pass that changed your model's results.",
         epilog="Exit codes: 0 clean, 1 drift or crash, 2 bad usage or input, 3 inconclusive.",
@@ -26,18 +25,31 @@ def make_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name in _COMMANDS:
-        module = import_module(f"{__name__}.{name}")
-        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(
-            module.command
-        )
+    app.command("demo")(demo.command)
+    app.command("check")(check.command)
+    app.command("run", context_settings=run.CONTEXT_SETTINGS)(run.command)
+    app.command("show")(show.command)
+    app.command("diff")(diff.command)
+    app.command("reduce")(reduce.command)
+    app.command("tuning")(tuning.command)
+    app.command("sweep")(sweep.command)
+    app.command("doctor")(doctor.command)
+    app.command("cache")(cache.command)
     return app
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its code."""
+    run_app(on_error=None)
+
+
+def run_app(on_error: Callable[[RelayWatchError], None] | None) -> None:
+    """Do as `main` does, and give `on_error` the error that ends the command, if there is one."""
     try:
         make_app()(prog_name="relaywatch")
     except RelayWatchError as error:
+        if on_error is not None:
+            on_error(error)
         lines = "\n".join(map(terminal.inert, str(error).splitlines()))
         terminal.write(Text.assemble(("error: ", "bold red"), lines))
         sys.exit(BAD_USAGE)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from relaywatch.cli import watch_options as watch
+from relaywatch.cli.output import print_json, say
 from relaywatch.errors import UsageError
 from relaywatch.report.text import terminal
 
@@ -130,7 +131,7 @@ def command(
 
     def after_death(death: Death) -> int:
         if as_json:
-            watch.print_json(death.report)
+            print_json(death.report)
         return death.report.exit_code or death.status
 
     start = supervise(after_death)
@@ -150,16 +151,16 @@ def command(
         log=log,
         by_position=graph_tuner,
     )
-    watch.say(f"Checking {model}")
+    say(f"Checking {model}")
     permissions = Permissions(allow_code, custom_objects)
     job = Job(
         Request(model, permissions, shapes, batch, arrays, not no_reference, verbose), settings
     )
     for label, value in job.describe():
-        watch.say(f"  {label:14}{value}")
-    watch.say("")
+        say(f"  {label:14}{value}")
+    say("")
     report = job.run(plan, start)
     terminal.print_summary(report, sys.stderr if as_json else sys.stdout)
     if as_json:
-        watch.print_json(report)
+        print_json(report)
     raise typer.Exit(report.exit_code)

@@ -43,11 +43,11 @@ def command(
     RelayWatch's options come before the script's name.
     """
     from relaywatch import options
-    from relaywatch.cli.script import Script, exit_code, run_watched
+    from relaywatch.cli.script import UserScript, exit_code, run_watched
     from relaywatch.cli.supervisor import supervise
     from relaywatch.models.arrays import read_arrays
 
-    program = Script(script, arguments or [], is_module)
+    program = UserScript(script, arguments or [], is_module)
     program.require_found()
     arrays = read_arrays(inputs or (), "--inputs")
     named: Any = {name: array for name, array in arrays if name is not None}

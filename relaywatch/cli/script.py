@@ -14,7 +14,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relaywatch.cli.watch_options import say
+from relaywatch.cli.output import INTERRUPTED, say
 from relaywatch.errors import UsageError
 from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
@@ -24,13 +24,12 @@ from relaywatch.results import Report, WarningCode, with_warning
 if TYPE_CHECKING:
     from relaywatch.watch.session import Session
 
-INTERRUPTED = 130
-_CUT_SHORT = "The script was interrupted. Only the passes that had run were checked."
+_INTERRUPTED_WARNING = "The script was interrupted. Only the passes that had run were checked."
 _MODELS = (".keras", ".h5", ".tflite", ".onnx", ".json")
 
 
 @dataclass(frozen=True)
-class Script:
+class UserScript:
     name: str
     arguments: list[str]
     is_module: bool
@@ -52,57 +51,56 @@ class Script:
         earlier = set(threading.enumerate())
         sys.argv = [self.name, *self.arguments]
         sys.path.insert(0, str(Path.cwd() if self.is_module else Path(self.name).resolve().parent))
-        ending: BaseException | None = None
+        raised: BaseException | None = None
         try:
             if self.is_module:
                 runpy.run_module(self.name, run_name="__main__", alter_sys=True)
             else:
                 runpy.run_path(self.name, run_name="__main__")
         except BaseException as error:
-            ending = error
+            raised = error
             _show(error)
         try:
-            if not isinstance(ending, KeyboardInterrupt):
+            if not isinstance(raised, KeyboardInterrupt):
                 _wait_for_threads(earlier)
         except KeyboardInterrupt as interrupt:
             return interrupt
-        return ending
+        return raised
 
 
-def run_watched(script: Script, options: Options, start: Callable[[Options], Session]) -> int:
+def run_watched(script: UserScript, options: Options, start: Callable[[Options], Session]) -> int:
     require_tvm()
     from relaywatch.intercept.everywhere import Everywhere
 
     session, process, streams = start(options), os.getpid(), (sys.stdout, sys.stderr)
     everywhere = Everywhere(lambda: session if os.getpid() == process else None)
     with everywhere.listening():
-        ending = script.run()
+        raised = script.run()
     if os.getpid() != process:  # a fork of the script has no report to make
-        return _status_of(ending)
+        return _status_of(raised)
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     sys.stdout, sys.stderr = streams
-    report = _finish(session, ending, is_inside_a_pass=everywhere.unfinished_passes > 0)
+    report = _finish(session, raised, is_inside_a_pass=everywhere.unfinished_passes > 0)
     with suppress(OSError, ValueError):
         terminal.print_summary(report)
-    return exit_code(report, _status_of(ending))
+    return exit_code(report, _status_of(raised))
 
 
-def _finish(session: Session, ending: BaseException | None, *, is_inside_a_pass: bool) -> Report:
-    if isinstance(ending, KeyboardInterrupt) and not is_inside_a_pass:
+def _finish(session: Session, raised: BaseException | None, *, is_inside_a_pass: bool) -> Report:
+    if isinstance(raised, KeyboardInterrupt) and not is_inside_a_pass:
         say("Interrupted. Checking what was compiled; press Ctrl-C again to stop.")
-        session.finish(
-            lambda report: with_warning(report, WarningCode.COMPILE_UNFINISHED, _CUT_SHORT)
+        return session.finish(
+            lambda report: with_warning(
+                report, WarningCode.COMPILE_UNFINISHED, _INTERRUPTED_WARNING
+            )
         )
-    elif ending is None or isinstance(ending, SystemExit):
-        session.finish()
-    else:
-        try:
-            raise ending
-        except BaseException:  # the session reads the exception that is being handled
-            session.finish()
-    assert session.report is not None
-    return session.report
+    if raised is None or isinstance(raised, SystemExit):
+        return session.finish()
+    try:
+        raise raised
+    except BaseException:  # the session reads the exception that is being handled
+        return session.finish()
 
 
 def exit_code(report: Report, status: int) -> int:
@@ -113,11 +111,11 @@ def exit_code(report: Report, status: int) -> int:
     return report.exit_code or status
 
 
-def _status_of(ending: BaseException | None) -> int:
-    code = ending.code if isinstance(ending, SystemExit) else ending
+def _status_of(raised: BaseException | None) -> int:
+    code = raised.code if isinstance(raised, SystemExit) else raised
     if code is None or isinstance(code, int):
         return code or 0
-    return INTERRUPTED if isinstance(ending, KeyboardInterrupt) else 1
+    return INTERRUPTED if isinstance(raised, KeyboardInterrupt) else 1
 
 
 def _show(error: BaseException) -> None:
@@ -139,7 +137,8 @@ def _wait_for_threads(earlier: set[threading.Thread]) -> None:
         return [t for t in threading.enumerate() if t not in earlier and not t.daemon]
 
     if running():
-        # Executors that were never shut down end only through these. The check needs one itself.
+        # An executor that was never shut down ends only through these exit hooks. They also
+        # forbid new executors, which is undone, since the check needs one.
         for stop in reversed(getattr(threading, "_threading_atexits", ())):
             stop()
         vars(importlib.import_module("concurrent.futures.thread"))["_shutdown"] = False

@@ -10,10 +10,9 @@ from typing import Annotated
 import typer
 
 from relaywatch.cli import watch_options as watch
+from relaywatch.cli.output import INTERRUPTED
 from relaywatch.errors import UsageError
 from relaywatch.options.sizes import parse_size
-
-_INTERRUPTED = 130
 
 
 def _many(metavar: str, text: str) -> object:
@@ -94,16 +93,17 @@ def command(
 ) -> None:
     """Check many models across batch sizes, levels, layouts, targets and seeds."""
     from relaywatch import options
+    from relaywatch.cli.sweep_child import check_for_sweep
     from relaywatch.ir.compat import require_tvm
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.shapes import parse_shapes
-    from relaywatch.sweep import Request, conduct
+    from relaywatch.sweep import run_sweep
     from relaywatch.sweep.output.exports import as_json as to_json
     from relaywatch.sweep.output.summary import print_summary
     from relaywatch.sweep.plan.axes import parse_settings
-    from relaywatch.sweep.plan.check_arguments import Shared
-    from relaywatch.sweep.results.runs import Outcome
-    from relaywatch.sweep.run.scheduler import Resources
+    from relaywatch.sweep.plan.check_arguments import common_arguments
+    from relaywatch.sweep.request import Resources, SweepRequest
+    from relaywatch.sweep.results.runs import RunVerdict
     from relaywatch.tuning.logs.log import Log
 
     # An option that would fail every run is refused once, before any of them.
@@ -143,18 +143,6 @@ def command(
                 by_position=graph_tuner,
             )
 
-    shared = Shared()
-    shared.add_passes(passes or ())
-    shared.add_arrays("--inputs", inputs or ())
-    shared.add_arrays("--reference", reference or ())
-    if custom_objects is not None:
-        shared.add_file("--custom-objects", custom_objects)
-    if log is not None:
-        shared.add_file("--tuning-log", log.path)
-        if log.workloads_path is not None:
-            shared.ship(log.workloads_path, "--tuning-log")
-    for path in ship or ():
-        shared.ship(path, "--ship")
     plain = {
         "--shape": shape,
         "--pipeline": pipeline,
@@ -169,13 +157,22 @@ def command(
         "--mode": mode,
         "--timeout": timeout,
     }
-    for option, value in plain.items():
-        shared.add(option, value)
-
-    request = Request(models, settings, shared, resources, out, junit, baseline, fresh)
-    sweep, folder = conduct(request)
+    common = common_arguments(
+        passes=passes or (),
+        inputs=inputs or (),
+        reference=reference or (),
+        custom_objects=custom_objects,
+        log=log,
+        ship=ship or (),
+        plain=plain,
+    )
+    sweep, folder = run_sweep(
+        SweepRequest(
+            models, settings, common, check_for_sweep, resources, out, junit, baseline, fresh
+        )
+    )
     print_summary(sweep, folder, sys.stderr if as_json else sys.stdout)
     if as_json:
         print(to_json(sweep), flush=True)
-    is_interrupted = any(run.verdict is Outcome.PENDING for run in sweep.runs)
-    raise typer.Exit(_INTERRUPTED if is_interrupted else sweep.verdict.exit_code)
+    is_interrupted = any(run.verdict is RunVerdict.PENDING for run in sweep.runs)
+    raise typer.Exit(INTERRUPTED if is_interrupted else sweep.verdict.exit_code)

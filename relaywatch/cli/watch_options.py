@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import sys
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
-
-from relaywatch.report.text import terminal
-from relaywatch.results import Report, report_to_json
 
 Entry = Annotated[
     str | None, typer.Option(metavar="NAME", help="The function to run. Default: main.")
@@ -54,13 +49,3 @@ Reference = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="The expected outputs for --inputs, as .npy or .npz."),
 ]
-
-
-def print_json(report: Report, file: TextIO | None = None) -> None:
-    print(json.dumps(report_to_json(report), indent=1), file=file or sys.stdout, flush=True)
-
-
-def say(text: str) -> None:
-    from rich.text import Text
-
-    terminal.write(Text(terminal.inert(text), "dim"))

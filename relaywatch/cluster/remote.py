@@ -23,7 +23,7 @@ from relaywatch.report.text import terminal
 
 CONNECT_SECONDS = 15
 SECONDS_WITHOUT_WORKERS = 300
-_VETTING_SECONDS = 60
+_WORKER_CHECK_SECONDS = 60
 _POLL_SECONDS = 0.05
 
 
@@ -33,7 +33,7 @@ def run_on_dask(
     new = iter(items)
     running: dict[Any, Any] = {}
     with closing(_Cluster(address)) as cluster:
-        cluster.vet_workers()
+        cluster.check_workers()
         while True:
             threads = max(1, sum(cluster.workers().values()))  # one makes an adaptive cluster grow
             for item in islice(new, max(0, min(jobs or threads, threads) - len(running))):
@@ -52,7 +52,7 @@ class _NotYetError(Exception):
     """A result went with its worker, and is being computed again."""
 
 
-class _Call:
+class _RemoteCall:
     """Unpickling it makes the call. The scheduler then sees only bytes, and needs none of ours."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -70,9 +70,9 @@ class _Cluster:
         self._client = _connect(address)
         self._token, self._numbers = uuid.uuid4().hex, count()
         self._workers: dict[str, int] = {}
-        self._patience = 60  # for one result to arrive
-        self._asked = float("-inf")
-        self._deserted: float | None = None
+        self._result_seconds = 60  # for one result to arrive
+        self._asked_at = float("-inf")
+        self._empty_since: float | None = None
 
     def close(self) -> None:
         with suppress(OSError, TimeoutError):
@@ -80,28 +80,28 @@ class _Cluster:
 
     def workers(self) -> dict[str, int]:
         """The threads of each, at most a second ago."""
-        if (now := time.monotonic()) - self._asked < 1:
+        if (now := time.monotonic()) - self._asked_at < 1:
             return self._workers
         try:
-            self._workers, self._asked = dict(self._client.nthreads()), now
+            self._workers, self._asked_at = dict(self._client.nthreads()), now
         except Exception as error:  # its type depends on how far the client is with closing
             raise self._disconnected() from error
         if self._workers:
-            self._deserted = None
-        elif self._deserted is None:
-            self._deserted = now
+            self._empty_since = None
+        elif self._empty_since is None:
+            self._empty_since = now
             terminal.write(Text(f"Waiting for a worker to join {terminal.inert(self._address)}"))
-        elif now - self._deserted > SECONDS_WITHOUT_WORKERS:
+        elif now - self._empty_since > SECONDS_WITHOUT_WORKERS:
             raise UsageError(
                 f"The cluster at {self._address} has had no worker for {SECONDS_WITHOUT_WORKERS} "
                 f"seconds. Start one with `dask worker {self._address}`."
             )
         return self._workers
 
-    def vet_workers(self) -> None:
+    def check_workers(self) -> None:
         """Before any work is done. One that is too busy to answer is vetted by its first task."""
         probes = {self.submit(None, worker): worker for worker in self.workers()}
-        deadline = time.monotonic() + _VETTING_SECONDS
+        deadline = time.monotonic() + _WORKER_CHECK_SECONDS
         for probe, worker in probes.items():
             while not probe.done() and worker in self.workers() and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
@@ -111,7 +111,7 @@ class _Cluster:
             probe.release()
 
     def submit(self, task: bytes | None, worker: str | None = None) -> Any:
-        call = pickle.dumps(_Call(self._token, self._versions, task), protocol=5)
+        call = pickle.dumps(_RemoteCall(self._token, self._versions, task), protocol=5)
         key = f"relaywatch-{self._token}-{next(self._numbers)}"
         with warnings.catch_warnings():
             # Scattering, which Dask suggests, would lose a model along with its worker.
@@ -125,9 +125,9 @@ class _Cluster:
         import distributed
 
         try:
-            return pickle.loads(future.result(timeout=self._patience))
+            return pickle.loads(future.result(timeout=self._result_seconds))
         except distributed.TimeoutError:
-            self._patience *= 2  # in case it is the network that is slow
+            self._result_seconds *= 2  # in case it is the network that is slow
             raise _NotYetError from None
         except distributed.KilledWorker:
             return Lost("every worker that it was given to died")

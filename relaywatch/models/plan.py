@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import ast
-import importlib
-import inspect
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
 from relaywatch.ir import building
-from relaywatch.ir.compat.registry import function_names
-from relaywatch.models.frameworks import failing_as
-from relaywatch.models.user_code import run_file
+from relaywatch.models.named_passes import names_to_disable, pass_maker
+from relaywatch.models.pass_list import split_list
 from relaywatch.results.tuning import Tuner
 from relaywatch.tuning.logs.log import Log
 from relaywatch.tuning.usage.applying import applied
 
 _LAYOUTS = ("NCHW", "NHWC")
-_EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."
 
 
 @dataclass(frozen=True)
@@ -68,13 +60,15 @@ def make_plan(
     if by_position and (log is None or log.tuners != {Tuner.AUTOTVM}):
         raise UsageError("--graph-tuner needs an AutoTVM log. Name one with --tuning-log.")
     building.require_pipeline(pipeline)
-    makers = [_maker(item) for text in passes for item in split_list(text)]
+    makers = [pass_maker(item) for text in passes for item in split_list(text)]
     if layout is not None:
         if layout.upper() not in _LAYOUTS:
             raise UsageError(f"Bad --layout {layout!r}. Give {' or '.join(_LAYOUTS)}.")
         makers.insert(0, partial(building.layout_pass, layout.upper()))
     own = [str(make().info.name) for make in makers]
-    names = [n for text in disabled for item in split_list(text) for n in _pass_names(item, own)]
+    names = [
+        n for text in disabled for item in split_list(text) for n in names_to_disable(item, own)
+    ]
     return Plan(
         building.parse_target(target),
         opt_level,
@@ -84,92 +78,3 @@ def make_plan(
         log,
         by_position,
     )
-
-
-def split_list(text: str) -> list[str]:
-    """At the commas that are outside any brackets."""
-    items, depth = [""], 0
-    for char in text:
-        depth += (char in "([{") - (char in ")]}")
-        if char == "," and depth == 0:
-            items.append("")
-        else:
-            items[-1] += char
-    return [item.strip() for item in items if item.strip()]
-
-
-def _maker(text: str) -> Callable[[], Any]:
-    name, arguments, keywords = _parse_call(text)
-    source, _, attribute = name.rpartition(":")
-    found = _users_own(source, attribute) if source else _factory(name, "--passes")
-
-    def make() -> Any:
-        if building.is_pass(found):
-            return found
-        if source and "(" not in text and _takes_one_argument(found):
-            return building.function_as_pass(found, attribute)
-        return found(*arguments, **keywords)
-
-    with failing_as(f"Bad --passes: cannot make {text}", _EXAMPLE):
-        if not building.is_pass(make()):
-            raise UsageError(f"Bad --passes: {text} is not a pass. {_EXAMPLE}")
-    return make
-
-
-def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
-    """Arguments are literals: nothing that is typed here is executed."""
-    name, bracket, rest = text.partition("(")
-    try:
-        call = ast.parse(f"f{bracket}{rest}" if bracket else "f()", mode="eval").body
-        if not isinstance(call, ast.Call):
-            raise ValueError(text)
-        keywords = {str(item.arg): ast.literal_eval(item.value) for item in call.keywords}
-        return name.strip(), [ast.literal_eval(item) for item in call.args], keywords
-    except (SyntaxError, ValueError, TypeError):
-        raise UsageError(
-            f"Bad --passes: the arguments in {text!r} are not Python literals. {_EXAMPLE}"
-        ) from None
-
-
-def _takes_one_argument(value: Any) -> bool:
-    if not inspect.isfunction(value):
-        return False
-    parameters = inspect.signature(value).parameters.values()
-    return sum(parameter.default is parameter.empty for parameter in parameters) == 1
-
-
-def _users_own(source: str, name: str) -> Any:
-    if source.endswith(".py"):
-        names = run_file(Path(source).expanduser())
-    else:
-        with failing_as(f"Bad --passes: cannot import {source}", _EXAMPLE):
-            names = vars(importlib.import_module(source))
-    if name not in names:
-        raise UsageError(f"Bad --passes: {source} defines no {name!r}.{_guess(name, list(names))}")
-    return names[name]
-
-
-def _factory(name: str, option: str) -> Callable[..., Any]:
-    factories = building.pass_factories()
-    plain = re.sub(r"^tvm\.|transform\.", "", name)
-    if plain not in factories:
-        guess = _guess(plain, list(factories)) or f" {_EXAMPLE}"
-        raise UsageError(f"Bad {option}: this TVM has no pass {name!r}.{guess}")
-    return factories[plain]
-
-
-def _pass_names(name: str, own: Sequence[str]) -> list[str]:
-    """TVM ignores a name that it does not know, and the API's names are not always its own."""
-    registered = {function.rpartition("transform.")[2] for function in function_names()}
-    if name in own or (name not in building.pass_factories() and name in registered):
-        return [name]
-    factory = _factory(name, "--disable-pass")
-    try:
-        return list(dict.fromkeys([name, str(factory().info.name)]))
-    except Exception:  # it needs arguments, so only the usual forms of its name can be given
-        home = factory.__module__.split(".")[1]
-        return list(dict.fromkeys([name, f"{home}.{name.rpartition('.')[2]}"]))
-
-
-def _guess(name: str, names: list[str]) -> str:
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, names, 1))

@@ -17,6 +17,23 @@ _FREE = ("none", "?", "-1", "n", "batch")
 _EXAMPLE = "Write it as 2x224x224x3, or with the input's name as image=2x224x224x3."
 
 
+class FixedBatchError(UsageError):
+    """`--batch` asks for a size other than the one that the model's file fixes.
+
+    A sweep counts such a run as inapplicable, and shows `reason` without the remedy.
+    """
+
+    def __init__(self, batch: int, reason: str) -> None:
+        super().__init__(batch, reason)
+        self.batch, self.reason = batch, reason
+
+    def __str__(self) -> str:
+        return (
+            f"Bad --batch {self.batch}: {self.reason} "
+            "Export it with a free batch dimension, or leave --batch out."
+        )
+
+
 def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, Typed]]:
     """Also takes tvmc's form, `a:[1,2] b:[3]`."""
     pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
@@ -118,10 +135,7 @@ def _arranged(shape: Typed, wanted: Input) -> Typed:
 def _batched(inputs: Sequence[Input], batch: int) -> list[Input]:
     free = [wanted for wanted in inputs if wanted.dims and not isinstance(wanted.dims[0], int)]
     if not free and not any(w.dims is None or w.dims[:1] == (batch,) for w in inputs):
-        raise UsageError(
-            f"Bad --batch {batch}: the batch size is fixed in the file. {describe(inputs)} "
-            "Export it with a free batch dimension, or leave --batch out."
-        )
+        raise FixedBatchError(batch, f"the batch size is fixed in the file. {describe(inputs)}")
     return free
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from models.model_kit import IS_RELAY, framework
 
 from relaywatch.sweep.plan.axes import parse_settings
-from relaywatch.sweep.results.runs import Cause, Outcome, Run, Sweep
+from relaywatch.sweep.results.runs import Cause, RunVerdict, Sweep, SweepRun
 
 MODEL = "soft.onnx" if IS_RELAY else "soft.py"
 SCRIPT = """
@@ -49,9 +49,9 @@ def made_up(settings=GRID, **models):
     """Each model is a function from a setting to an Outcome, a culprit's name, or False."""
 
     def run(model, setting, result):
-        if isinstance(result, Outcome) or not result:
-            return Run(model, setting, result or Outcome.CLEAN, "because", link="log.txt")
+        if isinstance(result, RunVerdict) or not result:
+            return SweepRun(model, setting, result or RunVerdict.CLEAN, "because", link="log.txt")
         causes = tuple(Cause(name, "add") for name in result.split("+"))
-        return Run(model, setting, Outcome.DRIFT, "it drifts", causes, "report.html")
+        return SweepRun(model, setting, RunVerdict.DRIFT, "it drifts", causes, "report.html")
 
     return Sweep(tuple(run(name, s, rule(s)) for name, rule in models.items() for s in settings))

@@ -11,7 +11,7 @@ from relaywatch.sweep.plan.axes import Setting, parse_settings
 from relaywatch.sweep.plan.discover import find_models
 from relaywatch.sweep.plan.files import model_files, python_files, unpack
 from relaywatch.sweep.results.folder import SweepFolder
-from relaywatch.sweep.results.runs import Outcome, Run
+from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 
 
 def write(files):
@@ -57,7 +57,7 @@ def test_models_of_one_name_are_told_apart():
         "n.onnx",
     ]
     names = ["a/m", "a-m", "a m", "..", "é" * 300]
-    places = {SweepFolder.place_of(Run(name, Setting(), Outcome.CLEAN)) for name in names}
+    places = {SweepFolder.place_of(SweepRun(name, Setting(), RunVerdict.CLEAN)) for name in names}
     assert len(places) == len(names)
     assert all(len(place) < 120 and place.count("/") == 2 and ".." not in place for place in places)
 

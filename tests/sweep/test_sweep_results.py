@@ -20,9 +20,9 @@ from relaywatch.sweep.plan.axes import Setting, parse_settings, varying
 from relaywatch.sweep.results.baseline import compare
 from relaywatch.sweep.results.bugs import bugs_of
 from relaywatch.sweep.results.folder import open_sweep
-from relaywatch.sweep.results.runs import Outcome, Run, require_each_checked
-from relaywatch.sweep.run.outcome import concluded
-from relaywatch.sweep.run.task import Ending
+from relaywatch.sweep.results.runs import RunVerdict, SweepRun, require_each_checked
+from relaywatch.sweep.run.outcome import with_result
+from relaywatch.sweep.run.task import CheckResult
 
 ONE = [Setting()]
 WIDE = parse_settings(
@@ -51,15 +51,15 @@ def printed(sweep):
             "wrong only at level 3, and at batch 8",
         ),
         (
-            lambda s: Outcome.ERROR if s.batch == 8 else s.batch == 2 and "P",
+            lambda s: RunVerdict.ERROR if s.batch == 8 else s.batch == 2 and "P",
             "wrong only at batch 2 (3 could not run)",
         ),
         (
-            lambda s: "P" if s.batch == 8 else Outcome.INCONCLUSIVE,
+            lambda s: "P" if s.batch == 8 else RunVerdict.INCONCLUSIVE,
             "wrong at every setting that was checked (6 inconclusive)",
         ),
         (
-            lambda s: s.batch == 8 and Outcome.INCONCLUSIVE,
+            lambda s: s.batch == 8 and RunVerdict.INCONCLUSIVE,
             "clean where it was checked (3 inconclusive)",
         ),
     ],
@@ -113,11 +113,11 @@ def test_a_bug_that_models_show_at_different_settings_says_so():
 @pytest.mark.parametrize(
     ("outcomes", "code"),
     [
-        ([Outcome.CLEAN, Outcome.INAPPLICABLE], 0),
-        ([Outcome.CLEAN, Outcome.INCONCLUSIVE], 3),
-        ([Outcome.INCONCLUSIVE, Outcome.ERROR], 2),
-        ([Outcome.ERROR, Outcome.CRASH], 1),
-        ([Outcome.INAPPLICABLE, Outcome.INAPPLICABLE], 2),
+        ([RunVerdict.CLEAN, RunVerdict.INAPPLICABLE], 0),
+        ([RunVerdict.CLEAN, RunVerdict.INCONCLUSIVE], 3),
+        ([RunVerdict.INCONCLUSIVE, RunVerdict.ERROR], 2),
+        ([RunVerdict.ERROR, RunVerdict.CRASH], 1),
+        ([RunVerdict.INAPPLICABLE, RunVerdict.INAPPLICABLE], 2),
     ],
 )
 def test_the_exit_code_is_that_of_the_worst_run(outcomes, code):
@@ -133,10 +133,10 @@ def test_the_exit_code_is_that_of_the_worst_run(outcomes, code):
         ("P", "Q", "newly broken", 1),
         ("P", "P+Q", "newly broken", 1),
         ("P", False, "newly fixed", 0),
-        ("P", Outcome.INCONCLUSIVE, "newly unchecked", 3),
-        (False, Outcome.ERROR, "newly unchecked", 2),
-        (Outcome.ERROR, Outcome.ERROR, "known", 0),
-        (Outcome.ERROR, "P", "newly broken", 1),
+        ("P", RunVerdict.INCONCLUSIVE, "newly unchecked", 3),
+        (False, RunVerdict.ERROR, "newly unchecked", 2),
+        (RunVerdict.ERROR, RunVerdict.ERROR, "known", 0),
+        (RunVerdict.ERROR, "P", "newly broken", 1),
     ],
 )
 def test_against_a_baseline_only_the_new_fails(before, now, change, code):
@@ -176,10 +176,10 @@ def test_what_is_not_a_sweep_is_no_baseline(content, words):
 
 
 def test_a_report_counts_only_if_the_check_ended_as_it_says():
-    run, folder = Run("m", Setting(), Outcome.PENDING), TESTS / "saved_runs" / "format-1"
-    assert concluded(run, Ending(1, ""), folder, "x").verdict == "drift"
-    assert concluded(run, Ending(-9, ""), folder, "x").verdict == "error"
-    died = concluded(run, Ending(1, "Traceback\nMemoryError\n"), Path(), "x")
+    run, folder = SweepRun("m", Setting(), RunVerdict.PENDING), TESTS / "saved_runs" / "format-1"
+    assert with_result(run, CheckResult(1, ""), folder, "x").verdict == "drift"
+    assert with_result(run, CheckResult(-9, ""), folder, "x").verdict == "error"
+    died = with_result(run, CheckResult(1, "Traceback\nMemoryError\n"), Path(), "x")
     assert (died.verdict, died.link) == ("error", "x/log.txt")
     assert "MemoryError" in died.message
 
@@ -194,7 +194,7 @@ def test_a_wide_matrix_is_split_to_fit():
 def test_names_stay_text():
     name = '<img src=x onerror="a">[red]\x1b[2J\x00\udcff'
     targets = [Setting(target=name), Setting()]
-    sweep = made_up(targets, **{name: lambda s: name if s.target else Outcome.ERROR})
+    sweep = made_up(targets, **{name: lambda s: name if s.target else RunVerdict.ERROR})
     assert "<img" not in (page := exports.as_page(sweep))
     assert "&lt;img" in page.encode().decode()
     assert "\x1b" not in printed(sweep)

@@ -15,7 +15,7 @@ from relaywatch.sweep.output.matrix import spans
 from relaywatch.sweep.plan.axes import AXES, spell, varying
 from relaywatch.sweep.results.bugs import bugs_of, unchecked_of
 from relaywatch.sweep.results.folder import FORMAT
-from relaywatch.sweep.results.runs import Change, Outcome, Run, Sweep, by_model
+from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, SweepRun, by_model
 
 
 def as_json(sweep: Sweep) -> str:
@@ -46,12 +46,12 @@ def as_junit(sweep: Sweep) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _test_case(run: Run) -> ElementTree.Element:
+def _test_case(run: SweepRun) -> ElementTree.Element:
     name, seconds = visible(run.setting.label()), f"{run.seconds:.2f}"
     case = ElementTree.Element("testcase", classname=visible(run.model), name=name, time=seconds)
-    if run.verdict is not Outcome.CLEAN:
+    if run.verdict is not RunVerdict.CLEAN:
         tag = "skipped" if not run.fails else "failure" if run.verdict.is_wrong else "error"
-        known = "known from the baseline: " if run.change is Change.KNOWN else ""
+        known = "known from the baseline: " if run.change is BaselineChange.KNOWN else ""
         message = visible(f"{known}{run.verdict}: {run.message}".removesuffix(": "))
         result = ElementTree.SubElement(case, tag, message=message, type=str(run.verdict))
         details = [message, *map(str, run.causes), run.link or ""]

@@ -6,26 +6,26 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from relaywatch.sweep.plan.axes import AXES, ORDERED, Setting, Value, spell, varying
-from relaywatch.sweep.results.runs import Outcome, Run
+from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 
 Box = dict[str, set[Value]]  # the settings that have one of these values on each axis
 _MOST_BOXES = 3
 _NOT_CHECKED = {
-    Outcome.INCONCLUSIVE: "inconclusive",
-    Outcome.ERROR: "could not run",
-    Outcome.PENDING: "not run yet",
+    RunVerdict.INCONCLUSIVE: "inconclusive",
+    RunVerdict.ERROR: "could not run",
+    RunVerdict.PENDING: "not run yet",
 }
 
 
-def read_row(runs: Sequence[Run]) -> str:
+def read_row(runs: Sequence[SweepRun]) -> str:
     """Of one model's runs."""
     wrong = [run.setting for run in runs if run.verdict.is_wrong]
-    right = [run.setting for run in runs if run.verdict is Outcome.CLEAN]
+    right = [run.setting for run in runs if run.verdict is RunVerdict.CLEAN]
     counts = Counter(run.verdict for run in runs)
     if len(counts) == 1 and runs[0].verdict in _NOT_CHECKED:
         return _NOT_CHECKED[runs[0].verdict]
     notes = [f"{counts[o]} {words}" for o, words in _NOT_CHECKED.items() if counts[o]]
-    rest = ", ".join(notes + ["its batch size is fixed"] * (Outcome.INAPPLICABLE in counts))
+    rest = ", ".join(notes + ["its batch size is fixed"] * (RunVerdict.INAPPLICABLE in counts))
     if not wrong and not right:
         return f"not checked ({rest})"
     found = f"wrong {where(wrong, right, len(runs))}".strip() if wrong else "clean"

@@ -13,14 +13,14 @@ from relaywatch.report.text.terminal import inert
 from relaywatch.sweep.output.failure_pattern import read_row
 from relaywatch.sweep.output.wording import MARKS
 from relaywatch.sweep.plan.axes import AXES, Setting, spell, varying
-from relaywatch.sweep.results.runs import Outcome, Sweep, by_model
+from relaywatch.sweep.results.runs import RunVerdict, Sweep, by_model
 
 _LONGEST_TARGET = 8
 STYLES = {
-    **dict.fromkeys(Outcome, "yellow"),
-    **dict.fromkeys((Outcome.DRIFT, Outcome.CRASH), "bold red"),
-    Outcome.CLEAN: "green",
-    Outcome.INAPPLICABLE: "dim",
+    **dict.fromkeys(RunVerdict, "yellow"),
+    **dict.fromkeys((RunVerdict.DRIFT, RunVerdict.CRASH), "bold red"),
+    RunVerdict.CLEAN: "green",
+    RunVerdict.INAPPLICABLE: "dim",
 }
 
 

@@ -18,12 +18,12 @@ from relaywatch.sweep.output import wording
 from relaywatch.sweep.output.matrix import STYLES, matrix
 from relaywatch.sweep.results.bugs import bugs_of, unchecked_of
 from relaywatch.sweep.results.folder import INDEX
-from relaywatch.sweep.results.runs import Change, Outcome, Run, Sweep
+from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, SweepRun
 
 _PIPED_MATRIX_WIDTH = 120
 
 
-def show_progress(ended: Iterable[Run], total: int, sweep: Sweep) -> None:
+def show_progress(ended: Iterable[SweepRun], total: int, sweep: Sweep) -> None:
     """A bar on a terminal. A log gets a line for each run."""
     console, wrong = Console(file=sys.stderr), 0
     with ProgressBar() as bar:
@@ -55,15 +55,15 @@ def print_summary(sweep: Sweep, folder: Path, file: TextIO) -> None:
         rows = [("wrong", bug.where), ("in", wording.extent(bug.runs)), ("report", report)]
         lines += list(table(rows, PIPED_WIDTH))[1:]
     for runs in unchecked_of(sweep):
-        if (first := runs[0]).verdict is not Outcome.PENDING:
-            known = " (known)" if first.change is Change.KNOWN else ""
+        if (first := runs[0]).verdict is not RunVerdict.PENDING:
+            known = " (known)" if first.change is BaselineChange.KNOWN else ""
             title = (
                 f"{wording.MARKS[first.verdict]} {first.verdict} in {wording.extent(runs)}{known}"
             )
             lines += [Text(), Text(inert(title), "yellow"), Text(f"  {inert(first.message)}")]
     lines += table([("warning", warning) for warning in sweep.warnings], width)
     pointers = [("index", str(folder / INDEX))]
-    if Outcome.PENDING in wording.tally(sweep):
+    if RunVerdict.PENDING in wording.tally(sweep):
         pointers.append(("next", "run the same command again to resume"))
     elif bugs:
         example = (folder / str(bugs[0].example.link)).parent

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from relaywatch.data.text import counted
 from relaywatch.sweep.plan.axes import varying
 from relaywatch.sweep.results.bugs import Bug, bugs_of
-from relaywatch.sweep.results.runs import Change, Outcome, Run, Sweep, by_model
+from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, SweepRun, by_model
 
 MARKS = {
-    Outcome.DRIFT: "✗",
-    Outcome.CRASH: "!",
-    Outcome.ERROR: "E",
-    Outcome.PENDING: ".",
-    Outcome.INCONCLUSIVE: "?",
-    Outcome.CLEAN: "✓",
-    Outcome.INAPPLICABLE: "-",
+    RunVerdict.DRIFT: "✗",
+    RunVerdict.CRASH: "!",
+    RunVerdict.ERROR: "E",
+    RunVerdict.PENDING: ".",
+    RunVerdict.INCONCLUSIVE: "?",
+    RunVerdict.CLEAN: "✓",
+    RunVerdict.INAPPLICABLE: "-",
 }
 
 
@@ -32,7 +32,7 @@ def headline(sweep: Sweep) -> str:
     failing = [run for run in sweep.runs if run.fails]
     wrong = [run for run in failing if run.verdict.is_wrong]
     newly = "newly " if sweep.baseline else ""
-    if pending := sum(run.verdict is Outcome.PENDING for run in failing):
+    if pending := sum(run.verdict is RunVerdict.PENDING for run in failing):
         return f"? interrupted: {pending} of {total} still to do"
     if wrong:
         bugs = [bug for bug in bugs_of(sweep) if not bug.is_known]
@@ -42,17 +42,17 @@ def headline(sweep: Sweep) -> str:
         )
     if failing:
         return f"? {sweep.verdict}: {len(failing)} of {total} {newly}not checked"
-    if any(run.change is Change.KNOWN for run in sweep.runs):
+    if any(run.change is BaselineChange.KNOWN for run in sweep.runs):
         return f"✓ nothing new fails in {total} of {models}"
     return f"✓ clean: {total} of {models}"
 
 
-def tally(sweep: Sweep) -> dict[Outcome, int]:
+def tally(sweep: Sweep) -> dict[RunVerdict, int]:
     counts = Counter(run.verdict for run in sweep.runs)
-    return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+    return {outcome: counts[outcome] for outcome in RunVerdict if counts[outcome]}
 
 
-def extent(runs: Sequence[Run]) -> str:
+def extent(runs: Sequence[SweepRun]) -> str:
     return f"{counted(len(runs), 'run')} of {listed(list(by_model(runs)))}"
 
 
@@ -62,15 +62,15 @@ def bug_title(bug: Bug) -> str:
     return f"{bug.cause}: {kind} in {counted(len(bug.models), 'model')}"
 
 
-def run_label(run: Run, sweep: Sweep) -> str:
+def run_label(run: SweepRun, sweep: Sweep) -> str:
     axes = list(varying(sweep.settings))
     return f"{run.model} at {run.setting.label(axes)}" if axes else run.model
 
 
-def changes(sweep: Sweep) -> list[tuple[Change, str]]:
+def changes(sweep: Sweep) -> list[tuple[BaselineChange, str]]:
     """One line for each cause that has come or gone."""
-    groups: dict[tuple[Change, str], list[Run]] = {}
-    for change in (Change.BROKEN, Change.UNCHECKED, Change.FIXED):
+    groups: dict[tuple[BaselineChange, str], list[SweepRun]] = {}
+    for change in (BaselineChange.BROKEN, BaselineChange.UNCHECKED, BaselineChange.FIXED):
         for run in (run for run in sweep.runs if run.change is change):
             for cause in run.new_causes or run.fixed_causes or (run.verdict,):
                 groups.setdefault((change, str(cause)), []).append(run)
@@ -78,6 +78,6 @@ def changes(sweep: Sweep) -> list[tuple[Change, str]]:
     for (change, what), runs in groups.items():
         few = " and ".join(run_label(run, sweep) for run in runs[:2])
         lines.append((change, f"{what}, in {few if len(runs) <= 2 else extent(runs)}"))
-    if known := [run for run in sweep.runs if run.change is Change.KNOWN]:
-        lines.append((Change.KNOWN, extent(known)))
+    if known := [run for run in sweep.runs if run.change is BaselineChange.KNOWN]:
+        lines.append((BaselineChange.KNOWN, extent(known)))
     return lines

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from relaywatch.errors import UsageError
@@ -15,26 +15,26 @@ from relaywatch.runfolder.folder import JOURNAL
 from relaywatch.sweep.results.folder import MARKER
 
 _MODELS = (".keras", ".h5", ".hdf5", ".tflite", ".onnx", ".tvmscript", ".relax", ".tir", ".relay")
-_NEAR_MISSES = (".py", ".json", ".pb", ".pt", ".pth", ".pt2", ".safetensors")
+_MODEL_LIKE = (".py", ".json", ".pb", ".pt", ".pth", ".pt2", ".safetensors")
 _TVM_JSON = re.compile(rb'"root(_index)?"\s*:|"type(_key)?"\s*:\s*"(ir\.)?IRModule"')
 _TVMSCRIPT = re.compile(rb"^@[\w.]*\b(ir_module|prim_func|(R|relax)\.function)\b", re.MULTILINE)
 
 
-@dataclass
-class Zoo:
-    models: dict[str, Path] = field(default_factory=dict)
-    passed_over: list[Path] = field(default_factory=list)  # those that might be taken for models
+@dataclass(frozen=True)
+class FoundModels:
+    models: Mapping[str, Path]  # by name
+    passed_over: Sequence[Path]  # files that a user might expect to be taken for models
 
 
-def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> Zoo:
+def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> FoundModels:
     """A name does not depend on where its folder is, so that a baseline can be made elsewhere."""
-    zoo = Zoo()
+    passed_over: list[Path] = []
     depths: dict[Path, int] = {}  # how many parts of the path make the name
     for path in map(absolute, given):
         if not os.path.isdir(path) or _is_saved_model(path):  # noqa: PTH112 (it never raises)
             depths.setdefault(path.parent if path.name == "saved_model.pb" else path, 1)
             continue
-        found = [model for model in _walk(path, zoo.passed_over, set()) if model not in apart_from]
+        found = [model for model in _walk(path, passed_over, set()) if model not in apart_from]
         if not found:
             raise UsageError(f"There is no model in {path}. RelayWatch reads {FORMATS}.")
         for model in found:
@@ -45,9 +45,10 @@ def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> Zoo
         if not (clashing := [path for path, name in names.items() if counts[name] > 1]):
             break
         depths.update({path: depths[path] + 1 for path in clashing})
-    zoo.models = {name: path for path, name in names.items()}
-    zoo.passed_over = [p for p in zoo.passed_over if p not in names and p not in apart_from]
-    return zoo
+    return FoundModels(
+        {name: path for path, name in names.items()},
+        [path for path in passed_over if path not in names and path not in apart_from],
+    )
 
 
 def absolute(path: Path | str) -> Path:
@@ -67,7 +68,7 @@ def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Pa
     try:
         entries = [(path, path.is_dir()) for path in sorted(folder.iterdir())]
     except OSError:
-        yield folder  # as a row that says why it cannot be read
+        yield folder  # so that it gets a row, which says why it cannot be read
         return
     for path, is_folder in entries:
         if path.name.startswith("."):
@@ -75,15 +76,15 @@ def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Pa
         if not is_folder:
             if _is_model(path):
                 yield path
-            elif path.suffix.lower() in _NEAR_MISSES:
+            elif path.suffix.lower() in _MODEL_LIKE:
                 passed_over.append(path)
         elif _is_saved_model(path):
             yield path
-        elif path.resolve() not in seen and not _is_someone_elses(path):
+        elif path.resolve() not in seen and not _is_not_for_models(path):
             yield from _walk(path, passed_over, seen)
 
 
-def _is_someone_elses(folder: Path) -> bool:
+def _is_not_for_models(folder: Path) -> bool:
     """A run, a sweep or a virtual environment."""
     return any(os.path.lexists(folder / name) for name in (JOURNAL, MARKER, "pyvenv.cfg"))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from relaywatch.data.text import counted
 from relaywatch.sweep.output.wording import listed
-from relaywatch.sweep.results.runs import Change, Outcome, Run, Sweep
+from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, SweepRun
 
 
 def compare(sweep: Sweep, old: Sweep, name: str) -> Sweep:
@@ -27,16 +27,18 @@ def compare(sweep: Sweep, old: Sweep, name: str) -> Sweep:
     return replace(sweep, runs=runs, warnings=tuple(warnings), baseline=name)
 
 
-def _against(run: Run, old: Run | None) -> Run:
+def _against(run: SweepRun, old: SweepRun | None) -> SweepRun:
     """A failure that can no longer be checked is not fixed, and one with another culprit is new."""
     if run.verdict.is_wrong:
         new = tuple(cause for cause in run.causes if old is None or cause not in old.causes)
-        return replace(run, change=Change.BROKEN if new else Change.KNOWN, new_causes=new)
-    if run.verdict is Outcome.PENDING:
+        return replace(
+            run, change=BaselineChange.BROKEN if new else BaselineChange.KNOWN, new_causes=new
+        )
+    if run.verdict is RunVerdict.PENDING:
         return run
     if run.verdict.is_unchecked:
         is_known = old is not None and old.verdict is run.verdict
-        return replace(run, change=Change.KNOWN if is_known else Change.UNCHECKED)
-    if run.verdict is Outcome.CLEAN and old is not None and old.verdict.is_wrong:
-        return replace(run, change=Change.FIXED, fixed_causes=old.causes)
+        return replace(run, change=BaselineChange.KNOWN if is_known else BaselineChange.UNCHECKED)
+    if run.verdict is RunVerdict.CLEAN and old is not None and old.verdict.is_wrong:
+        return replace(run, change=BaselineChange.FIXED, fixed_causes=old.causes)
     return run

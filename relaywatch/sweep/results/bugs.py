@@ -5,13 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from relaywatch.sweep.output.failure_pattern import where
-from relaywatch.sweep.results.runs import Cause, Change, Outcome, Run, Sweep, by_model
+from relaywatch.sweep.results.runs import (
+    BaselineChange,
+    Cause,
+    RunVerdict,
+    Sweep,
+    SweepRun,
+    by_model,
+)
 
 
 @dataclass(frozen=True)
 class Bug:
     cause: Cause
-    runs: tuple[Run, ...]
+    runs: tuple[SweepRun, ...]
     where: str
 
     @property
@@ -23,7 +30,7 @@ class Bug:
         return all(self.cause not in run.new_causes and run.change for run in self.runs)
 
     @property
-    def example(self) -> Run:
+    def example(self) -> SweepRun:
         """A new failure if there is one, and one in which this is the first thing to go wrong."""
         return min(
             self.runs,
@@ -42,8 +49,8 @@ def _bug(cause: Cause, sweep: Sweep) -> Bug:
     runs = tuple(run for run in sweep.runs if cause in run.causes)
     models, wrong = by_model(runs), dict.fromkeys(run.setting for run in runs)
     # Another bug's crash ends a run, and says nothing about this one.
-    telling = (Outcome.CLEAN, Outcome.DRIFT)
-    checked = [run for run in sweep.runs if run.model in models and run.verdict in telling]
+    conclusive = (RunVerdict.CLEAN, RunVerdict.DRIFT)
+    checked = [run for run in sweep.runs if run.model in models and run.verdict in conclusive]
     right = list(dict.fromkeys(run.setting for run in checked if run.setting not in wrong))
     words = where(list(wrong), right, len(sweep.settings))
     if any(run.setting in wrong and cause not in run.causes for run in checked):
@@ -51,10 +58,10 @@ def _bug(cause: Cause, sweep: Sweep) -> Bug:
     return Bug(cause, runs, words)
 
 
-def unchecked_of(sweep: Sweep) -> list[list[Run]]:
+def unchecked_of(sweep: Sweep) -> list[list[SweepRun]]:
     """The runs without a verdict, grouped by their reason."""
-    groups: dict[tuple[Outcome, str, bool], list[Run]] = {}
+    groups: dict[tuple[RunVerdict, str, bool], list[SweepRun]] = {}
     for run in sweep.runs:
         if run.verdict.is_unchecked:
             groups.setdefault((run.verdict, run.message, run.fails), []).append(run)
-    return sorted(groups.values(), key=lambda runs: runs[0].change is Change.KNOWN)
+    return sorted(groups.values(), key=lambda runs: runs[0].change is BaselineChange.KNOWN)

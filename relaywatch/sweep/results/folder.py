@@ -7,10 +7,8 @@ import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +16,9 @@ import xxhash
 
 from relaywatch.errors import UsageError
 from relaywatch.results.json import from_json, to_json
+from relaywatch.runfolder.files import make_dated_folder, write_atomically
 from relaywatch.runfolder.folder import RUNS
-from relaywatch.sweep.results.runs import Outcome, Run, Sweep
+from relaywatch.sweep.results.runs import RunVerdict, Sweep, SweepRun
 
 FORMAT = 1
 MARKER, RESULTS, INDEX = ".relaywatch-sweep", "sweep.json", "index.html"
@@ -31,40 +30,40 @@ class SweepFolder:
         self.path = path
 
     @staticmethod
-    def place_of(run: Run) -> str:
+    def place_of(run: SweepRun) -> str:
         values = {name: value for name, value in vars(run.setting).items() if value is not None}
         setting = "_".join(f"{name.removeprefix('opt_')}-{value}" for name, value in values.items())
         return f"runs/{_file_name(run.model)}/{_file_name(setting)}"
 
-    def finished(self, run: Run, fingerprint: str) -> Run | None:
+    def finished(self, run: SweepRun, fingerprint: str) -> SweepRun | None:
         """An error does not count, since its cause may have been outside the sweep."""
         with suppress(OSError, ValueError, RecursionError):
             saved = _read(self.path / self.place_of(run) / _RESULT)
-            found: Run = from_json(Run, saved.get("run"), "run")
+            found: SweepRun = from_json(SweepRun, saved.get("run"), "run")
             is_same = (found.model, found.setting) == (run.model, run.setting)
             is_whole = found.link is not None and (self.path / found.link).exists()
             if saved.get("fingerprint") == fingerprint and is_same and is_whole:
-                return None if found.verdict is Outcome.ERROR else found
+                return None if found.verdict is RunVerdict.ERROR else found
         return None
 
-    def forget(self, run: Run) -> None:
+    def forget(self, run: SweepRun) -> None:
         (self.path / self.place_of(run) / _RESULT).unlink(missing_ok=True)
 
-    def clear(self, run: Run) -> Path:
+    def clear(self, run: SweepRun) -> Path:
         folder = self.path / self.place_of(run)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def keep(self, run: Run, fingerprint: str) -> None:
+    def keep(self, run: SweepRun, fingerprint: str) -> None:
         saved = {"format": FORMAT, "fingerprint": fingerprint, "run": to_json(run)}
-        write_whole(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
+        write_text(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
 
 
 @contextmanager
 def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
     """`out`, or else an unfinished sweep of the same `plan`, or else a new folder."""
-    path = out or _unfinished(plan) or _unused()
+    path = out or _unfinished(plan) or make_dated_folder(Path(RUNS), "sweep-")
     if path.exists() and not path.is_dir():
         raise UsageError(f"--out {path} is a file. Name a folder for the sweep.")
     clashes = [name for name in (RESULTS, INDEX, "runs") if (path / name).exists()]
@@ -103,21 +102,10 @@ def _unfinished(plan: str) -> Path | None:
             if _read(marker).get("plan") == plan:
                 with suppress(UsageError):
                     runs = open_sweep(marker.parent).runs
-                    if all(run.verdict is not Outcome.PENDING for run in runs):
+                    if all(run.verdict is not RunVerdict.PENDING for run in runs):
                         return None
                 return marker.parent
     return None
-
-
-def _unused() -> Path:
-    stem = time.strftime("sweep-%Y-%m-%d-%H%M%S")
-    Path(RUNS).mkdir(exist_ok=True)
-    for number in count(1):
-        with suppress(FileExistsError):
-            path = Path(RUNS, stem if number == 1 else f"{stem}-{number}")
-            path.mkdir()
-            return path
-    raise AssertionError("unreachable")
 
 
 def _file_name(text: str) -> str:
@@ -127,10 +115,8 @@ def _file_name(text: str) -> str:
     return f"{plain[-70:].strip('.-')}-{xxhash.xxh3_64_hexdigest(ascii(text).encode())[:8]}"
 
 
-def write_whole(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
+def write_text(path: Path, text: str) -> None:
+    write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def open_sweep(path: Path) -> Sweep:

@@ -9,7 +9,7 @@ from relaywatch.results._enum import TextEnum
 from relaywatch.sweep.plan.axes import Setting
 
 
-class Outcome(TextEnum):
+class RunVerdict(TextEnum):
     """A verdict, or why there is none. The worst is first."""
 
     DRIFT = "drift"
@@ -22,18 +22,20 @@ class Outcome(TextEnum):
 
     @property
     def is_wrong(self) -> bool:
-        return self in (Outcome.DRIFT, Outcome.CRASH)
+        return self in (RunVerdict.DRIFT, RunVerdict.CRASH)
 
     @property
     def is_unchecked(self) -> bool:
-        return self in (Outcome.ERROR, Outcome.PENDING, Outcome.INCONCLUSIVE)
+        return self in (RunVerdict.ERROR, RunVerdict.PENDING, RunVerdict.INCONCLUSIVE)
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.is_wrong else 2 if self is Outcome.ERROR else 3 if self.is_unchecked else 0
+        return (
+            1 if self.is_wrong else 2 if self is RunVerdict.ERROR else 3 if self.is_unchecked else 0
+        )
 
 
-class Change(TextEnum):
+class BaselineChange(TextEnum):
     """Against the same run in a baseline."""
 
     BROKEN = "newly broken"
@@ -54,52 +56,52 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Run:
+class SweepRun:
     model: str
     setting: Setting
-    verdict: Outcome
+    verdict: RunVerdict
     message: str = ""
     causes: tuple[Cause, ...] = ()  # the culprit first
     link: str | None = None  # its report or its log, from the sweep's folder
     seconds: float = 0.0
-    change: Change | None = None
+    change: BaselineChange | None = None
     new_causes: tuple[Cause, ...] = ()  # those that the baseline's run lacks
     fixed_causes: tuple[Cause, ...] = ()  # the baseline's, if this run is clean
 
     @property
     def fails(self) -> bool:
-        return self.verdict.exit_code != 0 and self.change is not Change.KNOWN
+        return self.verdict.exit_code != 0 and self.change is not BaselineChange.KNOWN
 
 
 @dataclass(frozen=True)
 class Sweep:
-    runs: tuple[Run, ...]
+    runs: tuple[SweepRun, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     baseline: str | None = None
 
     @property
-    def verdict(self) -> Outcome:
+    def verdict(self) -> RunVerdict:
         """With a baseline, of what is new."""
-        return worst([Outcome.CLEAN, *(run.verdict for run in self.runs if run.fails)])
+        return worst([RunVerdict.CLEAN, *(run.verdict for run in self.runs if run.fails)])
 
     @property
     def settings(self) -> list[Setting]:
         return list(dict.fromkeys(run.setting for run in self.runs))
 
 
-def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=list(Outcome).index)
+def worst(outcomes: Iterable[RunVerdict]) -> RunVerdict:
+    return min(outcomes, key=list(RunVerdict).index)
 
 
-def by_model(runs: Iterable[Run]) -> dict[str, list[Run]]:
-    rows: dict[str, list[Run]] = {}
+def by_model(runs: Iterable[SweepRun]) -> dict[str, list[SweepRun]]:
+    rows: dict[str, list[SweepRun]] = {}
     for run in runs:
         rows.setdefault(run.model, []).append(run)
     return rows
 
 
-def require_each_checked(runs: Sequence[Run]) -> list[Run]:
+def require_each_checked(runs: Sequence[SweepRun]) -> list[SweepRun]:
     """A model to which no setting applies was never checked, which must not pass."""
-    applies = {run.model for run in runs if run.verdict is not Outcome.INAPPLICABLE}
-    return [run if run.model in applies else replace(run, verdict=Outcome.ERROR) for run in runs]
+    applies = {run.model for run in runs if run.verdict is not RunVerdict.INAPPLICABLE}
+    return [run if run.model in applies else replace(run, verdict=RunVerdict.ERROR) for run in runs]

@@ -9,38 +9,40 @@ from pathlib import Path
 
 from relaywatch.errors import UsageError
 from relaywatch.report.text import wording
+from relaywatch.report.text.terminal import inert
 from relaywatch.runfolder.folder import PAGE
 from relaywatch.runfolder.reader import open_run
 from relaywatch.sweep.results.folder import LOG
-from relaywatch.sweep.results.runs import Cause, Outcome, Run
-from relaywatch.sweep.run.task import Ending
+from relaywatch.sweep.results.runs import Cause, RunVerdict, SweepRun
+from relaywatch.sweep.run.check_error import ErrorCode
+from relaywatch.sweep.run.task import CheckResult
 
-_FIXED_BATCH = re.compile(r"Bad --batch \d+: (the batch size is fixed in the file\..*) Export it")
 
-
-def concluded(run: Run, ending: Ending, folder: Path, place: str) -> Run:
+def with_result(run: SweepRun, result: CheckResult, folder: Path, place: str) -> SweepRun:
     """`place` is where `folder` lies in the sweep's folder."""
-    run = replace(run, seconds=round(ending.seconds, 2), link=f"{place}/{LOG}")
+    run = replace(run, seconds=round(result.seconds, 2), link=f"{place}/{LOG}")
     with suppress(UsageError):
         # A process that dies after its last pass leaves a clean report, and another exit code.
-        if (report := open_run(folder)).exit_code == ending.code:
+        if (report := open_run(folder)).exit_code == result.code:
             causes = [Cause(finding.pass_name, finding.op) for finding in report.findings]
             return replace(
                 run,
-                verdict=Outcome(report.verdict.value),
+                verdict=RunVerdict(report.verdict.value),
                 message=wording.sentence(report),
                 causes=tuple(dict.fromkeys(causes)),
                 link=f"{place}/{PAGE}" if (folder / PAGE).exists() else run.link,
             )
-    lines = [line for line in ending.log.splitlines() if line.strip()] or ["nothing"]
-    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-    if not errors or ending.code not in (None, 2):
-        errors = [f"The check ended with status {ending.code}, after printing: {lines[-1][:300]}"]
-    if fixed := _FIXED_BATCH.match(errors[-1]):
-        return replace(run, verdict=Outcome.INAPPLICABLE, message=f"No --batch fits: {fixed[1]}")
-    return unreadable(run, errors[-1])
+    if result.error is None or result.code not in (None, RunVerdict.ERROR.exit_code):
+        lines = [line for line in result.log.splitlines() if line.strip()] or ["nothing"]
+        why = f"The check ended with status {result.code}, after printing: {lines[-1][:300]}"
+        return with_error(run, why)
+    first_line = inert(next(iter(result.error.message.splitlines()), ""))
+    if result.error.code is ErrorCode.FIXED_BATCH:
+        message = f"No --batch fits: {first_line}"
+        return replace(run, verdict=RunVerdict.INAPPLICABLE, message=message)
+    return with_error(run, first_line)
 
 
-def unreadable(run: Run, why: str) -> Run:
+def with_error(run: SweepRun, why: str) -> SweepRun:
     here = re.escape(f"{Path.cwd()}/")
-    return replace(run, verdict=Outcome.ERROR, message=re.sub(rf"(?<![\w/.]){here}", "", why))
+    return replace(run, verdict=RunVerdict.ERROR, message=re.sub(rf"(?<![\w/.]){here}", "", why))

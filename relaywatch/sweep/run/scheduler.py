@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,24 +15,16 @@ from relaywatch.errors import UsageError
 from relaywatch.ir.compat import package_version, tvm_files, versions
 from relaywatch.models.formats import format_of
 from relaywatch.process import limits
-from relaywatch.sweep.plan.axes import Setting
-from relaywatch.sweep.plan.check_arguments import ROOT, Shared
+from relaywatch.sweep.plan.check_arguments import ROOT, CommonArguments
 from relaywatch.sweep.plan.files import digest, model_files, unpack
-from relaywatch.sweep.results.folder import LOG, SweepFolder, write_whole
-from relaywatch.sweep.results.runs import Outcome, Run
+from relaywatch.sweep.request import Resources, SweepRequest
+from relaywatch.sweep.results.folder import LOG, SweepFolder, write_text
+from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 from relaywatch.sweep.run import outcome
-from relaywatch.sweep.run.task import Ending, Task, failed, run_check
+from relaywatch.sweep.run.task import CheckResult, CheckTask, failed, run_check
 
 _FRAMEWORKS = ("onnx", "onnxruntime", "tensorflow", "tensorflow-cpu", "keras", "tf-keras", "tflite")
 _BASE_MEMORY, _TENSORFLOW_MEMORY, _COPIES_OF_WEIGHTS = 1 * 10**9, 1 * 10**9, 20
-
-
-@dataclass(frozen=True)
-class Resources:
-    scheduler: str | None = None
-    jobs: int | None = None
-    memory: int | None = None  # for each run
-    seconds: float = 3600  # likewise
 
 
 @dataclass(frozen=True)
@@ -40,45 +32,40 @@ class _Model:
     path: Path
     files: tuple[Path, ...]
     fingerprint: str
-    memory: int  # a guess at what checking it takes
+    memory: int  # an estimate of the bytes that checking it takes
 
 
-class Driver:
+class SweepRunner:
     """`runs` is whole at any moment: those that have not ended are pending."""
 
     def __init__(
-        self,
-        paths: Mapping[str, Path],
-        settings: Sequence[Setting],
-        shared: Shared,
-        folder: SweepFolder,
-        *,
-        is_fresh: bool,
+        self, paths: Mapping[str, Path], request: SweepRequest, folder: SweepFolder
     ) -> None:
-        self._shared, self._folder = shared, folder
+        self._request, self._common, self._folder = request, request.common, folder
         self._models: dict[str, _Model] = {}
-        self.runs: list[Run] = []
+        self.runs: list[SweepRun] = []
         self.reused = 0
-        common = _fingerprint(shared)
+        fingerprint = _fingerprint(request.common)
         for name, path in paths.items():
-            row = [Run(name, setting, Outcome.PENDING) for setting in settings]
+            row = [SweepRun(name, setting, RunVerdict.PENDING) for setting in request.settings]
             try:
-                self._models[name] = model = _read_model(path, common)
+                self._models[name] = model = _read_model(path, fingerprint)
             except (UsageError, OSError) as error:
-                self.runs += [outcome.unreadable(run, str(error)) for run in row]
+                self.runs += [outcome.with_error(run, str(error)) for run in row]
                 continue
             for run in row:
-                finished = None if is_fresh else folder.finished(run, model.fingerprint)
+                finished = None if request.is_fresh else folder.finished(run, model.fingerprint)
                 self.reused += finished is not None
                 self.runs.append(finished or run)
-        self.to_do = [n for n, run in enumerate(self.runs) if run.verdict is Outcome.PENDING]
-        for number in self.to_do:  # now, so that an interrupted --fresh does not revive old ones
+        self.to_do = [n for n, run in enumerate(self.runs) if run.verdict is RunVerdict.PENDING]
+        for number in self.to_do:  # now, or resuming an interrupted --fresh would reuse them
             folder.forget(self.runs[number])
 
-    def work(self, resources: Resources) -> Generator[Run, None, None]:
+    def work(self) -> Generator[SweepRun, None, None]:
         """Yields each run once it is stored."""
         if not self.to_do:
             return
+        resources = self._request.resources
         results = run_tasks(
             run_check,
             self._tasks(resources),
@@ -88,20 +75,21 @@ class Driver:
             if_lost=lambda _, why: failed(f"The run was given up: {why}."),
         )
         with closing(results):
-            for task, ending in results:
-                yield self._store(task, ending)
+            for task, result in results:
+                yield self._store(task, result)
 
-    def _tasks(self, resources: Resources) -> Iterator[Task]:
+    def _tasks(self, resources: Resources) -> Iterator[CheckTask]:
         is_local = resources.scheduler is None
         at_once = min(resources.jobs or limits.cores(), len(self.to_do))
         workers = min(4, max(1, limits.cores() // at_once)) if is_local else 1
-        parcel = lru_cache(maxsize=1)(self._parcel)
+        files_to_send = lru_cache(maxsize=1)(self._files_to_send)
         for number in self.to_do:
             run = self.runs[number]
             model = self._models[run.model]
-            arguments = (f"{ROOT}{model.path}", *run.setting.arguments(), *self._shared.arguments)
-            task = Task(
+            arguments = (f"{ROOT}{model.path}", *run.setting.arguments(), *self._common.arguments)
+            task = CheckTask(
                 number,
+                self._request.check_main,
                 (*arguments, f"--jobs={workers}"),
                 str(Path.cwd()),
                 str(self._folder.clear(run).absolute()),
@@ -114,32 +102,32 @@ class Driver:
                 yield replace(task, memory=resources.memory or share)
                 continue
             try:
-                task = replace(task, files=parcel(model))
+                task = replace(task, files=files_to_send(model))
             except OSError as error:
                 self._store(task, failed(f"Cannot read {error.filename}: {error.strerror}."))
             else:
                 yield task
 
-    def _parcel(self, model: _Model) -> dict[str, bytes]:
-        files = dict.fromkeys((*model.files, *self._shared.files))
+    def _files_to_send(self, model: _Model) -> dict[str, bytes]:
+        files = dict.fromkeys((*model.files, *self._common.files))
         return {str(file.relative_to(file.anchor)): file.read_bytes() for file in files}
 
-    def _store(self, task: Task, ending: Ending) -> Run:
+    def _store(self, task: CheckTask, result: CheckResult) -> SweepRun:
         run, folder = self.runs[task.number], Path(task.out)
-        unpack(ending.files, folder)
+        unpack(result.files, folder)
         command = shlex.join(argument.replace(ROOT, "") for argument in task.arguments)
-        write_whole(folder / LOG, f"$ relaywatch check {command}\n{ending.log}")
-        run = outcome.concluded(run, ending, folder, self._folder.place_of(run))
+        write_text(folder / LOG, f"$ relaywatch check {command}\n{result.log}")
+        run = outcome.with_result(run, result, folder, self._folder.place_of(run))
         self._folder.keep(run, self._models[run.model].fingerprint)
         self.runs[task.number] = run
         return run
 
 
-def _fingerprint(shared: Shared) -> str:
+def _fingerprint(common: CommonArguments) -> str:
     """Of all that a verdict depends on, apart from the model and the setting."""
     ours = sorted(Path(relaywatch.__file__).parent.rglob("*.py"))
-    files = [*shared.files, *shared.installed, *tvm_files(), *ours]
-    return digest(files, shared.identity, versions(), list(map(package_version, _FRAMEWORKS)))
+    files = [*common.files, *common.installed, *tvm_files(), *ours]
+    return digest(files, common.identity, versions(), list(map(package_version, _FRAMEWORKS)))
 
 
 def _read_model(path: Path, common: str) -> _Model:

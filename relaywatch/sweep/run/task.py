@@ -1,30 +1,33 @@
-"""One run, wherever it happens: `relaywatch check` in a process of its own."""
+"""Runs one `relaywatch check` in a process of its own, here or on a Dask worker."""
 
 from __future__ import annotations
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import psutil
-
+from relaywatch.process.launch import python_command, run_command
 from relaywatch.runfolder.folder import INPUTS, SNAPSHOTS, WEIGHTS
 from relaywatch.sweep.plan.check_arguments import ROOT
 from relaywatch.sweep.plan.files import files_under, unpack
+from relaywatch.sweep.run.check_error import CheckError, ErrorCode, load_error
 
-_MOST_LOG = 1 << 20
+# A module-level function that runs the command in `sys.argv`. Its argument is the file for
+# `save_error`. The command line supplies it, since that is a layer above this package.
+CheckMain = Callable[[str], None]
+_MOST_LOG_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Task:
-    number: int
+class CheckTask:
+    """All that another process or machine needs for one run."""
+
+    number: int  # its position among the sweep's runs
+    main: CheckMain
     arguments: tuple[str, ...]
     directory: str  # the working directory
     out: str
@@ -34,71 +37,78 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Ending:
-    code: int | None  # None if it did not end by itself
+class CheckResult:
+    """How a check's process ended, and what it printed."""
+
+    code: int | None  # the exit code, or None if it did not end by itself
     log: str
     seconds: float = 0.0
     files: Mapping[str, bytes] = field(default_factory=dict)  # the run folder, from a worker
+    error: CheckError | None = None
 
 
-def failed(why: str, log: str = "", seconds: float = 0.0) -> Ending:
-    return Ending(None, f"{log}\nerror: {why}\n", seconds)
+def failed(why: str, log: str = "", seconds: float = 0.0) -> CheckResult:
+    """Return the result of a check that could not be started or did not end by itself."""
+    error = CheckError(ErrorCode.NOT_COMPLETED, why)
+    return CheckResult(None, f"{log}\nerror: {why}\n", seconds, error=error)
 
 
-def run_check(task: Task) -> Ending:
+def run_check(task: CheckTask) -> CheckResult:
+    """Run the check. If the task brings its files, the result brings the run folder back."""
     try:
         if task.files is None:
             return _check(task, "", Path(task.out))
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            # Files keep their places among themselves, under a root of their own.
-            root, out = Path(scratch, "root"), Path(scratch, "run")
-            unpack(task.files, root)
-            Path(f"{root}{task.directory}").mkdir(parents=True, exist_ok=True)
-            ending = _check(task, str(root), out)
-            files = {str(file.relative_to(out)): file.read_bytes() for file in files_under(out)}
-            log = ending.log.replace(str(root), "").replace(str(out), task.out)
-            return replace(ending, log=log, files=files)
+        return _check_in_scratch(task, task.files)
     except OSError as error:
         return failed(f"The run could not be made: {error}.")
 
 
-def _check(task: Task, root: str, out: Path) -> Ending:
-    # Not `-m`, with which a file in the working directory could take a package's place.
-    code = f"import sys; sys.path[:] = {sys.path!a}; from relaywatch.cli import main; main()"
+def _check_in_scratch(task: CheckTask, sent: Mapping[str, bytes]) -> CheckResult:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        # Each file keeps its whole path below `root`, so relative paths between files still work.
+        root, out = Path(scratch, "root"), Path(scratch, "run")
+        unpack(sent, root)
+        Path(f"{root}{task.directory}").mkdir(parents=True, exist_ok=True)
+        result = _check(task, str(root), out)
+        files = {str(file.relative_to(out)): file.read_bytes() for file in files_under(out)}
+
+    def with_users_paths(text: str) -> str:
+        return text.replace(str(root), "").replace(str(out), task.out)
+
+    error = result.error and replace(result.error, message=with_users_paths(result.error.message))
+    return replace(result, log=with_users_paths(result.log), files=files, error=error)
+
+
+def _check(task: CheckTask, root: str, out: Path) -> CheckResult:
     arguments = [argument.replace(ROOT, root) for argument in task.arguments]
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        error_file = Path(scratch, "error.json")
+        # Not `-m`, with which a file in the working directory could take a package's place.
+        module, name = task.main.__module__, task.main.__name__
+        code = f"from {module} import {name}; {name}({str(error_file)!a})"
+        done = run_command(
+            [*python_command(code, "-u"), "check", *arguments, f"--out={out}"],
+            task.seconds,
+            cwd=root + task.directory,
+            environment=_environment(task.memory),
+            merge_output=True,
+            most_bytes=_MOST_LOG_BYTES,
+        )
+        error = load_error(error_file)
+    log, seconds = done.stdout.decode(errors="replace"), time.monotonic() - started
+    if done.status is None:
+        why = f"The run was stopped after {task.seconds:g} seconds. Raise --run-timeout."
+        return failed(why, log, seconds)
+    if done.status.code == 0:  # or each clean run would keep its own copies of the weights
+        for part in (INPUTS, SNAPSHOTS, WEIGHTS):
+            shutil.rmtree(out / part, ignore_errors=True)
+    return CheckResult(done.status.code, log, seconds, error=error)
+
+
+def _environment(memory: int | None) -> dict[str, str]:
     environment = {**os.environ, "PYTHONIOENCODING": "utf-8", "NO_COLOR": "1"}
     environment.pop("FORCE_COLOR", None)
-    if task.memory is not None:
-        environment["RELAYWATCH_MEMORY"] = f"{max(1, task.memory // 10**6)}MB"
-    started, status = time.monotonic(), None
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            [sys.executable, "-u", "-c", code, "check", *arguments, f"--out={out}"],
-            cwd=root + task.directory,
-            env=environment,
-            stdout=log,
-            stderr=log,
-        )
-        try:
-            status = process.wait(task.seconds)
-        except subprocess.TimeoutExpired:
-            _kill(process)
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG))
-        text, seconds = log.read().decode(errors="replace"), time.monotonic() - started
-    if status is None:
-        why = f"The run was stopped after {task.seconds:g} seconds. Raise --run-timeout."
-        return failed(why, text, seconds)
-    if status == 0:  # or each clean run would keep its own copies of the weights
-        for name in (INPUTS, SNAPSHOTS, WEIGHTS):
-            shutil.rmtree(out / name, ignore_errors=True)
-    return Ending(status, text, seconds)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    """Its supervisor first, which would take the death of the others for a crash."""
-    others = psutil.Process(process.pid).children(recursive=True)
-    process.kill()
-    for other in others:
-        with suppress(psutil.Error):
-            other.kill()
-    process.wait()
+    if memory is not None:
+        environment["RELAYWATCH_MEMORY"] = f"{max(1, memory // 10**6)}MB"
+    return environment
