@@ -98,11 +98,11 @@ def command(
     from relaywatch import options
     from relaywatch.cli.supervisor import Death, supervise
     from relaywatch.ir.compat import require_tvm
+    from relaywatch.models import ModelRequest, Permissions, check_model, prepare_model
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.formats import format_of
-    from relaywatch.models.model import Permissions
     from relaywatch.models.shapes import parse_shapes
-    from relaywatch.tuning.logs.log import Log
+    from relaywatch.tuning.logs import Log
 
     # What can be refused without importing TVM or a framework is refused at once.
     format_of(model)
@@ -137,7 +137,6 @@ def command(
     start = supervise(after_death)
     require_tvm()
     from relaywatch.ir.compat.devices import require_device
-    from relaywatch.models.job import Job, Request
     from relaywatch.models.plan import make_plan
 
     require_device(settings.device)
@@ -153,13 +152,12 @@ def command(
     )
     say(f"Checking {model}")
     permissions = Permissions(allow_code, custom_objects)
-    job = Job(
-        Request(model, permissions, shapes, batch, arrays, not no_reference, verbose), settings
-    )
-    for label, value in job.describe():
+    request = ModelRequest(model, permissions, shapes, batch, arrays, not no_reference, verbose)
+    prepared = prepare_model(request, settings)
+    for label, value in prepared.describe():
         say(f"  {label:14}{value}")
     say("")
-    report = job.run(plan, start)
+    report = check_model(prepared, plan, start)
     terminal.print_summary(report, sys.stderr if as_json else sys.stdout)
     if as_json:
         print_json(report)

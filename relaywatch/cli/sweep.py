@@ -104,7 +104,7 @@ def command(
     from relaywatch.sweep.plan.check_arguments import common_arguments
     from relaywatch.sweep.request import Resources, SweepRequest
     from relaywatch.sweep.results.runs import RunVerdict
-    from relaywatch.tuning.logs.log import Log
+    from relaywatch.tuning.logs import Log
 
     # An option that would fail every run is refused once, before any of them.
     settings = parse_settings(

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import sys
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.text import Text
 
 from relaywatch.cli import watch_options as watch
 from relaywatch.errors import UsageError
-from relaywatch.report.text import terminal
-from relaywatch.results.json import result_to_json
 
 if TYPE_CHECKING:
-    from relaywatch.results.audits import Audit, Comparison
-    from relaywatch.tuning.audit.audit import Spread
     from relaywatch.tuning.child import Templates
 
 _DEFAULT = "default"
@@ -92,9 +84,7 @@ def command(
     """Check each schedule of a tuning log against the unscheduled kernel, or compare two logs."""
     from relaywatch import options
     from relaywatch.ir.compat import require_tvm
-    from relaywatch.report.text.progress import ProgressBar
-    from relaywatch.tuning.logs.clean import require_new
-    from relaywatch.tuning.logs.log import Log
+    from relaywatch.tuning.logs import Log, require_new
 
     if against is None:
         _refuse({"--html": html, "--out": out}, "is for the chart of a comparison. Add --against.")
@@ -115,36 +105,33 @@ def command(
         device=device, rtol=rtol, atol=atol, seed=seed, timeout=timeout, jobs=jobs, out=out
     )
     require_tvm()
+    from relaywatch.cli.tuning_audit import run_audit
+    from relaywatch.cli.tuning_speed import run_comparison
     from relaywatch.ir.building import parse_target
     from relaywatch.ir.compat.devices import require_device
-    from relaywatch.tuning.audit.audit import audit
-    from relaywatch.tuning.audit.checking import Settings
-    from relaywatch.tuning.speed.compare import compare
+    from relaywatch.tuning.options import TuningOptions
 
     for each in filter(None, (first, other)):
         each.require_usable()
     parse_target(target)
     if scheduler is None:
         require_device(chosen.device)
-    settings = Settings(chosen, target, tuple(map(_read_templates, templates or ())))
+    settings = TuningOptions(chosen, target, tuple(map(_read_templates, templates or ())))
     module = None if model is None else (str(model), _load_model(model, shape or [], batch))
     if against is None:
-        with ProgressBar() as progress:
-            found = audit(
-                first,
-                settings,
-                progress,
-                everything=everything,
-                model=None if module is None else module[1],
-                clean=write_clean,
-                spread=_spread(scheduler, jobs),
-            )
-        _show_audit(found, as_json)
-        raise typer.Exit(found.exit_code)
-    with ProgressBar() as progress:
-        comparison = compare(first, other, settings, progress, module)
-    _show_comparison(comparison, html, chosen.out, as_json)
-    raise typer.Exit(comparison.exit_code)
+        code = run_audit(
+            first,
+            settings,
+            model=None if module is None else module[1],
+            everything=everything,
+            clean=write_clean,
+            scheduler=scheduler,
+            jobs=jobs,
+            as_json=as_json,
+        )
+    else:
+        code = run_comparison(first, other, settings, model=module, html=html, as_json=as_json)
+    raise typer.Exit(code)
 
 
 def _refuse(given: Mapping[str, object], why: str) -> None:
@@ -163,47 +150,10 @@ def _read_templates(path: Path) -> Templates:
 
 def _load_model(path: Path, shapes: list[str], batch: int | None) -> str:
     from relaywatch.ir.tuners.building import module_to_text
-    from relaywatch.models.job import Job, Request
-    from relaywatch.models.model import Permissions
+    from relaywatch.models import ModelRequest, prepare_model
     from relaywatch.models.shapes import parse_shapes
     from relaywatch.options import Options, parse_count
 
     batch = None if batch is None else parse_count("--batch", batch, 1)
-    request = Request(path, Permissions(False, None), parse_shapes(shapes), batch, (), False, False)
-    return module_to_text(Job(request, Options()).module)
-
-
-def _spread(scheduler: str | None, jobs: int | None) -> Spread | None:
-    from relaywatch.cluster import run_tasks
-    from relaywatch.tuning.audit.checking import check_batch, lost_batch
-
-    if scheduler is None and jobs in (None, 1):
-        return None
-    return partial(run_tasks, check_batch, scheduler=scheduler, jobs=jobs, if_lost=lost_batch)
-
-
-def _show_audit(found: Audit, as_json: bool) -> None:
-    from relaywatch.report.text.audit import summary
-
-    terminal.write(summary(found), sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(json.dumps(result_to_json(found, verdict=found.verdict), indent=1))
-
-
-def _show_comparison(found: Comparison, html: Path | None, out: Path | None, as_json: bool) -> None:
-    from relaywatch.report import comparison
-    from relaywatch.report.text import audit
-    from relaywatch.runfolder.folder import RunFolder
-
-    if html is None:
-        html = (out or RunFolder.create(None).path) / "tuning.html"
-    folder = RunFolder(html.parent)
-    with folder.writing():
-        html.parent.mkdir(parents=True, exist_ok=True)
-    is_written = folder.write(html.name, comparison.render(found).encode(errors="backslashreplace"))
-    shown = html.relative_to(Path.cwd()) if html.is_relative_to(Path.cwd()) else html
-    row = ("chart", str(shown)) if is_written else ("warning", f"No chart: {folder.error}.")
-    text = Text("\n").join([comparison.summary(found), *audit.table([row])])
-    terminal.write(text, sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(json.dumps(result_to_json(found, chart=str(html) if is_written else None), indent=1))
+    request = ModelRequest(path, shapes=parse_shapes(shapes), batch=batch)
+    return module_to_text(prepare_model(request, Options()).imported.module)

@@ -15,13 +15,13 @@ from relaywatch.models.frameworks import failing_as
 from relaywatch.models.model import Input, Shapes
 from relaywatch.models.shapes import arrangement, describe, input_named
 
-Named = tuple[str | None, Array]
+NamedArray = tuple[str | None, Array]
 _SAVE = "Save arrays of numbers with numpy.save or numpy.savez."
 
 
-def read_arrays(texts: Sequence[str], option: str) -> list[Named]:
+def read_arrays(texts: Sequence[str], option: str) -> list[NamedArray]:
     """Each text is FILE or NAME=FILE. An array that has no name of its own has None."""
-    found: list[Named] = []
+    found: list[NamedArray] = []
     for text in texts:
         name, _, file = ("", "", text) if Path(text).exists() else text.rpartition("=")
         arrays = _read(Path(file).expanduser(), option)
@@ -31,7 +31,7 @@ def read_arrays(texts: Sequence[str], option: str) -> list[Named]:
     return found
 
 
-def _read(path: Path, option: str) -> list[Named]:
+def _read(path: Path, option: str) -> list[NamedArray]:
     try:
         with path.open("rb") as file:
             head = file.read(6)
@@ -42,7 +42,7 @@ def _read(path: Path, option: str) -> list[Named]:
     with failing_as(f"Bad {option}: cannot read {path}", _SAVE):
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            arrays: list[Named] = [(None, loaded)]
+            arrays: list[NamedArray] = [(None, loaded)]
         else:
             with loaded:
                 arrays = [(None if key.startswith("arr_") else key, loaded[key]) for key in loaded]
@@ -53,7 +53,7 @@ def _read(path: Path, option: str) -> list[Named]:
     return arrays
 
 
-def fit_arrays(arrays: Sequence[Named], inputs: Sequence[Input]) -> dict[str, Array]:
+def fit_arrays(arrays: Sequence[NamedArray], inputs: Sequence[Input]) -> dict[str, Array]:
     """By the model's names, and in its layout and types."""
     pairs = [(input_named(name, inputs, "--inputs"), a) for name, a in arrays if name is not None]
     taken = [wanted.name for wanted, _ in pairs]

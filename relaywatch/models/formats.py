@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from relaywatch.errors import UsageError
-from relaywatch.models.model import Model, Permissions
+from relaywatch.models.model import Model, ModelFormat, Permissions
 
 FORMATS = ".keras, .h5, a SavedModel folder, .tflite, .onnx, or a TVM module as .json or .py"
 _KERAS = (".keras", ".h5", ".hdf5")
@@ -18,19 +18,19 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 def open_model(path: Path, permissions: Permissions, entry: str | None = None) -> Model:
     """Each loader is imported here, as it is needed, since each imports TVM."""
     kind = format_of(path)
-    if kind == "keras":
+    if kind is ModelFormat.KERAS:
         from relaywatch.models.loaders.keras_model import KerasModel
 
         return KerasModel(path, permissions)
-    if kind == "saved_model":
+    if kind is ModelFormat.SAVED_MODEL:
         from relaywatch.models.loaders.saved_model import SavedModel
 
         return SavedModel(path if path.is_dir() else path.parent, permissions)
-    if kind == "tflite":
+    if kind is ModelFormat.TFLITE:
         from relaywatch.models.loaders.tflite_model import TFLiteModel
 
         return TFLiteModel(path.read_bytes(), str(path))
-    if kind == "onnx":
+    if kind is ModelFormat.ONNX:
         from relaywatch.models.loaders.onnx_model import OnnxModel
 
         return OnnxModel(path)
@@ -39,7 +39,7 @@ def open_model(path: Path, permissions: Permissions, entry: str | None = None) -
     return TvmModule(path, kind, entry)
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Path) -> ModelFormat:
     try:
         if path.is_dir():
             return _folder_format(path)
@@ -57,23 +57,23 @@ def format_of(path: Path) -> str:
     if text[:15].lower().startswith((b"<!doctype html", b"<html")):
         raise UsageError(f"{path} is a web page, not a model. Download the file itself.")
     if head.startswith(_HDF5) or _is_keras_archive(path):
-        return "keras"
+        return ModelFormat.KERAS
     if head[4:8] == b"TFL3":
-        return "tflite"
+        return ModelFormat.TFLITE
     if path.name == "saved_model.pb":
-        return "saved_model"
+        return ModelFormat.SAVED_MODEL
     if text.startswith(b"#[version"):
-        return "relay_text"
-    if suffix in _SCRIPT:  # only a name can consent to running a file
-        return "script"
+        return ModelFormat.RELAY_TEXT
+    if suffix in _SCRIPT:  # by its name only: opening a script runs it
+        return ModelFormat.SCRIPT
     if suffix in (".onnx", ".json"):
-        return suffix[1:]
+        return ModelFormat.ONNX if suffix == ".onnx" else ModelFormat.JSON
     raise UsageError(_not_a_model(path, suffix))
 
 
-def _folder_format(path: Path) -> str:
+def _folder_format(path: Path) -> ModelFormat:
     if (path / "saved_model.pb").exists():
-        return "saved_model"
+        return ModelFormat.SAVED_MODEL
     inside = [file.parent for file in path.glob("*/saved_model.pb")]
     inside += [file for file in path.iterdir() if file.suffix in (*_KERAS, ".tflite", ".onnx")]
     remedy = f"Did you mean {min(inside)}?" if inside else f"Give a model: {FORMATS}."

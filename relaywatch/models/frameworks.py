@@ -58,19 +58,19 @@ def quiet(is_wanted: bool = True) -> Iterator[None]:
             sys.stdout.flush()
             sys.stderr.flush()
             # Logging handlers that are made meanwhile keep this file, so it is never closed.
-            stack.enter_context(redirect_stdout(_NOWHERE))
-            stack.enter_context(redirect_stderr(_NOWHERE))
+            stack.enter_context(redirect_stdout(_DEVNULL))
+            stack.enter_context(redirect_stderr(_DEVNULL))
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             for descriptor in (1, 2):
                 saved = os.dup(descriptor)
                 stack.callback(os.close, saved)
                 stack.callback(os.dup2, saved, descriptor)
-                os.dup2(_NOWHERE.fileno(), descriptor)
+                os.dup2(_DEVNULL.fileno(), descriptor)
         yield
 
 
-_NOWHERE = Path(os.devnull).open("w", errors="replace")  # noqa: SIM115
+_DEVNULL = Path(os.devnull).open("w", errors="replace")  # noqa: SIM115
 
 
 @contextmanager

@@ -4,15 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from relaywatch.data.tensors import Array, describe_type
 from relaywatch.judge.tolerance import Tolerance
 
 Shapes = Mapping[str, tuple[int, ...]]
 Runner = Callable[[Mapping[str, Array]], Sequence[Array]]
-CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # each from the other
+CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # transposes from each to the other
+
+
+class ModelFormat(Enum):
+    """The kinds of model file that RelayWatch reads."""
+
+    KERAS = auto()
+    SAVED_MODEL = auto()
+    TFLITE = auto()
+    ONNX = auto()
+    JSON = auto()  # from `tvm.ir.save_json`
+    RELAY_TEXT = auto()
+    SCRIPT = auto()  # TVMScript, which is Python and is run
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Whether checking such a model loads TensorFlow."""
+        return self in (ModelFormat.KERAS, ModelFormat.SAVED_MODEL, ModelFormat.TFLITE)
 
 
 @dataclass(frozen=True)
@@ -59,3 +77,11 @@ class Model(Protocol):
     def inputs(self) -> Sequence[Input]: ...
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported: ...
+
+
+@runtime_checkable
+class SymbolicModel(Protocol):
+    """A `Model` whose free dimensions stay symbolic in TVM, and get sizes only when it is run."""
+
+    def require_within_bounds(self, sizes: Mapping[str, int]) -> None:
+        """Raise `UsageError` if a size is above the upper bound that the module declares."""

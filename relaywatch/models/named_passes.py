@@ -23,7 +23,7 @@ _EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."
 def pass_maker(text: str) -> Callable[[], Any]:
     name, arguments, keywords = _parse_call(text)
     source, _, attribute = name.rpartition(":")
-    found = _users_own(source, attribute) if source else _factory(name, "--passes")
+    found = _users_pass(source, attribute) if source else _factory(name, "--passes")
 
     def make() -> Any:
         if building.is_pass(found):
@@ -60,7 +60,7 @@ def _takes_one_argument(value: Any) -> bool:
     return sum(parameter.default is parameter.empty for parameter in parameters) == 1
 
 
-def _users_own(source: str, name: str) -> Any:
+def _users_pass(source: str, name: str) -> Any:
     if source.endswith(".py"):
         names = run_file(Path(source).expanduser())
     else:
@@ -89,8 +89,8 @@ def names_to_disable(name: str, own: Sequence[str]) -> list[str]:
     try:
         return list(dict.fromkeys([name, str(factory().info.name)]))
     except Exception:  # it needs arguments, so only the usual forms of its name can be given
-        home = factory.__module__.split(".")[1]
-        return list(dict.fromkeys([name, f"{home}.{name.rpartition('.')[2]}"]))
+        package = factory.__module__.split(".")[1]
+        return list(dict.fromkeys([name, f"{package}.{name.rpartition('.')[2]}"]))
 
 
 def _guess(name: str, names: list[str]) -> str:

@@ -12,14 +12,14 @@ from relaywatch.ir import building
 from relaywatch.models.named_passes import names_to_disable, pass_maker
 from relaywatch.models.pass_list import split_list
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.logs.log import Log
-from relaywatch.tuning.usage.applying import applied
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.usage import applied
 
 _LAYOUTS = ("NCHW", "NHWC")
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompilePlan:
     """Passes are made inside the watch, which thereby learns their arguments."""
 
     target: Any
@@ -54,10 +54,9 @@ def make_plan(
     disabled: Sequence[str],
     log: Log | None = None,
     by_position: bool = False,
-) -> Plan:
-    if log is not None:
-        log.require_usable()
-    if by_position and (log is None or log.tuners != {Tuner.AUTOTVM}):
+) -> CompilePlan:
+    tuner = None if log is None else log.require_usable()
+    if by_position and tuner is not Tuner.AUTOTVM:
         raise UsageError("--graph-tuner needs an AutoTVM log. Name one with --tuning-log.")
     building.require_pipeline(pipeline)
     makers = [pass_maker(item) for text in passes for item in split_list(text)]
@@ -69,7 +68,7 @@ def make_plan(
     names = [
         n for text in disabled for item in split_list(text) for n in names_to_disable(item, own)
     ]
-    return Plan(
+    return CompilePlan(
         building.parse_target(target),
         opt_level,
         tuple(makers),

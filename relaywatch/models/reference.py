@@ -14,7 +14,7 @@ from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.models.frameworks import failing_as, quiet
 from relaywatch.models.model import Imported, Input, Shapes
 from relaywatch.report.text.wording import number
-from relaywatch.results import Report, Status, Step
+from relaywatch.results import Report, Status, Step, StepKind
 
 _CLEARLY_LESS = 0.1
 
@@ -46,9 +46,9 @@ class FrameworkReference:
             raise
         return self._last[1]
 
-    def name_the_suspect(self, report: Report) -> Report:
+    def explain_input_drift(self, report: Report) -> Report:
         first = report.steps[0] if report.steps else None
-        if first is None or first.pass_name != "input" or first.status is not Status.DRIFT:
+        if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report
         reason = self._reason(first)
         return replace(

@@ -10,7 +10,7 @@ from relaywatch.errors import UsageError
 from relaywatch.models.model import CHANNELS_FIRST, CHANNELS_LAST, Input
 
 Dims = tuple[int, ...]
-Typed = tuple[int | None, ...]  # None where the user left a dimension free
+PartialShape = tuple[int | None, ...]  # None where the user left a dimension free
 DEFAULT_BATCH = 2  # with 1, a wrong stride on the batch axis changes nothing
 _DEFAULT_LENGTH, _DEFAULT_SIDE = 16, 224
 _FREE = ("none", "?", "-1", "n", "batch")
@@ -34,13 +34,13 @@ class FixedBatchError(UsageError):
         )
 
 
-def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, Typed]]:
+def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, PartialShape]]:
     """Also takes tvmc's form, `a:[1,2] b:[3]`."""
     pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
     return [_parse_shape(piece) for piece in pieces]
 
 
-def _parse_shape(text: str) -> tuple[str | None, Typed]:
+def _parse_shape(text: str) -> tuple[str | None, PartialShape]:
     name, body = None, text
     if named := re.fullmatch(r"(.+)[=:]([^=:]*)", text):
         name, body = named[1].strip().strip("'\""), named[2]
@@ -67,7 +67,7 @@ def describe(inputs: Sequence[Input]) -> str:
     return f"The model takes {', '.join(map(str, inputs)) or 'no inputs'}."
 
 
-def arrangement(shape: Typed, wanted: Input) -> tuple[bool, Dims] | None:
+def arrangement(shape: PartialShape, wanted: Input) -> tuple[bool, Dims] | None:
     """How `shape` can fit: whether to put a batch axis before it, and then the order of axes."""
     adds_batch = wanted.dims is not None and len(shape) == len(wanted.dims) - 1
     full = (None, *shape) if adds_batch else shape
@@ -78,7 +78,7 @@ def arrangement(shape: Typed, wanted: Input) -> tuple[bool, Dims] | None:
     return None
 
 
-def _fits(shape: Typed, wanted: Input) -> bool:
+def _fits(shape: PartialShape, wanted: Input) -> bool:
     if wanted.dims is None:
         return True
     return len(shape) == len(wanted.dims) and all(
@@ -89,7 +89,7 @@ def _fits(shape: Typed, wanted: Input) -> bool:
 
 def choose(
     inputs: Sequence[Input],
-    typed: Sequence[tuple[str | None, Typed]],
+    typed: Sequence[tuple[str | None, PartialShape]],
     supplied: Mapping[str, Dims],
     batch: int | None,
 ) -> Sizes:
@@ -106,8 +106,8 @@ def choose(
 
 
 def _assigned(
-    inputs: Sequence[Input], typed: Sequence[tuple[str | None, Typed]]
-) -> list[tuple[Input, Typed]]:
+    inputs: Sequence[Input], typed: Sequence[tuple[str | None, PartialShape]]
+) -> list[tuple[Input, PartialShape]]:
     """Shapes without names go to the inputs in order. A single one goes to all that it fits."""
     pairs = [(input_named(name, inputs, "--shape"), dims) for name, dims in typed if name]
     rest = [wanted for wanted in inputs if all(wanted is not taken for taken, _ in pairs)]
@@ -121,7 +121,7 @@ def _assigned(
     return pairs + list(zip(rest, bare, strict=False))
 
 
-def _arranged(shape: Typed, wanted: Input) -> Typed:
+def _arranged(shape: PartialShape, wanted: Input) -> PartialShape:
     if (way := arrangement(shape, wanted)) is None:
         spelled = "x".join(str(size or "?") for size in shape)
         raise UsageError(
@@ -148,7 +148,7 @@ class Sizes:
         self._ranks: dict[str, int] = {}
         self._batch = DEFAULT_BATCH
 
-    def fix(self, wanted: Input, shape: Typed, option: str) -> None:
+    def fix(self, wanted: Input, shape: PartialShape, option: str) -> None:
         self._ranks.setdefault(wanted.name, len(shape))
         for axis, size in enumerate(shape):
             if size is None or isinstance(key := _key(wanted, axis), int):

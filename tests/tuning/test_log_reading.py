@@ -7,7 +7,7 @@ import pytest
 from tuning_kit import run, untidy
 
 from relaywatch import UsageError
-from relaywatch.tuning.logs.log import Log, best_of
+from relaywatch.tuning.logs import Log, best_of
 
 AUTOTVM = (
     '{"input": ["llvm -keys=cpu -mtriple=x86_64-linux-gnu -opt-level=3", '

@@ -14,7 +14,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from relaywatch import UsageError, open_run
 from relaywatch.report.text import wording
-from relaywatch.tuning.logs.log import Log
+from relaywatch.tuning.logs import Log
 
 RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
 RIGHT = [("dense", kit.vectorised, 1e-5), ("pad", kit.inlined, 1e-6)]

@@ -14,7 +14,7 @@ from relaywatch.models.model import Imported, Input, Permissions, Shapes
 _DEFAULT_SIGNATURE = "serving_default"
 _SAVING = {"SaveV2", "MergeV2Checkpoints"}
 # Operators that reach outside the graph: they call Python, or use files or the network.
-_REACHING_OUT = {
+_UNSAFE_OPERATORS = {
     *("PyFunc", "PyFuncStateless", "EagerPyFunc", "ReadFile", "WriteFile", "MatchingFiles"),
     *("ImmutableConst", "PrintV2", "Save", "SaveSlices", "DebugIdentityV2", "DebugIdentityV3"),
     *("SaveDataset", "SaveDatasetV2", "DatasetToTFRecord", "CreateSummaryFileWriter"),
@@ -67,7 +67,7 @@ def _refuse_code(folder: Path) -> None:
         for function in meta.graph_def.library.function:
             is_saver = "_traced_save_" in function.signature.name
             found |= {node.op for node in function.node_def} - (_SAVING if is_saver else set())
-    if risky := sorted(found & _REACHING_OUT):
+    if risky := sorted(found & _UNSAFE_OPERATORS):
         raise UsageError(
             f"{folder} has operators that run Python or use files: {', '.join(risky)}. "
             "If you trust it, add --allow-code."

@@ -46,10 +46,10 @@ class TFLiteModel:
             "TVM's TFLite importer",
             "the TFLite interpreter",
             reference,
-            reference_tolerance=self._budget(),
+            reference_tolerance=self._tolerance(),
         )
 
-    def _budget(self) -> QuantisedTolerance | None:
+    def _tolerance(self) -> QuantisedTolerance | None:
         graph = self._model.Subgraphs(0)
         steps, last_steps = {}, [0.0]
         for operator in map(graph.Operators, range(graph.OperatorsLength())):

@@ -13,14 +13,14 @@ from relaywatch.ir.dialects import dialect_named
 from relaywatch.ir.kernels import ParameterUses, is_packed
 from relaywatch.ir.modules import ModuleView
 from relaywatch.models.frameworks import failing_as
-from relaywatch.models.model import Imported, Input, Shapes
+from relaywatch.models.model import Imported, Input, ModelFormat, Shapes
 from relaywatch.models.user_code import run_file
 from relaywatch.record.snapshotter import Snapshotter
 
 
 class TvmModule:
-    def __init__(self, path: Path, kind: str, entry: str | None) -> None:
-        self._module = _from_script(path) if kind == "script" else _from_text(path, kind)
+    def __init__(self, path: Path, kind: ModelFormat, entry: str | None) -> None:
+        self._module = _from_script(path) if kind is ModelFormat.SCRIPT else _from_text(path, kind)
         with failing_as(f"The module in {path} cannot be used"):
             signature = _entry_signature(self._module, entry)
         self._bounds = signature.upper_bounds if signature else {}
@@ -48,13 +48,14 @@ def _plain(dims: tuple[int | str | Formula, ...]) -> tuple[int | str | None, ...
     return tuple(None if isinstance(dim, Formula) else dim for dim in dims)
 
 
-def _from_text(path: Path, kind: str) -> Any:
+def _from_text(path: Path, kind: ModelFormat) -> Any:
     with failing_as(
         f"{path} is not a module that this TVM can read",
         "Save it with tvm.ir.save_json, from the same version of TVM.",
     ):
         text = path.read_text(encoding="utf-8-sig")
-        loaded = importers.from_json(text) if kind == "json" else importers.from_relay_text(text)
+        parse = importers.from_json if kind is ModelFormat.JSON else importers.from_relay_text
+        loaded = parse(text)
     if (module := importers.as_module(loaded)) is None:
         raise UsageError(f"{path} holds a {type(loaded).__name__}, not a module or a function.")
     return module

@@ -13,6 +13,8 @@ import xxhash
 
 from relaywatch.errors import UsageError
 from relaywatch.models.formats import format_of
+from relaywatch.models.frameworks import failing_as, require
+from relaywatch.models.model import ModelFormat
 
 
 def model_files(path: Path) -> list[Path]:
@@ -20,12 +22,12 @@ def model_files(path: Path) -> list[Path]:
     if path.is_fifo():
         raise UsageError(f"{path} is a pipe, which cannot be read once for each run. Give a file.")
     kind = format_of(path)
-    if kind == "saved_model":
+    if kind is ModelFormat.SAVED_MODEL:
         parts = [*sorted(path.glob("*.pb")), path / "variables", path / "assets"]
         return [file for part in parts for file in files_under(part)]
-    if kind == "script":
+    if kind is ModelFormat.SCRIPT:
         return python_files(path)
-    return [path, *(_external_data(path) if kind == "onnx" else ())]
+    return [path, *(_external_data(path) if kind is ModelFormat.ONNX else ())]
 
 
 def files_under(path: Path) -> list[Path]:
@@ -36,7 +38,7 @@ def files_under(path: Path) -> list[Path]:
 def python_files(script: Path) -> list[Path]:
     """With the modules and packages beside it that it imports, directly or not."""
     found = [script]
-    for file in found:  # it grows
+    for file in found:  # the list grows as imports are found
         for name in _imports(file):
             beside = [script.parent / f"{name}.py", *sorted((script.parent / name).rglob("*.py"))]
             found += [other for other in beside if other.is_file() and other not in found]
@@ -44,7 +46,7 @@ def python_files(script: Path) -> list[Path]:
 
 
 def _imports(file: Path) -> Iterator[str]:
-    with suppress(OSError, SyntaxError, ValueError, RecursionError):  # its run will say
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):  # its run reports it
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name.partition(".")[0] for alias in node.names)
@@ -54,8 +56,6 @@ def _imports(file: Path) -> Iterator[str]:
 
 def _external_data(model: Path) -> list[Path]:
     """Only from its own folder: a model must not be able to send other files to a cluster."""
-    from relaywatch.models.frameworks import failing_as, require
-
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if content.find(b"location") < 0:
             return []

@@ -133,6 +133,6 @@ def _fingerprint(common: CommonArguments) -> str:
 def _read_model(path: Path, common: str) -> _Model:
     files = model_files(path)
     memory = _BASE_MEMORY + _COPIES_OF_WEIGHTS * sum(file.stat().st_size for file in files)
-    if format_of(path) in ("keras", "saved_model", "tflite"):
+    if format_of(path).needs_tensorflow:
         memory += _TENSORFLOW_MEMORY
     return _Model(path, tuple(files), digest(files, common), memory)

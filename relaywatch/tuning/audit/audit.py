@@ -10,17 +10,15 @@ from pathlib import Path
 
 from relaywatch.check.context import Progress
 from relaywatch.data.tuning import Record, target_name
-from relaywatch.errors import Unsupported, UsageError
 from relaywatch.results.audits import Audit, RecordCheck, Ruling
-from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.audit.checking import Batch, Settings, check_records
-from relaywatch.tuning.audit.replay import workloads_in
+from relaywatch.tuning.audit.checking import RecordBatch, check_records
 from relaywatch.tuning.child import TuningChild
-from relaywatch.tuning.logs.clean import write_clean
-from relaywatch.tuning.logs.log import Log, best_of, by_workload_and_target
+from relaywatch.tuning.logs import Log, best_of, by_workload_and_target, write_clean
+from relaywatch.tuning.model_workloads import model_sources
+from relaywatch.tuning.options import TuningOptions
 
 # Checks batches elsewhere, and gives each back with its results, in any order.
-Spread = Callable[[Iterable[Batch]], Iterable[tuple[Batch, list[RecordCheck]]]]
+BatchRunner = Callable[[Iterable[RecordBatch]], Iterable[tuple[RecordBatch, list[RecordCheck]]]]
 _BATCH_SIZES = range(4, 33)
 _BATCHES_WANTED = 16
 _RULING = ("status", "reason", "instruction", "pass_name", "figures")
@@ -30,24 +28,24 @@ _NOT_BY_POSITION = (
 )
 
 
-def audit(
+def audit_log(
     log: Log,
-    settings: Settings,
+    settings: TuningOptions,
     progress: Progress,
     *,
     everything: bool = False,
     model: str | None = None,
     clean: Path | None = None,
-    spread: Spread | None = None,
+    run_batches: BatchRunner | None = None,
 ) -> Audit:
     """`model` is a module as text."""
-    everyone = best_of(log.records())
-    best = [record for record in everyone if record.seconds is not None]
+    best_or_failed = best_of(log.records())
+    best = [record for record in best_or_failed if record.seconds is not None]
     count = log.total - log.failed if everything else len(best)
     progress.expect(count)
     with closing(TuningChild(settings.templates)) as child:
         sources = model_sources(child, model, best, settings.target)
-        auditor = _Auditor(settings, child, progress, sources, spread)
+        auditor = _Auditor(settings, child, progress, sources, run_batches)
         auditor.check(_measured(log) if everything else best, count)
         if clean is not None and not everything:
             auditor.check_successors(log, best)
@@ -64,25 +62,13 @@ def audit(
         tuners=tuple(sorted(map(str, log.tuners))),
         total_records=log.total,
         failed_measurements=log.failed,
-        workloads=len({record.workload for record in everyone}),
+        workloads=len({record.workload for record in best_or_failed}),
         records=tuple(results),
         bad_lines=log.bad_lines,
         warnings=(*log.warnings, *warnings),
         clean_log=None if clean is None else str(clean),
         removed_records=removed,
     )
-
-
-def model_sources(
-    child: TuningChild, model: str | None, records: Sequence[Record], target: str | None
-) -> dict[str, str]:
-    sources: dict[str, str] = {}
-    for logged in {record.target for record in records if record.tuner is Tuner.AUTO_SCHEDULER}:
-        try:
-            sources |= {} if model is None else child.call(workloads_in, model, logged, target)
-        except Unsupported as error:
-            raise UsageError(f"Bad --model: its tasks cannot be extracted ({error}).") from error
-    return sources
 
 
 def _measured(log: Log) -> Iterator[Record]:
@@ -93,35 +79,35 @@ def _measured(log: Log) -> Iterator[Record]:
 class _Auditor:
     def __init__(
         self,
-        settings: Settings,
+        settings: TuningOptions,
         child: TuningChild,
         progress: Progress,
         sources: dict[str, str],
-        spread: Spread | None,
+        run_batches: BatchRunner | None,
     ) -> None:
-        self._settings, self._helper, self._progress = settings, child, progress
-        self._sources, self._spread = sources, spread
+        self._settings, self._child, self._progress = settings, child, progress
+        self._sources, self._run_batches = sources, run_batches
         self._checks: dict[str, RecordCheck | None] = {}  # by fingerprint; None while under way
         self._asked: list[tuple[str, RecordCheck]] = []
         self.wrong: set[str] = set()
 
     def check(self, records: Iterable[Record], count: int) -> None:
         new = filter(self._is_new, records)
-        if self._spread is None:
+        if self._run_batches is None:
             runs = (group for _, group in groupby(new, by_workload_and_target))
             for batch in (b for run in runs for b in self._batches(run, _BATCH_SIZES[-1])):
-                self._keep(batch, check_records(batch.records, self._settings, self._helper))
+                self._keep(batch, check_records(batch.records, self._settings, self._child))
             return
         size = min(max(count // _BATCHES_WANTED, _BATCH_SIZES[0]), _BATCH_SIZES[-1])
-        for batch, found in self._spread(self._batches(new, size)):
+        for batch, found in self._run_batches(self._batches(new, size)):
             self._keep(batch, found)
 
     def check_successors(self, log: Log, best: Sequence[Record]) -> None:
         """Without a wrong record, TVM would apply the next best, which may be wrong too."""
         while any(record.fingerprint in self.wrong for record in best):
-            open_ = {by_workload_and_target(r) for r in best if r.fingerprint in self.wrong}
-            rivals = (r for r in _measured(log) if by_workload_and_target(r) in open_)
-            best = best_of(record for record in rivals if record.fingerprint not in self.wrong)
+            unsettled = {by_workload_and_target(r) for r in best if r.fingerprint in self.wrong}
+            candidates = (r for r in _measured(log) if by_workload_and_target(r) in unsettled)
+            best = best_of(record for record in candidates if record.fingerprint not in self.wrong)
             self.check(best, len(best))
 
     def results(self) -> Iterator[tuple[tuple[int, str], RecordCheck]]:
@@ -149,11 +135,11 @@ class _Auditor:
         self._checks[fingerprint] = None
         return True
 
-    def _batches(self, records: Iterator[Record], size: int) -> Iterator[Batch]:
-        while chunk := [with_source(record, self._sources) for record in islice(records, size)]:
-            yield Batch(tuple(chunk), self._settings)
+    def _batches(self, records: Iterator[Record], size: int) -> Iterator[RecordBatch]:
+        while chunk := [_with_source(record, self._sources) for record in islice(records, size)]:
+            yield RecordBatch(tuple(chunk), self._settings)
 
-    def _keep(self, batch: Batch, results: Iterable[RecordCheck]) -> None:
+    def _keep(self, batch: RecordBatch, results: Iterable[RecordCheck]) -> None:
         for record, result in zip(batch.records, results, strict=True):
             self._checks[record.fingerprint] = result
             if result.status is Ruling.WRONG:
@@ -161,6 +147,6 @@ class _Auditor:
             self._progress.advance(1, str(record.workload))
 
 
-def with_source(record: Record, sources: dict[str, str]) -> Record:
+def _with_source(record: Record, sources: dict[str, str]) -> Record:
     source = sources.get(record.workload.key)
     return record._replace(workload=replace(record.workload, source=source)) if source else record

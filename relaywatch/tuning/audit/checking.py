@@ -16,37 +16,31 @@ from relaywatch.options import Options
 from relaywatch.results import Report, Status, StepKind, Verdict
 from relaywatch.results.audits import RecordCheck, Ruling
 from relaywatch.tuning.audit.replay import Replay, replay
-from relaywatch.tuning.child import Templates, TuningChild
+from relaywatch.tuning.child import TuningChild
+from relaywatch.tuning.options import TuningOptions
 
 _LOWERING = "lowering"
 
 
 @dataclass(frozen=True)
-class Settings:
-    options: Options
-    target: str | None = None  # in place of each record's own
-    templates: tuple[Templates, ...] = ()
-
-
-@dataclass(frozen=True)
-class Batch:
+class RecordBatch:
     """Whole in itself, so that it can be checked on another machine."""
 
     records: tuple[Record, ...]
-    settings: Settings
+    settings: TuningOptions
 
 
-def check_batch(batch: Batch) -> list[RecordCheck]:
+def check_batch(batch: RecordBatch) -> list[RecordCheck]:
     with closing(TuningChild(batch.settings.templates)) as child:
         return list(check_records(batch.records, batch.settings, child))
 
 
-def lost_batch(batch: Batch, why: str) -> list[RecordCheck]:
+def lost_batch(batch: RecordBatch, why: str) -> list[RecordCheck]:
     return [RecordCheck(Ruling.UNCHECKED, why)] * len(batch.records)
 
 
 def check_records(
-    records: Sequence[Record], settings: Settings, child: TuningChild
+    records: Sequence[Record], settings: TuningOptions, child: TuningChild
 ) -> Iterator[RecordCheck]:
     """They share a pool, which keeps an unscheduled kernel's results until it is closed."""
     with closing(Pool(1)) as pool:
@@ -75,26 +69,30 @@ def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
         )
 
     lowered = [state for step in passes if (state := getattr(step, "snapshot", None))][-1:]
-    is_for_cpu = target is None or target.device_kind == CPU  # a GPU kernel needs its history
+    is_for_cpu = target is None or target.device_kind == CPU  # a GPU kernel needs every step
     at_once = [RecordedStep(_LOWERING, snapshot=state) for state in lowered]
     report = judged([*scheduled, *(at_once if is_for_cpu else passes)])
-    if report.culprit is not None and report.culprit.pass_name == _LOWERING:
+    if is_for_cpu and _culprit_kind(report) is StepKind.PASS:  # the step that stands for them all
         detailed = judged([*scheduled, *passes])
         report = detailed if detailed.culprit else report
     if (culprit := report.culprit) is None:
-        return _without_a_culprit(report, made.unbuilt)
+        return _without_a_culprit(report, made.build_error)
     instruction = None
-    if culprit.pass_name == SCHEDULE and made.instructions[0].pass_name:
+    if _culprit_kind(report) is StepKind.SCHEDULE and made.instructions[0].pass_name:
         first = judged(made.instructions).culprit
         instruction = first.pass_name if first else None
     figures = culprit.tensor.figures if culprit.tensor else None
     return RecordCheck(Ruling.WRONG, culprit.reason, instruction, culprit.pass_name, figures)
 
 
-def _without_a_culprit(report: Report, unbuilt: str | None) -> RecordCheck:
+def _culprit_kind(report: Report) -> StepKind | None:
+    return None if report.culprit is None else report.steps[report.culprit.step].kind
+
+
+def _without_a_culprit(report: Report, build_error: str | None) -> RecordCheck:
     skipped = [step for step in report.steps if step.status is Status.SKIPPED]
-    if unbuilt is not None:
-        return RecordCheck(Ruling.UNCHECKED, f"this TVM cannot build it: {unbuilt}")
+    if build_error is not None:
+        return RecordCheck(Ruling.UNCHECKED, f"this TVM cannot build it: {build_error}")
     if report.verdict is not Verdict.CLEAN:
         return RecordCheck(Ruling.UNCHECKED, report.reason)
     if skipped and all(step.kind is not StepKind.CODEGEN for step in skipped):

@@ -36,13 +36,13 @@ def write_clean(log: Log, out: Path, wrong: Collection[str]) -> int:
 
     try:
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".relaywatch-") as scratch:
-            draft = Path(scratch) / "draft"
-            if log.database is None:
-                _write(draft, (item if isinstance(item, str) else item.text for item in kept()))
+            partial = Path(scratch) / "draft"
+            if log.workloads_path is None:
+                _write(partial, (item if isinstance(item, str) else item.text for item in kept()))
                 out = out / log.path.name if out.is_dir() else out
             else:
-                _write_database(draft, (item for item in kept() if isinstance(item, Record)))
-            draft.replace(out)
+                _write_database(partial, (item for item in kept() if isinstance(item, Record)))
+            partial.replace(out)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}. Name another path.") from error
     return removed

@@ -20,7 +20,7 @@ class UnknownWorkload(Exception):
 
 
 class Database:
-    def __init__(self, path: Path, complain: Callable[[BadLine], None]) -> None:
+    def __init__(self, path: Path, add_bad_line: Callable[[BadLine], None]) -> None:
         from relaywatch.ir.tuners import meta_schedule
 
         self.workloads: list[Workload] = []
@@ -37,7 +37,7 @@ class Database:
                 workload, blocks = meta_schedule.read_workload(line.text)
             except Exception as error:
                 reason = f"this TVM cannot load the workload ({brief(error, 160)})"
-                complain(BadLine(str(path), line.number, reason if line.value else CUT_OFF))
+                add_bad_line(BadLine(str(path), line.number, reason if line.value else CUT_OFF))
                 if line.value:
                     workload = Workload(workload.key, workload.op, source=line.text)
             self.workloads.append(workload)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -21,14 +22,24 @@ _MOST_BAD_LINES = 1000
 _KINDS = "Give an AutoTVM or auto_scheduler log, or the folder of a MetaSchedule database."
 
 
+@dataclass(frozen=True)
+class _Counts:
+    """What one complete reading of a log found."""
+
+    total: int
+    failed: int
+    old: int
+    unreadable: int
+    tuners: frozenset[Tuner]
+
+
 class Log:
     """The counts are those of the last complete reading."""
 
     def __init__(self, path: Path, workloads: Path | None = None) -> None:
         self.path, self.workloads_path = path, workloads
-        self.database: Database | None = None
-        self.total = self.failed = self.old = self.unreadable = 0
-        self.tuners: set[Tuner] = set()
+        self._database: Database | None = None
+        self._last_counts: _Counts | None = None
         self._bad_lines: dict[BadLine, None] = {}
 
     @staticmethod
@@ -58,30 +69,47 @@ class Log:
         return str(self.path.parent if is_usual and self.path.parent.name else self.path)
 
     @property
+    def total(self) -> int:
+        """The number of records."""
+        return self._counts().total
+
+    @property
+    def failed(self) -> int:
+        """The number of records whose measurement failed."""
+        return self._counts().failed
+
+    @property
+    def tuners(self) -> frozenset[Tuner]:
+        """The tuners that wrote its records."""
+        return self._counts().tuners
+
+    @property
     def bad_lines(self) -> tuple[BadLine, ...]:
+        self._counts()  # reading is what finds them
         return tuple(self._bad_lines)
 
     @property
     def warnings(self) -> list[str]:
-        found = []
-        if self.old:
+        counts, found = self._counts(), []
+        if counts.old:
             found.append(
-                f"{self.name} has AutoTVM records of format 0.1 ({self.old:,} of {self.total:,}). "
-                "RelayWatch reads those, but TVM skips them."
+                f"{self.name} has AutoTVM records of format 0.1 ({counts.old:,} of "
+                f"{counts.total:,}). RelayWatch reads those, but TVM skips them."
             )
-        if self.database is not None and self.database.is_misnumbered:
+        if self._database is not None and self._database.is_misnumbered:
             found.append(
                 f"{self.name} is several databases joined, and TVM would give some records to the "
                 "wrong workload. `relaywatch tuning --write-clean` numbers them anew."
             )
-        if self.unreadable > _MOST_BAD_LINES:
-            found.append(f"{self.unreadable:,} lines cannot be read. Only the first are listed.")
+        if counts.unreadable > _MOST_BAD_LINES:
+            found.append(f"{counts.unreadable:,} lines cannot be read. Only the first are listed.")
         return found
 
     def entries(self) -> Iterator[Record | Line]:
         """Records and comments."""
         parse, file = self._parser(), str(self.path)
         total = failed = old = unreadable = 0
+        tuners: set[Tuner] = set()
         for line in read_lines(self.path):
             if line.value is None and line.is_comment:
                 yield line
@@ -90,19 +118,19 @@ class Log:
                 record = parse(file, line)
             except (UnknownWorkload, *MALFORMED) as error:
                 unreadable += 1
-                self.complain(BadLine(file, line.number, _problem(line, error)))
+                self.add_bad_line(BadLine(file, line.number, _problem(line, error)))
                 continue
             total += 1
             failed += record.seconds is None
             old += record.is_old
-            self.tuners.add(record.tuner)
+            tuners.add(record.tuner)
             yield record
-        self.total, self.failed, self.old, self.unreadable = total, failed, old, unreadable
+        self._last_counts = _Counts(total, failed, old, unreadable, frozenset(tuners))
 
     def records(self) -> Iterator[Record]:
         return (entry for entry in self.entries() if isinstance(entry, Record))
 
-    def require_usable(self) -> None:
+    def require_usable(self) -> Tuner:
         """Raises `UsageError` unless it has a record, of a tuner that this TVM has."""
         first = next(self.records(), None)
         if first is None:
@@ -114,24 +142,32 @@ class Log:
                 f"{self.name} is an {first.tuner} log, and TVM {version} has no {first.tuner}. "
                 "Run this beside the TVM that wrote it (0.19 or earlier)."
             )
+        return first.tuner
 
-    def complain(self, line: BadLine) -> None:
+    def add_bad_line(self, line: BadLine) -> None:
         if len(self._bad_lines) < _MOST_BAD_LINES:
             self._bad_lines[line] = None
+
+    def _counts(self) -> _Counts:
+        if self._last_counts is None:
+            for _ in self.entries():
+                pass
+        assert self._last_counts is not None
+        return self._last_counts
 
     def _parser(self) -> Callable[[str, Line], Record]:
         if self.workloads_path is None:
             return parse_record
-        if self.database is None:
+        if self._database is None:
             version = require_tvm().__version__
             if not supports_meta_schedule():
                 raise UsageError(
                     f"{self.name} is a MetaSchedule database. Those need TVM 0.26 or later, and "
                     f"this is {version}."
                 )
-            self.database = Database(self.workloads_path, self.complain)
-        self.database.rewind()
-        return self.database.parse_record
+            self._database = Database(self.workloads_path, self.add_bad_line)
+        self._database.rewind()
+        return self._database.parse_record
 
 
 def by_workload_and_target(record: Record) -> Hashable:

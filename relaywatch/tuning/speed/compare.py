@@ -12,20 +12,20 @@ from relaywatch.data.tuning import Record, Workload, target_name
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.results.audits import Comparison, Pair, Side, Timing
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.audit.audit import model_sources
-from relaywatch.tuning.audit.checking import Settings
 from relaywatch.tuning.child import TuningChild
-from relaywatch.tuning.logs.log import Log, best_of
-from relaywatch.tuning.speed.timing import Place, Usage, time_kernels, time_model
-from relaywatch.tuning.usage.nearest import explain_miss, other_target
+from relaywatch.tuning.logs import Log, best_of
+from relaywatch.tuning.model_workloads import model_sources
+from relaywatch.tuning.options import TuningOptions
+from relaywatch.tuning.speed.timing import TimingTarget, WorkloadCalls, time_kernels, time_model
+from relaywatch.tuning.usage import explain_miss, other_target
 
-_HOURS = 3600.0
+_MODEL_SECONDS = 3600.0
 
 
-def compare(
+def compare_logs(
     log: Log,
     other: Log | None,
-    settings: Settings,
+    settings: TuningOptions,
     progress: Progress,
     model: tuple[str, str] | None = None,
 ) -> Comparison:
@@ -42,13 +42,13 @@ def compare(
     if not records:
         raise UsageError(f"Every measurement in {log.name} failed, so there is nothing to compare.")
     usual_target = Counter(record.target for record in bests[0] or records).most_common(1)[0][0]
-    place = Place(usual_target, settings.target, settings.options.device)
-    seconds = settings.options.timeout or (model and _HOURS) or None
+    place = TimingTarget(usual_target, settings.target, settings.options.device)
+    seconds = settings.options.timeout or (model and _MODEL_SECONDS) or None
     with closing(TuningChild(settings.templates, seconds)) as child:
         sources = model_sources(child, model and model[1], records, settings.target)
-        whole: Sequence[Timing | str] = ["", ""]
+        whole: Sequence[Timing | str | None] = [None, None]
         if model is None:
-            usages = [[Usage(r.tuner, r.workload, r, 1) for r in best] for best in bests]
+            usages = [[WorkloadCalls(r.tuner, r.workload, r, 1) for r in best] for best in bests]
         else:
             progress.advance(0, f"building {model[0]} under each log")
             usages, whole = _time_model(child, model[1], logs, place)
@@ -57,15 +57,13 @@ def compare(
         progress.expect(len(workloads))
         pairs = []
         for workload, tuner in workloads.items():
-            absent = Usage(tuner, workload, None, 0 if model else 1)
+            absent = WorkloadCalls(tuner, workload, None, 0 if model else 1)
             both = [side.get(workload, absent) for side in sides]
             pairs.append(_pair(child, both, sources, place, is_own_target=model is None))
             progress.advance(1, str(workload))
     warnings = [warning for each in logs if each for warning in each.warnings]
     warnings += _mismatches(logs, bests, usages, usual_target, has_model=model is not None)
-    warnings += {
-        f"The model was not timed: {why}." for why in whole if isinstance(why, str) and why
-    }
+    warnings += {f"The model was not timed: {why}." for why in whole if isinstance(why, str)}
     first, second = (item if isinstance(item, Timing) else None for item in whole)
     return Comparison(
         log=log.name,
@@ -85,8 +83,8 @@ def _best(log: Log | None) -> list[Record]:
 
 
 def _time_model(
-    child: TuningChild, model: str, logs: Sequence[Log | None], place: Place
-) -> tuple[list[list[Usage]], list[Timing | str]]:
+    child: TuningChild, model: str, logs: Sequence[Log | None], place: TimingTarget
+) -> tuple[list[list[WorkloadCalls]], list[Timing | str]]:
     paths = [each and each.path for each in logs]
     tuners = sorted({tuner for each in logs if each for tuner in each.tuners})
     try:
@@ -100,9 +98,9 @@ def _time_model(
 
 def _pair(
     child: TuningChild,
-    both: Sequence[Usage],
+    both: Sequence[WorkloadCalls],
     sources: dict[str, str],
-    place: Place,
+    place: TimingTarget,
     *,
     is_own_target: bool,
 ) -> Pair:
@@ -126,7 +124,7 @@ def _for_timing(record: Record, workload: Workload) -> Record:
     return record if is_own else record._replace(workload=workload)
 
 
-def _side(usage: Usage, found: Timing | str) -> Side:
+def _side(usage: WorkloadCalls, found: Timing | str) -> Side:
     record = usage.record
     side = Side(record and record.line, record and record.seconds, calls=usage.calls)
     return replace(side, problem=found) if isinstance(found, str) else replace(side, measured=found)
@@ -135,7 +133,7 @@ def _side(usage: Usage, found: Timing | str) -> Side:
 def _mismatches(
     logs: Sequence[Log | None],
     bests: Sequence[Sequence[Record]],
-    usages: Sequence[Sequence[Usage]],
+    usages: Sequence[Sequence[WorkloadCalls]],
     target: str,
     *,
     has_model: bool,

@@ -15,15 +15,14 @@ from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.tuners import adapter, building
 from relaywatch.results.audits import Timing
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.audit.replay import recorded, target_for
-from relaywatch.tuning.logs.log import Log
-from relaywatch.tuning.usage.applying import applied
-from relaywatch.tuning.usage.matching import match
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.recorded_build import recorded, target_for
+from relaywatch.tuning.usage import applied, match
 
 ROUNDS = 11
 
 
-class Place(NamedTuple):
+class TimingTarget(NamedTuple):
     """Both sides are built for one target, so that only their schedules differ."""
 
     logged_target: str
@@ -34,7 +33,7 @@ class Place(NamedTuple):
         return target_for(self.logged_target, self.chosen_target)
 
 
-class Usage(NamedTuple):
+class WorkloadCalls(NamedTuple):
     """Of one workload, in a model that is built under one log."""
 
     tuner: Tuner
@@ -50,7 +49,7 @@ def _bench(device: DeviceChoice) -> building.Bench:
 
 
 def time_kernels(
-    tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: Place
+    tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: TimingTarget
 ) -> list[Timing | str]:
     """None is the untuned default. A text says why that one has no time."""
     bench, target = _bench(place.device), place.target()
@@ -58,12 +57,12 @@ def time_kernels(
     def timer(record: Record | None) -> building.Timer:
         return bench.kernel_timer(adapter(tuner).as_measured(workload, record, target), target)
 
-    return _in_turns([partial(timer, record) for record in records])
+    return _time_alternately([partial(timer, record) for record in records])
 
 
 def time_model(
-    model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: Place
-) -> tuple[list[list[Usage]], list[Timing | str]]:
+    model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: TimingTarget
+) -> tuple[list[list[WorkloadCalls]], list[Timing | str]]:
     """What the model calls under each log, and how long it takes."""
     target, usages, builds = place.target(), [], []
     for path in logs:
@@ -74,22 +73,26 @@ def time_model(
         usages.append(_usages(watch, log, calls))
         builds.append(built)
     bench, module = _bench(place.device), building.module_from_text(model)
-    return usages, _in_turns([partial(bench.model_timer, one, module, target) for one in builds])
+    return usages, _time_alternately(
+        [partial(bench.model_timer, one, module, target) for one in builds]
+    )
 
 
-def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[Usage]:
-    found: dict[Workload, Usage] = {}
-    for sighting in watch.sightings:
-        sighting.mentioned = []
-        for item in match(sighting, log).matches:
+def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[WorkloadCalls]:
+    found: dict[Workload, WorkloadCalls] = {}
+    for observed in watch.sightings:
+        observed.mentioned = []
+        for item in match(observed, log).matches:
             if calls[item.query.kernel] and (item.is_tuned or not item.query.is_simple):
                 earlier = found[item.workload].calls if item.workload in found else 0
                 count = earlier + calls[item.query.kernel]
-                found[item.workload] = Usage(sighting.tuner, item.workload, item.record, count)
+                found[item.workload] = WorkloadCalls(
+                    observed.tuner, item.workload, item.record, count
+                )
     return list(found.values())
 
 
-def _in_turns(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
+def _time_alternately(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
     """In turns, and in alternating order, so that a change of load hits both alike."""
     timers: dict[int, building.Timer] = {}
     problems: dict[int, str] = {}

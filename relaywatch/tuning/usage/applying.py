@@ -10,7 +10,7 @@ from relaywatch.data.tuning import Record
 from relaywatch.ir.tuners import adapter
 from relaywatch.results.audits import BadLine
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.logs.log import Log, best_of
+from relaywatch.tuning.logs import Log, best_of
 
 
 @contextmanager
@@ -19,18 +19,18 @@ def applied(
 ) -> Iterator[dict[str, Any]]:
     """Gives the settings that the pass context needs. Each of `tuners` is set up in any case."""
 
-    def complain(record: Record, reason: str) -> None:
+    def add_bad_line(record: Record, reason: str) -> None:
         assert log is not None
-        log.complain(BadLine(str(record.file), record.line or 0, reason))
+        log.add_bad_line(BadLine(str(record.file), record.line or 0, reason))
 
     with ExitStack() as contexts:
         if log is not None and by_position:
-            graph = adapter(Tuner.GRAPH_TUNER).applying(list(log.records()), complain, True)
+            graph = adapter(Tuner.GRAPH_TUNER).applying(list(log.records()), add_bad_line, True)
             yield contexts.enter_context(graph)
             return
         best = [r for r in best_of(log.records() if log else ()) if r.seconds is not None]
         settings = {}
         for tuner in sorted({*tuners, *(log.tuners if log else ())}):
             records = [record for record in best if record.tuner is tuner]
-            settings.update(contexts.enter_context(adapter(tuner).applying(records, complain)))
+            settings.update(contexts.enter_context(adapter(tuner).applying(records, add_bad_line)))
         yield settings

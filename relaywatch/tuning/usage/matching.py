@@ -12,12 +12,12 @@ from relaywatch.intercept.tuning import ObservedLog, Query
 from relaywatch.ir.compat.devices import target_text
 from relaywatch.ir.tuners import adapter
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.logs.log import Log, best_of, rank
+from relaywatch.tuning.logs import Log, best_of, rank
 from relaywatch.tuning.usage import sources
 
 
 @dataclass(frozen=True)
-class Match:
+class KernelMatch:
     """A tuned kernel has no `record` if its database cannot be read."""
 
     query: Query
@@ -34,24 +34,24 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Matched:
+class LogMatches:
     """`records` has the best for each workload, and is None if the log cannot be read."""
 
-    sighting: ObservedLog
+    observed: ObservedLog
     logs: Sequence[Log]
     records: Sequence[Record] | None
-    matches: Sequence[Match]
+    matches: Sequence[KernelMatch]
 
 
-def match(sighting: ObservedLog, given: Log | None) -> Matched:
+def match(observed: ObservedLog, given: Log | None) -> LogMatches:
     """`given` is the log that RelayWatch itself applied."""
-    if sighting.tuner is Tuner.META_SCHEDULE:
-        return _match_database(sighting, given)
-    tuner, in_order = adapter(sighting.tuner), sighting.tuner is Tuner.GRAPH_TUNER
-    held = [pair for context in sighting.holders for pair in tuner.held_records(context)]
-    logs = [given] if given else sources.opened(sighting, sighting.paths)
-    if not logs and not sighting.paths:
-        logs = sources.logs_holding(sighting, [record for record, _ in held], in_order=in_order)
+    if observed.tuner is Tuner.META_SCHEDULE:
+        return _match_database(observed, given)
+    tuner, in_order = adapter(observed.tuner), observed.tuner is Tuner.GRAPH_TUNER
+    held = [pair for context in observed.holders for pair in tuner.held_records(context)]
+    logs = [given] if given else sources.opened(observed, observed.paths)
+    if not logs and not observed.paths:
+        logs = sources.logs_holding(observed, [record for record, _ in held], in_order=in_order)
     logged = [record for log in logs for record in log.records()] if in_order else _best(logs)
     if given is not None:
         logged = [record._replace(is_old=False) for record in logged]
@@ -61,13 +61,13 @@ def match(sighting: ObservedLog, given: Log | None) -> Matched:
     else:
         located = [_located(record, usable) for record, _ in held]
     matches = []
-    for query in _with_lost_positions(sighting):
+    for query in _with_lost_positions(observed):
         found = (r for r, (_, item) in zip(located, held, strict=True) if item is query.answer)
         record = next(found, None) if query.position is None else located[query.position]
-        matches.append(Match(query, tuner.workload_of(query.workload), record))
+        matches.append(KernelMatch(query, tuner.workload_of(query.workload), record))
     asked = [item.workload for item in matches]
     unplaced = [_with_shapes(record, asked) for record in located if record.file is None]
-    return Matched(sighting, logs, [*logged, *unplaced], matches)
+    return LogMatches(observed, logs, [*logged, *unplaced], matches)
 
 
 def _best(logs: Sequence[Log]) -> list[Record]:
@@ -79,12 +79,12 @@ def _located(held: Record, logged: Sequence[Record]) -> Record:
     return next((record for record in logged if sources.is_same_record(held, record)), held)
 
 
-def _with_lost_positions(sighting: ObservedLog) -> list[Query]:
+def _with_lost_positions(observed: ObservedLog) -> list[Query]:
     """A graph-tuner record may reach no kernel: the build broke, or a twin's record replaced it."""
-    reached = {(query.module, query.position) for query in sighting.queries}
-    lost = [query for query in sighting.positions if (query.module, query.position) not in reached]
+    reached = {(query.module, query.position) for query in observed.queries}
+    lost = [query for query in observed.positions if (query.module, query.position) not in reached]
     named = [replace(q, kernel=f"convolution {(q.position or 0) + 1}") for q in lost]
-    return [*sighting.queries, *named]
+    return [*observed.queries, *named]
 
 
 def _with_shapes(record: Record, asked: Sequence[Workload]) -> Record:
@@ -101,10 +101,12 @@ def _with_shapes(record: Record, asked: Sequence[Workload]) -> Record:
     return record
 
 
-def _match_database(sighting: ObservedLog, given: Log | None) -> Matched:
+def _match_database(observed: ObservedLog, given: Log | None) -> LogMatches:
     tuner = adapter(Tuner.META_SCHEDULE)
-    asked = [Match(query, tuner.workload_of(query.workload), None) for query in sighting.queries]
-    members = [member for holder in sighting.holders for member in tuner.members_of(holder)]
+    asked = [
+        KernelMatch(query, tuner.workload_of(query.workload), None) for query in observed.queries
+    ]
+    members = [member for holder in observed.holders for member in tuner.members_of(holder)]
     held: list[Record] = []
     if given is not None:
         logs = [given]
@@ -114,10 +116,10 @@ def _match_database(sighting: ObservedLog, given: Log | None) -> Matched:
         if len(logs) < len(members):
             held = [record for member in members for record in tuner.held_records(member)]
     else:
-        logs = sources.opened(sighting, sighting.paths) or _only_fit(sighting, asked)
+        logs = sources.opened(observed, observed.paths) or _only_fitting_database(observed, asked)
     records = [*_best(logs), *best_of(held)]
 
-    def record_for(item: Match) -> Record | None:
+    def record_for(item: KernelMatch) -> Record | None:
         wanted = [item.workload]
         if all(record.workload != item.workload for record in records):
             wanted = [tuner.matched_workload(m, item.workload, item.query.target) for m in members]
@@ -125,13 +127,13 @@ def _match_database(sighting: ObservedLog, given: Log | None) -> Matched:
 
     matches = [replace(item, record=record_for(item)) if item.is_tuned else item for item in asked]
     is_known = bool(logs) or any(map(tuner.is_readable, members))
-    return Matched(sighting, logs, records if is_known else None, matches)
+    return LogMatches(observed, logs, records if is_known else None, matches)
 
 
-def _only_fit(sighting: ObservedLog, asked: Sequence[Match]) -> list[Log]:
+def _only_fitting_database(observed: ObservedLog, asked: Sequence[KernelMatch]) -> list[Log]:
     """For a pass that was made before the block: the one database that explains what it did."""
     fitting = []
-    for log in sources.mentioned_databases(sighting):
+    for log in sources.mentioned_databases(observed):
         tuned = {record.workload for record in log.records() if record.seconds is not None}
         if all((item.workload in tuned) == item.is_tuned for item in asked):
             fitting.append(log)

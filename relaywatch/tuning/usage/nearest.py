@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relaywatch.data.tuning import Record, Workload, target_name, target_settings
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.logs.log import rank
+from relaywatch.tuning.logs import rank
 
 _FAILED = "every measurement of it failed"
 _OLD = "its record has AutoTVM's format 0.1, which TVM skips"

@@ -11,34 +11,34 @@ from pathlib import Path
 from relaywatch.data.tuning import RECORDS_FILE, Record
 from relaywatch.errors import UsageError
 from relaywatch.intercept.tuning import ObservedLog
-from relaywatch.tuning.logs.log import Log, best_of
+from relaywatch.tuning.logs import Log, best_of
 from relaywatch.tuning.usage.nearest import other_target
 
 _SUFFIXES = (".log", ".json", ".jsonl", ".txt")
 _MOST_FOLDERS, _MOST_NEIGHBOURS = 8, 200
-_SIGNS, _HEAD_BYTES = (b'{"input"', b'{"i"'), 1 << 16
+_RECORD_STARTS, _HEAD_BYTES = (b'{"input"', b'{"i"'), 1 << 16
 
 
-def opened(sighting: ObservedLog, paths: Iterable[str | Path]) -> list[Log]:
+def opened(observed: ObservedLog, paths: Iterable[str | Path]) -> list[Log]:
     logs = []
     for path in paths:
         with suppress(UsageError):
-            is_here = sighting.folder == Path.cwd()
-            logs.append(Log.open(Path(path) if is_here else sighting.folder / path))
+            is_here = observed.folder == Path.cwd()
+            logs.append(Log.open(Path(path) if is_here else observed.folder / path))
     return logs
 
 
-def mentioned_databases(sighting: ObservedLog) -> list[Log]:
-    folders = [path for path in _mentioned(sighting) if _is_file(path / RECORDS_FILE)]
-    return opened(sighting, _distinct(folders))
+def mentioned_databases(observed: ObservedLog) -> list[Log]:
+    folders = [path for path in _mentioned(observed) if _is_file(path / RECORDS_FILE)]
+    return opened(observed, _distinct(folders))
 
 
-def logs_holding(sighting: ObservedLog, held: Sequence[Record], *, in_order: bool) -> list[Log]:
+def logs_holding(observed: ObservedLog, held: Sequence[Record], *, in_order: bool) -> list[Log]:
     """Of the logs that the calling code mentions or has beside it, those that TVM has loaded."""
-    named = list(_mentioned(sighting))
+    named = list(_mentioned(observed))
     files = _distinct(filter(_looks_like_a_log, [*named, *(_neighbours(named) if held else ())]))
     scored = []
-    for log in opened(sighting, files):
+    for log in opened(observed, files):
         with suppress(UsageError):
             found = _in_order(log, held) if in_order else _among(log, held)
             if found is not None and (found or not held):
@@ -85,9 +85,9 @@ def _among(log: Log, held: Sequence[Record]) -> set[int] | None:
     return {at for at, record in enumerate(held) if any(is_same_record(record, b) for b in best)}
 
 
-def _mentioned(sighting: ObservedLog) -> Iterator[Path]:
+def _mentioned(observed: ObservedLog) -> Iterator[Path]:
     """A path is often put together from a folder and a name."""
-    paths = [Path(text) for text in sighting.mentioned]
+    paths = [Path(text) for text in observed.mentioned]
     yield from paths
     for folder in islice(filter(_is_folder, paths), _MOST_FOLDERS):
         yield from (folder / path for path in paths if not path.is_absolute())
@@ -124,5 +124,5 @@ def _looks_like_a_log(path: Path) -> bool:
         if _is_file(path):
             with path.open("rb") as file:
                 lines = file.read(_HEAD_BYTES).splitlines()
-            return any(line.startswith(_SIGNS) for line in lines)
+            return any(line.startswith(_RECORD_STARTS) for line in lines)
     return False

@@ -13,9 +13,9 @@ from relaywatch.intercept.tuning import APPLY_DATABASE, TuningWatch
 from relaywatch.options import Options
 from relaywatch.results import Finding, Report, WarningCode, with_warning
 from relaywatch.results.tuning import KernelUse, LogUse, RecordPlace, Tuner, Use
-from relaywatch.tuning.audit.instructions import first_wrong_instruction
-from relaywatch.tuning.logs.log import Log
-from relaywatch.tuning.usage.matching import Match, Matched, match
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.usage.instructions import first_wrong_instruction
+from relaywatch.tuning.usage.matching import KernelMatch, LogMatches, match
 from relaywatch.tuning.usage.nearest import difference, explain_miss, other_target
 
 _MOST_BAD_LINES = 5
@@ -43,7 +43,7 @@ def with_tuning(
     fault = watch.fault
     try:
         due = [seen for seen in watch.sightings if seen.was_due or seen.positions]
-        matched = [match(sighting, given) for sighting in due if fault is None]
+        matched = [match(observed, given) for observed in due if fault is None]
         uses = tuple(map(_log_use, matched))
         warnings = [w for pair in zip(matched, uses, strict=True) for w in _warnings(*pair)]
         codes = (*(code for code, _ in warnings), *report.warning_codes)
@@ -63,7 +63,7 @@ def with_tuning(
     return with_warning(report, WarningCode.INTERNAL_ERROR, warning)
 
 
-def _log_use(matched: Matched) -> LogUse:
+def _log_use(matched: LogMatches) -> LogUse:
     operators = {record.workload.op for record in matched.records or ()}
     listed = [
         item
@@ -71,15 +71,15 @@ def _log_use(matched: Matched) -> LogUse:
         if item.is_tuned or not item.query.is_simple or item.workload.op in operators
     ]
     kernels = dict.fromkeys(_kernel_use(item, matched) for item in listed)
-    files = [log.name for log in matched.logs] or matched.sighting.paths
-    return LogUse(matched.sighting.tuner, tuple(files), tuple(kernels))
+    files = [log.name for log in matched.logs] or matched.observed.paths
+    return LogUse(matched.observed.tuner, tuple(files), tuple(kernels))
 
 
-def _kernel_use(item: Match, matched: Matched) -> KernelUse:
+def _kernel_use(item: KernelMatch, matched: LogMatches) -> KernelUse:
     use = KernelUse(item.query.kernel, Use.TUNED, str(item.workload), item.query.module)
     if not item.is_tuned:
         if matched.records is None:
-            is_traceable = not matched.sighting.holders
+            is_traceable = not matched.observed.holders
             reason = _UNKNOWN_DATABASE if is_traceable else "the database has no record for it"
             return replace(use, use=Use.FALLBACK, reason=reason)
         nearest, reason = explain_miss(item.workload, item.target, matched.records)
@@ -94,8 +94,8 @@ def _kernel_use(item: Match, matched: Matched) -> KernelUse:
     return replace(use, use=Use.MISAPPLIED) if use.reason and len(kinds) > 1 else use
 
 
-def _warnings(matched: Matched, use: LogUse) -> Iterator[tuple[WarningCode, str]]:
-    sighting, name = matched.sighting, use.name[0].upper() + use.name[1:]
+def _warnings(matched: LogMatches, use: LogUse) -> Iterator[tuple[WarningCode, str]]:
+    observed, name = matched.observed, use.name[0].upper() + use.name[1:]
     if use.matches_nothing:
         message = f"{name} matches nothing, so it has no effect: {_why_unused(matched, use)}."
         yield WarningCode.TUNING_LOG_UNUSED, message
@@ -106,8 +106,8 @@ def _warnings(matched: Matched, use: LogUse) -> Iterator[tuple[WarningCode, str]
             f"they were not made for: {misapplied[0].reason}."
         )
         yield WarningCode.TUNING_LOG_MISAPPLIED, message
-    left = len(matched.records or ()) - len(sighting.positions)
-    if sighting.positions and left > 0:
+    left = len(matched.records or ()) - len(observed.positions)
+    if observed.positions and left > 0:
         message = f"{name} has {left} more records than the model has convolutions."
         yield WarningCode.TUNING_LOG_MISAPPLIED, message
     for log in matched.logs:
@@ -117,14 +117,14 @@ def _warnings(matched: Matched, use: LogUse) -> Iterator[tuple[WarningCode, str]
         yield from ((WarningCode.TUNING_LOG_PARTLY_READ, m) for m in (*messages, *log.warnings))
 
 
-def _why_unused(matched: Matched, use: LogUse) -> str:
+def _why_unused(matched: LogMatches, use: LogUse) -> str:
     if matched.records is not None and not matched.records:
         is_database = use.tuner is Tuner.META_SCHEDULE
         hint = " (TVM creates an empty database where it finds none)" if is_database else ""
         return f"it has no records. Check the path{hint}"
     if matched.records and all(record.seconds is None for record in matched.records):
         return "every measurement in it failed"
-    if not matched.sighting.was_asked and use.tuner in _NEVER_ASKED:
+    if not matched.observed.was_asked and use.tuner in _NEVER_ASKED:
         return _NEVER_ASKED[use.tuner]
     reasons = [kernel.reason for kernel in sorted(use.kernels, key=lambda k: k.nearest is None)]
     return reasons[0] or "" if reasons else "no kernel of this build can be tuned with it"
@@ -133,7 +133,7 @@ def _why_unused(matched: Matched, use: LogUse) -> str:
 def _with_record(
     finding: Finding,
     report: Report,
-    matched: Sequence[Matched],
+    matched: Sequence[LogMatches],
     recording: Recording,
     options: Options,
     pool: Pool,

@@ -12,11 +12,11 @@ from relaywatch.ir.kernels import save_kernel
 from relaywatch.ir.tuners import ENTRY, adapter
 from relaywatch.options import Options
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.usage.matching import Match
+from relaywatch.tuning.usage.matching import KernelMatch
 
 
 def first_wrong_instruction(
-    match: Match, module: RecordedModule, position: int, options: Options, pool: Pool
+    match: KernelMatch, module: RecordedModule, position: int, options: Options, pool: Pool
 ) -> str | None:
     """`position` is that of the step that applied the database."""
     tuner = adapter(Tuner.META_SCHEDULE)
