@@ -11,7 +11,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,21 @@ def failing_as(problem: str, remedy: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         raise UsageError(f"{problem} ({_cause(error)}). {remedy}".strip()) from error
+
+
+@contextmanager
+def tensorflow_on_cpu() -> Iterator[None]:
+    """Make TensorFlow keep its variables and run its operators on the CPU, inside the block.
+
+    On a GPU it would use TF32, whose error would read as a bug in the converter or the importer.
+    """
+    tf = require("tensorflow")
+    # Hiding the GPUs also overrides a device that a saved graph names. It is refused once
+    # TensorFlow has started, which a --custom-objects file can cause.
+    with suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+    with tf.device("/CPU:0"):
+        yield
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Keras files, SavedModels and TFLite files against TensorFlow."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ from model_kit import (
     quick_check,
     refusal,
 )
+
+from relaywatch.models.formats import open_model
+from relaywatch.models.model import Permissions
 
 pytestmark = pytest.mark.frameworks
 CUSTOM_LAYER = """
@@ -189,3 +193,35 @@ def test_an_image_that_the_model_makes_itself_is_compared_in_the_right_layout(ke
     layers = [keras.layers.Dense(27), keras.layers.Reshape((3, 3, 3)), keras.layers.Conv2D(3, 1)]
     keras.Sequential([keras.Input((5,)), *layers]).save("model.keras")
     assert_matches_its_framework(quick_check("model.keras"))
+
+
+@pytest.mark.parametrize("name", ["model.keras", "saved"])
+def test_the_reference_is_computed_on_the_cpu_whatever_device_tensorflow_prefers(tf, keras, name):
+    """The preferred device does not exist, so anything that is left to it raises."""
+    weights = np.arange(12, dtype="float32").reshape(4, 3)
+    model = keras.Sequential([keras.Input((4,), name="x"), keras.layers.Dense(3, use_bias=False)])
+    model.set_weights([weights])
+    model.save("model.keras")
+    root = tf.Module()
+    root.weights = tf.Variable(weights)
+    spec = tf.TensorSpec((None, 4), name="x")
+    root.serve = tf.function(lambda x: x @ root.weights, input_signature=[spec], autograph=False)
+    tf.saved_model.save(root, "saved", signatures=root.serve)
+
+    @contextmanager
+    def preferring_a_gpu():
+        was_soft = tf.config.get_soft_device_placement()
+        tf.config.set_soft_device_placement(False)
+        try:
+            with tf.device("/GPU:99"):
+                yield
+        finally:
+            tf.config.set_soft_device_placement(was_soft)
+
+    with preferring_a_gpu():
+        loaded = open_model(Path(name), Permissions())
+    [wanted], x = loaded.inputs, np.ones((2, 4), "float32")
+    imported = loaded.to_tvm({wanted.name: x.shape}, with_reference=True)
+    with preferring_a_gpu():
+        [output] = imported.reference({wanted.name: x})
+    np.testing.assert_array_equal(output, x @ weights)

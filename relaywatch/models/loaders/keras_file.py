@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
-from relaywatch.models.frameworks import failing_as, is_installed, require
+from relaywatch.models.frameworks import failing_as, is_installed, require, tensorflow_on_cpu
 from relaywatch.models.model import Permissions
 from relaywatch.models.user_code import run_file
 
@@ -36,7 +36,10 @@ def load_keras(path: Path, permissions: Permissions) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         suffix = ".keras" if is_archive else ".h5"  # Keras goes by the name
         named = path if path.suffix == suffix else shutil.copy(path, Path(folder, f"model{suffix}"))
-        with failing_as(f"Keras {keras.__version__} cannot load {path}", remedy):
+        with (
+            failing_as(f"Keras {keras.__version__} cannot load {path}", remedy),
+            tensorflow_on_cpu(),
+        ):
             try:
                 return keras.models.load_model(
                     str(named), custom, compile=False, safe_mode=not permissions.embedded_code

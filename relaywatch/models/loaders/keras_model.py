@@ -10,7 +10,7 @@ import numpy as np
 
 from relaywatch.data.tensors import Array
 from relaywatch.ir import importers
-from relaywatch.models.frameworks import importing, require
+from relaywatch.models.frameworks import importing, require, tensorflow_on_cpu
 from relaywatch.models.loaders.keras_file import load_keras
 from relaywatch.models.loaders.saved_model import input_of
 from relaywatch.models.loaders.through_tflite import import_function
@@ -71,7 +71,8 @@ class KerasModel:
                 arrays[name].transpose(CHANNELS_LAST) if name in turned else arrays[name]
                 for name in dtypes
             ]
-            outputs = map(np.asarray, self._forward(own))
+            with tensorflow_on_cpu():
+                outputs = [np.asarray(output) for output in self._forward(own)]
             return [o.transpose(CHANNELS_FIRST) if turned and o.ndim == 4 else o for o in outputs]
 
         return Imported(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
-from relaywatch.models.frameworks import failing_as, require
+from relaywatch.models.frameworks import failing_as, require, tensorflow_on_cpu
 from relaywatch.models.loaders.through_tflite import import_function
 from relaywatch.models.model import Imported, Input, Permissions, Shapes
 
@@ -28,7 +28,8 @@ class SavedModel:
         with failing_as(f"The SavedModel {folder} is damaged or incomplete", "Export it again."):
             if not permissions.embedded_code:
                 _refuse_code(folder)
-            self._loaded = tf.saved_model.load(str(folder))  # it owns the variables
+            with tensorflow_on_cpu():
+                self._loaded = tf.saved_model.load(str(folder))  # it owns the variables
         signatures = dict(self._loaded.signatures)
         if len(signatures) != 1 and _DEFAULT_SIGNATURE not in signatures:
             raise UsageError(

@@ -11,7 +11,7 @@ import numpy as np
 
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
-from relaywatch.models.frameworks import failing_as, require
+from relaywatch.models.frameworks import failing_as, require, tensorflow_on_cpu
 from relaywatch.models.loaders.tflite_model import TFLiteModel
 from relaywatch.models.model import Imported, Input, Shapes
 
@@ -33,8 +33,9 @@ def import_function(
     imported = lite.to_tvm(lite_shapes, with_reference=False)
 
     def reference(arrays: Mapping[str, Array]) -> Sequence[Array]:
-        outputs = forward([tf.constant(arrays[wanted.name]) for wanted in inputs])
-        return [np.asarray(outputs[index]) for index in order]
+        with tensorflow_on_cpu():
+            outputs = forward([tf.constant(arrays[wanted.name]) for wanted in inputs])
+            return [np.asarray(outputs[index]) for index in order]
 
     def converted(arrays: Mapping[str, Array]) -> Sequence[Array]:
         return lite.interpreter(lite_shapes)({name: arrays[names[name]] for name in lite_shapes})
