@@ -1,4 +1,4 @@
-"""`relaywatch cache`."""
+"""`relaywatch cache`: shows or clears the disk cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`relaywatch check`."""
+"""`relaywatch check`: imports a model, and watches its compile."""
 
 from __future__ import annotations
 

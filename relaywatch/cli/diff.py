@@ -1,4 +1,4 @@
-"""`relaywatch diff`."""
+"""`relaywatch diff`: prints or draws what one step of a saved run changed."""
 
 from __future__ import annotations
 

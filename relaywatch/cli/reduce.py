@@ -1,4 +1,4 @@
-"""`relaywatch reduce`."""
+"""`relaywatch reduce`: shrinks a saved run's failure to a script that reproduces it."""
 
 from __future__ import annotations
 

@@ -16,6 +16,7 @@ _MOST_NAMED = 8
 
 
 def summary(reduction: Reduction) -> Text:
+    """Say whether the script reproduces the failure, how small it is, and where it is."""
     name = terminal.inert(reduction.pass_name)
     head = Text(f"? no script reproduces the failure in {name}", "bold yellow")
     if reduction.reproduces:

@@ -1,4 +1,4 @@
-"""`relaywatch run`."""
+"""`relaywatch run`: watches every compile in an unmodified script."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running a script as `python` would, with every pass in it recorded."""
+"""Runs a script as `python` would, with every pass in it recorded."""
 
 from __future__ import annotations
 
@@ -30,11 +30,14 @@ _MODELS = (".keras", ".h5", ".tflite", ".onnx", ".json")
 
 @dataclass(frozen=True)
 class UserScript:
+    """The file or module that `relaywatch run` runs, and its arguments."""
+
     name: str
     arguments: list[str]
     is_module: bool
 
     def require_found(self) -> None:
+        """Raise `UsageError` unless it exists and is a script. Nothing is imported."""
         path = Path(self.name)
         if self.is_module:
             package = self.name.partition(".")[0]  # looking deeper would import it
@@ -47,7 +50,7 @@ class UserScript:
             raise UsageError(f"{path} is not a Python script. For a model, use `relaywatch check`.")
 
     def run(self) -> BaseException | None:
-        """Returns what it raised, once its threads have ended too."""
+        """Run it as `__main__`, wait for its threads, and return what it raised, if anything."""
         earlier = set(threading.enumerate())
         sys.argv = [self.name, *self.arguments]
         sys.path.insert(0, str(Path.cwd() if self.is_module else Path(self.name).resolve().parent))
@@ -69,6 +72,7 @@ class UserScript:
 
 
 def run_watched(script: UserScript, options: Options, start: Callable[[Options], Session]) -> int:
+    """Run the script in a session, print the summary, and return the exit code."""
     require_tvm()
     from relaywatch.intercept.everywhere import Everywhere
 
@@ -104,7 +108,10 @@ def _finish(session: Session, raised: BaseException | None, *, is_inside_a_pass:
 
 
 def exit_code(report: Report, status: int) -> int:
-    """A clean compile must not hide that the script failed."""
+    """Return the verdict's exit code, or if that is 0 the script's own `status`.
+
+    A clean compile must not hide that the script failed.
+    """
     if status:
         with suppress(OSError, ValueError):
             say(f"The script ended with exit code {status}.")
@@ -119,7 +126,7 @@ def _status_of(raised: BaseException | None) -> int:
 
 
 def _show(error: BaseException) -> None:
-    """As Python would, from the script's own first frame."""
+    """Print an exception as Python would, starting at the script's own first frame."""
     if isinstance(error, SystemExit):
         if not isinstance(error.code, int | None):
             print(error.code, file=sys.stderr)
@@ -131,7 +138,7 @@ def _show(error: BaseException) -> None:
 
 
 def _wait_for_threads(earlier: set[threading.Thread]) -> None:
-    """As Python does at exit, which would be too late for the check."""
+    """Wait for the script's threads. Python does so at exit, which is too late for the check."""
 
     def running() -> list[threading.Thread]:
         return [t for t in threading.enumerate() if t not in earlier and not t.daemon]

@@ -1,4 +1,4 @@
-"""`relaywatch show`."""
+"""`relaywatch show`: prints a saved run."""
 
 from __future__ import annotations
 

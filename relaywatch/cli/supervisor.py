@@ -1,4 +1,4 @@
-"""Compiling in a child process, so that a segfault still ends in a report and its exit code."""
+"""Compiles in a forked child, so that a segfault still ends in a report and its exit code."""
 
 from __future__ import annotations
 
@@ -34,7 +34,12 @@ class Death(NamedTuple):
 
 
 def supervise(on_death: Callable[[Death], int]) -> Start:
-    """Returns in the child, with the way to start its session. The parent only waits and exits."""
+    """Fork, and return in the child the function that starts its session.
+
+    The parent never returns: it waits, and exits with the child's status. If the child dies while
+    it is recording, the parent writes the report, and `on_death` gives the exit code. There is no
+    fork if TVM is already imported.
+    """
     if "tvm" in sys.modules or not hasattr(os, "fork"):  # TVM's threads would not survive a fork
         _capture_passes()
         return _start_alone
@@ -58,7 +63,7 @@ def supervise(on_death: Callable[[Death], int]) -> Start:
 
 
 def _capture_passes() -> None:
-    """A command makes its passes before it starts its session."""
+    """Record the arguments of passes from now on, since a command makes some before its session."""
     require_tvm()
     from relaywatch.intercept.factories import capture_factories
 

@@ -1,4 +1,4 @@
-"""`relaywatch sweep`."""
+"""`relaywatch sweep`: checks many models at many settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`relaywatch tuning`."""
+"""`relaywatch tuning`: checks its options, and starts an audit or a comparison of speed."""
 
 from __future__ import annotations
 

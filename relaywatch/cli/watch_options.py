@@ -1,4 +1,4 @@
-"""The watch's own arguments, as options of the commands that make a run."""
+"""The arguments of `RelayWatch()`, as options that several commands share."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ Device = Annotated[
     ),
 ]
 Rtol = Annotated[
-    float | None, typer.Option(help="A relative error budget, in place of the automatic rule.")
+    float | None, typer.Option(help="A relative tolerance, in place of the automatic rule.")
 ]
-Atol = Annotated[float | None, typer.Option(help="An absolute error budget, likewise.")]
+Atol = Annotated[
+    float | None, typer.Option(help="An absolute tolerance, in place of the automatic rule.")
+]
 Mode = Annotated[
     str,
     typer.Option(
@@ -33,7 +35,7 @@ Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The run folder. Default: a new one in relaywatch-runs/."),
 ]
-Seed = Annotated[int, typer.Option(help="For the generated inputs.")]
+Seed = Annotated[int, typer.Option(help="The seed of the generated inputs.")]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="How long one snapshot may run.")
 ]

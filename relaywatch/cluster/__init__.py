@@ -1,4 +1,4 @@
-"""Running independent tasks on local processes, or on a Dask cluster."""
+"""Runs independent tasks on local processes, or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ def run_tasks(
     memory_of: Callable[[Item], int] | None = None,
     if_lost: Callable[[Item, str], Result] | None = None,
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Yields each item with `function(item)`, as they finish. Closing it stops the tasks.
+    """Yield each item with `function(item)`, as they finish. Closing it stops the tasks.
 
     `function` is a module-level function, and items and results can be pickled. Items are drawn
     only as there is room for them. A task has a process to itself, in which it may start others.
-    On Dask that process is new for each task, so a task should be worth an import of TVM.
+    On Dask that process is new for each task, so each pays for its own import of TVM.
 
     `jobs` is the most tasks at a time: by default, the cores here or the threads of the cluster.
     Fewer run here if the bytes that `memory_of` expects would not fit.

@@ -1,4 +1,4 @@
-"""Tasks on this machine's cores, within its memory."""
+"""Runs tasks in child processes on this machine, within its cores and memory."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def run_locally(
     jobs: int | None,
     memory_of: Callable[[Any], int] | None,
 ) -> Generator[tuple[Any, Any], None, None]:
+    """Yield each item with its result, or a `Raised` or a `Lost`. See `run_tasks`."""
     most, spare = jobs or limits.cores(), limits.spare_memory()
     new = (_Task(item, memory_of(item) if memory_of else 0) for item in items)
     waiting: deque[_Task] = deque()

@@ -16,7 +16,11 @@ from relaywatch.ir.compat import versions
 
 
 def run_task(token: str, expected: Mapping[str, str], task: bytes | None) -> bytes:
-    """The pickled outcome. Every task checks its worker, since one may join at any time."""
+    """Run a packed task in a child process, and return its pickled outcome.
+
+    It first checks that the worker has the `expected` versions, since a worker may join at any
+    time. Without a `task`, that is all it does.
+    """
     found = _versions(token)
     if isinstance(found, Lost | Raised):
         why = found.why if isinstance(found, Lost) else str(found.error)
@@ -38,7 +42,7 @@ def _refusal(problem: str) -> bytes:
 
 @lru_cache(maxsize=16)
 def _versions(token: str) -> dict[str, str] | Lost | Raised:
-    """Asked anew for each client's `token`: TVM may be upgraded under a running worker."""
+    """Get this worker's versions, once for each client's `token`: TVM may be upgraded meanwhile."""
     found: dict[str, str] | Lost | Raised = pickle.loads(_in_a_child(pack(versions)))
     return found
 

@@ -1,4 +1,4 @@
-"""Tasks on a Dask cluster that is already running."""
+"""Runs tasks on a Dask cluster that is already running."""
 
 from __future__ import annotations
 
@@ -30,12 +30,15 @@ _POLL_SECONDS = 0.05
 def run_on_dask(
     function: Callable[[Any], Any], items: Iterable[Any], jobs: int | None, address: str
 ) -> Generator[tuple[Any, Any], None, None]:
+    """Yield each item with its result, or a `Raised` or a `Lost`. See `run_tasks`."""
     new = iter(items)
     running: dict[Any, Any] = {}
     with closing(_Cluster(address)) as cluster:
         cluster.check_workers()
         while True:
-            threads = max(1, sum(cluster.workers().values()))  # one makes an adaptive cluster grow
+            threads = max(
+                1, sum(cluster.workers().values())
+            )  # a waiting task makes a cluster scale up
             for item in islice(new, max(0, min(jobs or threads, threads) - len(running))):
                 running[cluster.submit(pack(function, item))] = item
             if not running:
@@ -49,11 +52,11 @@ def run_on_dask(
 
 
 class _NotYetError(Exception):
-    """A result went with its worker, and is being computed again."""
+    """A result was lost with its worker, and is being computed again."""
 
 
 class _RemoteCall:
-    """Unpickling it makes the call. The scheduler then sees only bytes, and needs none of ours."""
+    """Calls `run_task` when it is unpickled, so that the scheduler does not need RelayWatch."""
 
     def __init__(self, *arguments: Any) -> None:
         self._arguments = arguments
@@ -70,7 +73,7 @@ class _Cluster:
         self._client = _connect(address)
         self._token, self._numbers = uuid.uuid4().hex, count()
         self._workers: dict[str, int] = {}
-        self._result_seconds = 60  # for one result to arrive
+        self._result_seconds = 60  # how long to wait for one result to arrive
         self._asked_at = float("-inf")
         self._empty_since: float | None = None
 
@@ -79,7 +82,7 @@ class _Cluster:
             self._client.close(timeout=5)
 
     def workers(self) -> dict[str, int]:
-        """The threads of each, at most a second ago."""
+        """Return each worker's number of threads, as of at most a second ago."""
         if (now := time.monotonic()) - self._asked_at < 1:
             return self._workers
         try:
@@ -99,7 +102,7 @@ class _Cluster:
         return self._workers
 
     def check_workers(self) -> None:
-        """Before any work is done. One that is too busy to answer is vetted by its first task."""
+        """Refuse workers with other versions. One that is busy is checked by its first task."""
         probes = {self.submit(None, worker): worker for worker in self.workers()}
         deadline = time.monotonic() + _WORKER_CHECK_SECONDS
         for probe, worker in probes.items():
@@ -155,7 +158,7 @@ def _connect(address: str) -> Any:
     remedy = "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
     if not address.strip():  # an unset variable, for which Dask would start a cluster of its own
         raise UsageError(f"--scheduler is empty. {remedy}")
-    for name in ("distributed", "distributed.client"):  # their failures are explained here
+    for name in ("distributed", "distributed.client"):  # our own errors explain their failures
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)

@@ -1,4 +1,4 @@
-"""One task in a child process. It travels as bytes, so that a Dask worker never imports TVM."""
+"""Runs one task in a child process. It is sent as bytes, so a Dask worker never imports TVM."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's `.npy` and `.npz` files, as the model's inputs."""
+"""Reads the user's `.npy` and `.npz` files, and fits them to the model's inputs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SAVE = "Save arrays of numbers with numpy.save or numpy.savez."
 
 
 def read_arrays(texts: Sequence[str], option: str) -> list[NamedArray]:
-    """Each text is FILE or NAME=FILE. An array that has no name of its own has None."""
+    """Read each FILE or NAME=FILE of `option`. An array without a name is paired with None."""
     found: list[NamedArray] = []
     for text in texts:
         name, _, file = ("", "", text) if Path(text).exists() else text.rpartition("=")
@@ -54,7 +54,7 @@ def _read(path: Path, option: str) -> list[NamedArray]:
 
 
 def fit_arrays(arrays: Sequence[NamedArray], inputs: Sequence[Input]) -> dict[str, Array]:
-    """By the model's names, and in its layout and types."""
+    """Return the arrays by the names of the model's inputs, in its layout and types."""
     pairs = [(input_named(name, inputs, "--inputs"), a) for name, a in arrays if name is not None]
     taken = [wanted.name for wanted, _ in pairs]
     rest = [wanted for wanted in inputs if wanted.name not in taken]
@@ -84,7 +84,10 @@ def _fit(array: Array, wanted: Input) -> Array:
 
 
 def attention_masks(inputs: Sequence[Input], shapes: Shapes) -> dict[str, Array]:
-    """Random numbers are no mask. In these, the last sequence ends in padding."""
+    """Make masks for the inputs that are named as such, since random values are no valid mask.
+
+    They are all ones, but for padding at the end of the last sequence.
+    """
     masks = {}
     for wanted in inputs:
         if "mask" in wanted.name.lower() and len(shapes[wanted.name]) == 2:

@@ -1,4 +1,4 @@
-"""Telling what a file is from its content, and opening it."""
+"""Detects a model file's format, and opens it with the right loader."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
 def open_model(path: Path, permissions: Permissions, entry: str | None = None) -> Model:
-    """Each loader is imported here, as it is needed, since each imports TVM."""
+    """Load a model. Its loader is imported only now, since each loader imports TVM."""
     kind = format_of(path)
     if kind is ModelFormat.KERAS:
         from relaywatch.models.loaders.keras_model import KerasModel
@@ -40,6 +40,7 @@ def open_model(path: Path, permissions: Permissions, entry: str | None = None) -
 
 
 def format_of(path: Path) -> ModelFormat:
+    """Detect the format from the content or else the suffix. Raises `UsageError` for no model."""
     try:
         if path.is_dir():
             return _folder_format(path)

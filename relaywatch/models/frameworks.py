@@ -1,4 +1,4 @@
-"""Calling other people's loaders, which are optional, loud, and raise anything."""
+"""Calls frameworks and importers, which may be missing, print a lot, and raise anything."""
 
 from __future__ import annotations
 
@@ -28,10 +28,12 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def is_installed(module: str) -> bool:
+    """Whether a module can be found, without importing it."""
     return importlib.util.find_spec(module) is not None
 
 
 def require(module: str) -> Any:
+    """Import a framework's module, or raise a `UsageError` that says what to install."""
     install = f"pip install 'relaywatch[{_EXTRAS.get(module, 'tensorflow')}]'"
     if not is_installed(module):
         raise UsageError(f"This model needs {module}, which is not installed. Run: {install}")
@@ -42,6 +44,7 @@ def require(module: str) -> Any:
 
 @contextmanager
 def failing_as(problem: str, remedy: str = "") -> Iterator[None]:
+    """Turn any exception in the block, but our own, into a `UsageError` with these words."""
     try:
         yield
     except RelayWatchError:
@@ -67,7 +70,7 @@ def tensorflow_on_cpu() -> Iterator[None]:
 
 @contextmanager
 def quiet(is_wanted: bool = True) -> Iterator[None]:
-    """TensorFlow logs from C++, so the file descriptors themselves are redirected."""
+    """Discard what the block prints, down to the descriptors, since TensorFlow logs from C++."""
     with ExitStack() as stack:
         if is_wanted:
             sys.stdout.flush()
@@ -90,13 +93,18 @@ _DEVNULL = Path(os.devnull).open("w", errors="replace")  # noqa: SIM115
 
 @contextmanager
 def importing(kind: str, label: str, hint: str = "") -> Iterator[None]:
+    """Turn a failure of TVM's importer into a `UsageError` that names the operator.
+
+    `kind` is the importer's name and `label` the model's. `hint` is the remedy if the operator is
+    known.
+    """
     try:
         yield
     except RelayWatchError:
         raise
     except Exception as error:
         operator = _operator_being_imported(error)
-        # The importer's builder complains as it is freed, which should be while all is quiet.
+        # The importer's builder logs a warning when it is freed, so free it inside `quiet`.
         traceback.clear_frames(error.__traceback__)
         gc.collect()
         where = f" at the operator {operator}" if operator else ""
@@ -106,7 +114,7 @@ def importing(kind: str, label: str, hint: str = "") -> Iterator[None]:
 
 
 def _operator_being_imported(error: Exception) -> str | None:
-    """The importers' messages seldom say, but each has a variable for it."""
+    """Read the operator's name from the importer's frames, since its messages seldom give it."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_name in _DISPATCHERS:
             name = frame.f_locals.get("op_name") or frame.f_locals.get("op_code_str")

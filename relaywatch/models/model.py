@@ -1,4 +1,4 @@
-"""What every loader gives."""
+"""The interface of a model's loader, and the values that it returns."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ class ModelFormat(Enum):
 
 @dataclass(frozen=True)
 class Input:
-    """A free dimension is a name, which inputs may share, or None. `dims` is None for any rank."""
+    """One input of a model.
+
+    A free dimension is a name, which inputs may share, or None. `dims` is None for any rank.
+    """
 
     name: str
     dtype: str
@@ -56,10 +59,11 @@ class Permissions:
 
 @dataclass(frozen=True)
 class Imported:
-    """`parameters` maps the module's parameters, in order, to the names of the model's inputs.
+    """A model as a TVM module, and the means to run it in its own framework.
 
-    `reference` takes and gives arrays as the module has them, but by the model's names.
-    `converted` is the same for the file that the importer was given, if a converter made one.
+    `parameters` maps the module's parameters, in order, to the names of the model's inputs.
+    `reference` takes and gives arrays in the module's layout, but by the model's names. `converted`
+    is the same for the file that the importer was given, if a converter made one.
     """
 
     module: Any
@@ -73,10 +77,14 @@ class Imported:
 
 
 class Model(Protocol):
-    @property
-    def inputs(self) -> Sequence[Input]: ...
+    """A loaded model file of any format."""
 
-    def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported: ...
+    @property
+    def inputs(self) -> Sequence[Input]:
+        """The inputs that the file declares."""
+
+    def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it at these shapes. Without `with_reference`, the reference may be left out."""
 
 
 @runtime_checkable

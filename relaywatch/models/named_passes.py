@@ -21,6 +21,7 @@ _EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."
 
 
 def pass_maker(text: str) -> Callable[[], Any]:
+    """Return a function that makes the pass, for text such as `FuseOps(2)` or `mine.py:MyPass`."""
     name, arguments, keywords = _parse_call(text)
     source, _, attribute = name.rpartition(":")
     found = _users_pass(source, attribute) if source else _factory(name, "--passes")
@@ -39,7 +40,7 @@ def pass_maker(text: str) -> Callable[[], Any]:
 
 
 def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
-    """Arguments are literals: nothing that is typed here is executed."""
+    """Split a call into its name and arguments. They must be literals, so nothing is executed."""
     name, bracket, rest = text.partition("(")
     try:
         call = ast.parse(f"f{bracket}{rest}" if bracket else "f()", mode="eval").body
@@ -81,7 +82,10 @@ def _factory(name: str, option: str) -> Callable[..., Any]:
 
 
 def names_to_disable(name: str, own: Sequence[str]) -> list[str]:
-    """TVM ignores a name that it does not know, and the API's names are not always its own."""
+    """Return the names under which to disable a pass. `own` are the names of `--passes`.
+
+    TVM ignores a name that it does not know, and a pass's name may differ from its factory's.
+    """
     registered = {function.rpartition("transform.")[2] for function in function_names()}
     if name in own or (name not in building.pass_factories() and name in registered):
         return [name]

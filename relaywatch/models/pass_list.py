@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 def split_list(text: str) -> list[str]:
-    """At the commas that are outside any brackets."""
+    """Split a list at the commas that are outside any brackets."""
     items, depth = [""], 0
     for char in text:
         depth += (char in "([{") - (char in ")]}")

@@ -20,7 +20,11 @@ _LAYOUTS = ("NCHW", "NHWC")
 
 @dataclass(frozen=True)
 class CompilePlan:
-    """Passes are made inside the watch, which thereby learns their arguments."""
+    """The passes, pipeline, target and tuning log with which to compile a module.
+
+    `passes` holds functions that make them, so that they are made inside the watch, which records
+    their arguments.
+    """
 
     target: Any
     opt_level: int
@@ -31,6 +35,7 @@ class CompilePlan:
     by_position: bool = False
 
     def run(self, module: Any, instrument: Any) -> None:
+        """Apply the passes and compile, in a pass context that has `instrument`."""
         with (
             applied(self.log, by_position=self.by_position) as config,
             building.pass_context(self.opt_level, list(self.disabled), instrument, config),
@@ -55,6 +60,7 @@ def make_plan(
     log: Log | None = None,
     by_position: bool = False,
 ) -> CompilePlan:
+    """Make a plan from the command's options. Raises `UsageError` for one that is wrong."""
     tuner = None if log is None else log.require_usable()
     if by_position and tuner is not Tuner.AUTOTVM:
         raise UsageError("--graph-tuner needs an AutoTVM log. Name one with --tuning-log.")

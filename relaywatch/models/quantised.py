@@ -1,7 +1,7 @@
 """How far a quantised model may be from its framework.
 
-Runtimes round differently as they requantise, and later layers amplify a flipped step. Neither
-side is wrong, so only the comparison with the framework is loosened. The passes get no slack.
+Runtimes round differently as they requantise, and later layers amplify a difference of one step.
+Neither side is wrong, so the comparison with the framework is loosened. That of passes is not.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ _SHARE_OF_RANGE = 0.05
 
 @dataclass(frozen=True)
 class QuantisedTolerance(Tolerance):
-    """`step` is the quantisation step of the float outputs, where the file gives it."""
+    """Allows a few quantisation steps, or a share of the output's range if that is more.
+
+    `step` is the quantisation step of the float outputs, where the file gives it.
+    """
 
     step: float = 0.0
 
@@ -29,6 +32,7 @@ class QuantisedTolerance(Tolerance):
         return f"a quantised model ({_STEPS} steps, or {_SHARE_OF_RANGE:.0%} of the output's range)"
 
     def exceeded(self, got: Array, want: Array) -> Array:
+        """Return a mask of the elements that differ by more than is allowed."""
         values = as_numbers(want).astype(np.float64)
         finite = values[np.isfinite(values)]
         if want.dtype == bool or not finite.size:

@@ -1,4 +1,4 @@
-"""The framework as a watch's `reference`, and whom to blame when the module differs from it."""
+"""The framework as a watch's `reference`, and what to suspect when the module differs from it."""
 
 from __future__ import annotations
 
@@ -20,6 +20,11 @@ _CLEARLY_LESS = 0.1
 
 
 class FrameworkReference:
+    """Runs the model in its own framework, on the module's arguments.
+
+    If the framework fails, `problem` keeps the error, which is clearer than the watch's own.
+    """
+
     def __init__(self, imported: Imported, inputs: Sequence[Input], shapes: Shapes) -> None:
         self._imported = imported
         # A Relay importer drops an input that nothing reads, but the framework wants it.
@@ -47,6 +52,7 @@ class FrameworkReference:
         return self._last[1]
 
     def explain_input_drift(self, report: Report) -> Report:
+        """If the `input` step drifts, say in its reason whether importer or converter is suspect."""
         first = report.steps[0] if report.steps else None
         if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report

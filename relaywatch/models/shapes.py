@@ -1,4 +1,4 @@
-"""From what the user typed or supplied to one concrete shape for each input."""
+"""Chooses one concrete shape for each input, from `--shape`, `--batch` and `--inputs`."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class FixedBatchError(UsageError):
 
 
 def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, PartialShape]]:
-    """Also takes tvmc's form, `a:[1,2] b:[3]`."""
+    """Parse each `[NAME=]SHAPE`. It also takes tvmc's form, `a:[1,2] b:[3]`."""
     pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
     return [_parse_shape(piece) for piece in pieces]
 
@@ -53,7 +53,7 @@ def _parse_shape(text: str) -> tuple[str | None, PartialShape]:
 
 
 def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
-    """TensorFlow's names come with and without their decorations."""
+    """Find an input by name, with or without TensorFlow's `serving_default_` and `:0`."""
     for spell in (str, lambda text: text.removeprefix("serving_default_").removesuffix(":0")):
         for candidate in inputs:
             if spell(candidate.name) == spell(name):
@@ -64,11 +64,12 @@ def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
 
 
 def describe(inputs: Sequence[Input]) -> str:
+    """Return a sentence that lists the model's inputs, for error messages."""
     return f"The model takes {', '.join(map(str, inputs)) or 'no inputs'}."
 
 
 def arrangement(shape: PartialShape, wanted: Input) -> tuple[bool, Dims] | None:
-    """How `shape` can fit: whether to put a batch axis before it, and then the order of axes."""
+    """Return how `shape` fits, if it can: whether to add a batch axis, and the order of axes."""
     adds_batch = wanted.dims is not None and len(shape) == len(wanted.dims) - 1
     full = (None, *shape) if adds_batch else shape
     same = tuple(range(len(full)))
@@ -93,7 +94,7 @@ def choose(
     supplied: Mapping[str, Dims],
     batch: int | None,
 ) -> Sizes:
-    """`supplied` has the shapes of the user's own arrays."""
+    """Fix the free dimensions that the user has chosen. `supplied` has their arrays' shapes."""
     sizes = Sizes(inputs)
     for name, dims in supplied.items():
         sizes.fix(input_named(name, inputs, "--inputs"), dims, "--inputs")
@@ -108,7 +109,7 @@ def choose(
 def _assigned(
     inputs: Sequence[Input], typed: Sequence[tuple[str | None, PartialShape]]
 ) -> list[tuple[Input, PartialShape]]:
-    """Shapes without names go to the inputs in order. A single one goes to all that it fits."""
+    """Pair shapes with inputs. Unnamed ones go in order, and a single one to all that it fits."""
     pairs = [(input_named(name, inputs, "--shape"), dims) for name, dims in typed if name]
     rest = [wanted for wanted in inputs if all(wanted is not taken for taken, _ in pairs)]
     bare = [dims for name, dims in typed if not name]
@@ -149,6 +150,7 @@ class Sizes:
         self._batch = DEFAULT_BATCH
 
     def fix(self, wanted: Input, shape: PartialShape, option: str) -> None:
+        """Record the sizes that `option` gives an input. Raises `UsageError` on a contradiction."""
         self._ranks.setdefault(wanted.name, len(shape))
         for axis, size in enumerate(shape):
             if size is None or isinstance(key := _key(wanted, axis), int):
@@ -162,11 +164,11 @@ class Sizes:
             self._batch = size if axis == 0 else self._batch
 
     def shapes(self) -> dict[str, Dims]:
-        """With a default for every dimension that is still free."""
+        """Return each input's shape, with a default for every dimension that is still free."""
         return {wanted.name: self._complete(wanted) for wanted in self._inputs}
 
     def symbols(self) -> dict[str, int]:
-        """Only the chosen ones and the batch. A watch picks better sizes for the rest."""
+        """Return the chosen symbolic sizes and the batch. A watch picks the rest better."""
         sizes = {key: size for key, (size, _) in self._chosen.items() if isinstance(key, str)}
         first = self._inputs[0].dims if self._inputs else None
         if first and len(first) > 1 and isinstance(first[0], str):

@@ -1,4 +1,4 @@
-"""Running Python files that the user has named."""
+"""Runs Python files that the user has named."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _NUMBERS = count(1)
 
 
 def run_file(path: Path, names: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Its globals. It stays in `sys.modules`, where TVMScript looks for a class's source."""
+    """Run a file with `names` predefined, and return its globals.
+
+    It stays in `sys.modules`, where TVMScript looks for a class's source.
+    """
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Give the path of a Python file.")
     name = f"relaywatch_user_file_{next(_NUMBERS)}"

@@ -27,6 +27,7 @@ _BATCH_OF_ONE = (
 def check_model(
     model: PreparedModel, plan: CompilePlan, start: Callable[[Options], Session]
 ) -> Report:
+    """Compile the model as `plan` says, in the session that `start` makes, and check it."""
     session = start(model.options)
     try:
         with redirect_stdout(sys.stderr):  # a pass that prints must not spoil --json

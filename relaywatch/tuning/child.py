@@ -15,7 +15,7 @@ _USUAL_SECONDS = 600.0
 
 
 class Templates(NamedTuple):
-    """A file of the user's that registers templates or workloads. It travels as text."""
+    """A file of the user's that registers templates or workloads, with its content for workers."""
 
     name: str
     code: bytes

@@ -15,6 +15,10 @@ from relaywatch.tuning.recorded_build import target_for
 def model_sources(
     child: TuningChild, model: str | None, records: Sequence[Record], target: str | None
 ) -> dict[str, str]:
+    """Return the computations of the model's auto_scheduler workloads, by their keys.
+
+    `model` is a module as text. Without it, or without such records, the result is empty.
+    """
     sources: dict[str, str] = {}
     for logged in {record.target for record in records if record.tuner is Tuner.AUTO_SCHEDULER}:
         try:
@@ -25,7 +29,7 @@ def model_sources(
 
 
 def _workloads_in(model: str, target: str, chosen_target: str | None) -> dict[str, str]:
-    """By key, the computations that an auto_scheduler log for this model has only hashes of."""
+    """Extract the model's tasks for one target. This runs in the `TuningChild`."""
     module = building.module_from_text(model)
     found = adapter(Tuner.AUTO_SCHEDULER).sources_in(module, target_for(target, chosen_target))
     return dict(found)

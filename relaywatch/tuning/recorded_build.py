@@ -17,12 +17,14 @@ _T = TypeVar("_T")
 
 
 def target_for(logged: str, chosen: str | None) -> Any:
+    """Return the TVM target to build for: the user's choice, or else the one in the log."""
     return building.logged_target(logged) if chosen is None else parse_target(chosen)
 
 
 def recorded(
     build: Callable[[], _T], settings: Mapping[str, Any], watch: TuningWatch | None = None
 ) -> tuple[_T, Recording]:
+    """Call `build` in a pass context with `settings`. Return its result and the recording."""
     watch = watch or TuningWatch()
     journal = Journal()
     recorder, caller = Recorder(journal, watch.set_open_pass), sys._getframe()

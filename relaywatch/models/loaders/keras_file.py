@@ -1,4 +1,4 @@
-"""Loading `.keras` and `.h5` files with the Keras that can read them, and without their code."""
+"""Loads `.keras` and `.h5` files with the Keras that can read them, and refuses code in them."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _SAVE_AGAIN = "Save the whole model again with model.save('model.keras')."
 
 
 def load_keras(path: Path, permissions: Permissions) -> Any:
+    """Return the Keras model in a file. Code in the file runs only if `permissions` allow it."""
     with path.open("rb") as file:
         is_archive = file.read(2) == b"PK"
     with failing_as(f"{path} is truncated or damaged", _SAVE_AGAIN):
@@ -98,7 +99,7 @@ def _custom_layer(name: str, path: Path) -> UsageError:
 
 
 def _keras_for(version: str, custom: dict[str, Any]) -> tuple[Any, str]:
-    """The module to load with, and the remedy if that fails."""
+    """Return the Keras module to load with, and the remedy if that fails."""
     require("tensorflow")
     keras = require("keras")
     saved, installed = version.partition(".")[0], keras.__version__.partition(".")[0]

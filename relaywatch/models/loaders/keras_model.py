@@ -25,6 +25,8 @@ from relaywatch.models.model import (
 
 
 class KerasModel:
+    """A `Model` from a `.keras` or `.h5` file."""
+
     def __init__(self, path: Path, permissions: Permissions) -> None:
         self._label, self._model = str(path), load_keras(path, permissions)
         tensors = getattr(self._model, "inputs", None) or []  # a subclassed model declares none
@@ -32,13 +34,14 @@ class KerasModel:
         self.inputs = self.inputs or [Input("input", "float32", None)]
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it with TVM's Keras importer where that can be used, and else through TFLite."""
         is_keras_2 = require("keras").__version__.startswith("2.")
         if importers.has_keras_importer() and is_keras_2 and not self._has_users_code():
             return self._import_directly(shapes)
         return import_function(self._forward, self.inputs, shapes, self._label, "Keras")
 
     def _has_users_code(self) -> bool:
-        """The importer knows layers by their names, whereas the converter traces them."""
+        """Whether it has custom layers, which the converter traces but the importer cannot know."""
         kinds = {type(layer) for layer in (self._model, *self._model.submodules)}
         return any(k.__name__ == "Lambda" or not k.__module__.startswith("keras.") for k in kinds)
 
@@ -52,7 +55,7 @@ class KerasModel:
         return isinstance(getattr(self._model, "input", None), dict)
 
     def _import_directly(self, shapes: Shapes) -> Imported:
-        """By default the importer turns images to NCHW, so they are turned back for Keras."""
+        """Use TVM's Keras importer. It turns images to NCHW, so the reference turns them back."""
         layers = [layer for layer in self._model.submodules if hasattr(layer, "data_format")]
         is_channels_last = all(layer.data_format != "channels_first" for layer in layers)
         is_turned = is_channels_last and any(len(dims) == 4 for dims in shapes.values())

@@ -17,6 +17,8 @@ _SAVE_AGAIN = "Export or download it again."
 
 
 class OnnxModel:
+    """A `Model` from an `.onnx` file and its external data."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._onnx = path, require("onnx")
         with failing_as(f"{path} is not an ONNX model, or is truncated", _SAVE_AGAIN):
@@ -44,6 +46,7 @@ class OnnxModel:
         return Input(value.name, dtype, dims if tensor.HasField("shape") else None)
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it with TVM's ONNX importer."""
         with importing("ONNX", str(self._path)):
             module, parameters = importers.from_onnx(self._model, shapes)
         reference = self._runtime() if with_reference else None

@@ -23,6 +23,8 @@ _UNSAFE_OPERATORS = {
 
 
 class SavedModel:
+    """A `Model` from a SavedModel's default or only signature."""
+
     def __init__(self, folder: Path, permissions: Permissions) -> None:
         self._label, tf = str(folder), require("tensorflow")
         with failing_as(f"The SavedModel {folder} is damaged or incomplete", "Export it again."):
@@ -42,6 +44,8 @@ class SavedModel:
         self.inputs = [input_of(name, specs[name]) for name in sorted(specs)]
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it through TFLite."""
+
         def forward(tensors: Sequence[Any]) -> Sequence[Any]:
             names = [wanted.name for wanted in self.inputs]
             outputs = self._function(**dict(zip(names, tensors, strict=True)))
@@ -51,6 +55,7 @@ class SavedModel:
 
 
 def input_of(name: str, tensor: Any) -> Input:
+    """Describe a TensorFlow tensor or spec as an `Input`. Raises `UsageError` for text."""
     tf = require("tensorflow")
     dtype, shape = tf.as_dtype(tensor.dtype).name, tf.TensorShape(tensor.shape)
     if dtype == "string":
@@ -63,7 +68,7 @@ def _refuse_code(folder: Path) -> None:
     saved.ParseFromString((folder / "saved_model.pb").read_bytes())
     found: set[str] = set()
     for meta in saved.meta_graphs:
-        # Every SavedModel carries the means to save itself, which loading does not run.
+        # Every SavedModel has operators that save it, which loading does not run.
         found |= {node.op for node in meta.graph_def.node} - _SAVING
         for function in meta.graph_def.library.function:
             is_saver = "_traced_save_" in function.signature.name

@@ -19,6 +19,8 @@ _FIX_SHAPES = (
 
 
 class TFLiteModel:
+    """A `Model` from the bytes of a TFLite file. `label` names it in messages."""
+
     def __init__(self, content: bytes, label: str) -> None:
         self._content, self._label = content, label
         schema = require("tflite")
@@ -36,6 +38,7 @@ class TFLiteModel:
             raise UsageError(f"The input {text[0]} is text, and TVM needs tensors of numbers.")
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it with TVM's TFLite importer."""
         is_free = any(None in (wanted.dims or ()) for wanted in self.inputs)
         with importing("TFLite", self._label, _FIX_SHAPES if is_free else ""):
             module, parameters = importers.from_tflite(self._model, shapes)
@@ -62,6 +65,7 @@ class TFLiteModel:
         return QuantisedTolerance(step=max(last_steps)) if steps else None
 
     def interpreter(self, shapes: Shapes) -> Runner:
+        """Return a function that runs it in the TFLite interpreter, at these shapes."""
         interpreter_class, resolvers = _interpreter_api()
         with failing_as(
             f"The TFLite interpreter cannot run {self._label} with these shapes",
@@ -88,7 +92,7 @@ class TFLiteModel:
 
 
 def _input(tensor: Any, types: Mapping[int, str]) -> Input:
-    """`shape` has 1 where the signature has a free dimension."""
+    """Describe an input by its shape signature, since `Shape` has 1 for a free dimension."""
     dims = [tensor.ShapeSignature(axis) for axis in range(tensor.ShapeSignatureLength())]
     dims = dims or [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
     sizes = tuple(int(dim) if dim >= 0 else None for dim in dims)
@@ -96,7 +100,7 @@ def _input(tensor: Any, types: Mapping[int, str]) -> Input:
 
 
 def _interpreter_api() -> tuple[Any, Any]:
-    """TensorFlow has announced that its interpreter moves to the LiteRT package."""
+    """Return the interpreter's classes, from LiteRT if it is there: TensorFlow is dropping them."""
     if is_installed("ai_edge_litert"):
         litert = require("ai_edge_litert.interpreter")
         return litert.Interpreter, litert.OpResolverType

@@ -1,4 +1,4 @@
-"""A TensorFlow function reaches TVM through TensorFlow's TFLite converter."""
+"""Imports a TensorFlow function into TVM, by way of TensorFlow's TFLite converter."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OTHER_WAY = "Export the model to ONNX, and check that."
 def import_function(
     forward: Forward, inputs: Sequence[Input], shapes: Shapes, label: str, framework: str
 ) -> Imported:
-    """The reference is `forward` itself, which the converter has not touched."""
+    """Convert `forward` and import the result. The reference is `forward` itself, unconverted."""
     tf = require("tensorflow")
     frozen = _freeze(forward, inputs, shapes, label)
     lite = TFLiteModel(_convert(frozen, label), f"{label}, once converted to TFLite")
@@ -50,7 +50,7 @@ def import_function(
 
 
 def _freeze(forward: Forward, inputs: Sequence[Input], shapes: Shapes, label: str) -> Any:
-    """With fixed shapes, and weights as constants: the converter misreads Keras 3's variables."""
+    """Trace with fixed shapes and constant weights: the converter misreads Keras 3's variables."""
     tf = require("tensorflow")
     constants = require("tensorflow.python.framework.convert_to_constants")
     specs = [

@@ -19,6 +19,8 @@ from relaywatch.record.snapshotter import Snapshotter
 
 
 class TvmModule:
+    """A `SymbolicModel` from a file that holds a TVM module or function."""
+
     def __init__(self, path: Path, kind: ModelFormat, entry: str | None) -> None:
         self._module = _from_script(path) if kind is ModelFormat.SCRIPT else _from_text(path, kind)
         with failing_as(f"The module in {path} cannot be used"):
@@ -31,11 +33,14 @@ class TvmModule:
         ]
 
     def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
-        """Symbolic shapes stay symbolic, as in the user's own build."""
+        """Return the module as it is. Symbolic shapes stay symbolic, as in the user's own build."""
         return Imported(self._module, {wanted.name: wanted.name for wanted in self.inputs})
 
     def require_within_bounds(self, sizes: Mapping[str, int]) -> None:
-        """Passes plan memory on these promises, and would be blamed if one were broken."""
+        """Refuse a size above the module's declared upper bound.
+
+        Passes plan memory for those bounds, and would be blamed if one were exceeded.
+        """
         for name, size in sizes.items():
             if size > self._bounds.get(name, size):
                 raise UsageError(
@@ -81,7 +86,10 @@ def _from_script(path: Path) -> Any:
 
 
 def _entry_signature(module: Any, entry: str | None) -> Signature | None:
-    """None if there are several to check, or none: the watch then explains."""
+    """Return the entry function's signature, or None unless there is exactly one candidate.
+
+    In that case the watch explains.
+    """
     view = ModuleView.of(module)
     if graph := Snapshotter().snapshot(view).graph:
         signatures = dialect_named(graph.dialect).load(graph).signatures()

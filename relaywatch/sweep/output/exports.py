@@ -19,6 +19,7 @@ from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, Swe
 
 
 def as_json(sweep: Sweep) -> str:
+    """Return the text of `sweep.json`."""
     bugs = [
         {
             **to_json(bug.cause),
@@ -35,7 +36,7 @@ def as_json(sweep: Sweep) -> str:
 
 
 def as_junit(sweep: Sweep) -> str:
-    """A suite for each model, and a case for each setting."""
+    """Return JUnit XML, with a suite for each model and a case for each setting."""
     root = ElementTree.Element("testsuites", name="relaywatch sweep")
     for model, runs in by_model(sweep.runs).items():
         suite = ElementTree.SubElement(root, "testsuite", name=visible(model))
@@ -68,6 +69,7 @@ def _count(element: ElementTree.Element) -> None:
 
 
 def as_page(sweep: Sweep) -> str:
+    """Return the text of `index.html`."""
     axes = list(varying(sweep.settings))
     heading = {
         AXES[axis]: [(spell(group[0].value(axis)), len(group)) for group in groups]

@@ -1,4 +1,4 @@
-"""Putting into words the settings at which something is wrong."""
+"""Describes the settings at which a model is wrong, as in "only at batch ≥ 2 with level 3"."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NOT_CHECKED = {
 
 
 def read_row(runs: Sequence[SweepRun]) -> str:
-    """Of one model's runs."""
+    """Sum up one model's runs in a phrase."""
     wrong = [run.setting for run in runs if run.verdict.is_wrong]
     right = [run.setting for run in runs if run.verdict is RunVerdict.CLEAN]
     counts = Counter(run.verdict for run in runs)
@@ -35,7 +35,10 @@ def read_row(runs: Sequence[SweepRun]) -> str:
 
 
 def where(wrong: Sequence[Setting], right: Sequence[Setting], total: int) -> str:
-    """It speaks only of the settings in `wrong` and `right`. There are `total` in the sweep."""
+    """Describe what sets the `wrong` settings apart from the `right` ones.
+
+    It claims nothing about other settings. The sweep has `total` in all.
+    """
     if not right:
         if len(wrong) == total:
             return "at every setting" if total > 1 else ""
@@ -50,7 +53,7 @@ def where(wrong: Sequence[Setting], right: Sequence[Setting], total: int) -> str
 def _cover(
     wrong: Sequence[Setting], right: Sequence[Setting], axes: Mapping[str, list[Value]]
 ) -> list[Box] | None:
-    """Boxes that hold every wrong setting and no right one, if a few are enough."""
+    """Find a few boxes that hold every wrong setting and no right one, or return None."""
     boxes: list[Box] = []
     left = list(wrong)
     while left:
@@ -79,7 +82,7 @@ def _grow(
         across = {**box, axis: set(axes[axis])}
         box[axis] = {setting.value(axis) for setting in _inside(across, wrong)}
         box[axis] -= {setting.value(axis) for setting in _inside(across, right)}
-    for axis in order:  # a condition that rules out nothing that is right would mislead
+    for axis in order:  # drop a condition that excludes no right setting, as it would mislead
         if not _inside({**box, axis: set(axes[axis])}, right):
             box[axis] = set(axes[axis])
     return box

@@ -25,7 +25,7 @@ STYLES = {
 
 
 def spans(settings: Sequence[Setting], axes: Sequence[str]) -> dict[str, list[list[Setting]]]:
-    """For each row of the heading, the columns under each of its cells."""
+    """Return, for each row of the heading, the columns under each of its cells."""
     return {
         axis: [list(group) for _, group in groupby(settings, attrgetter(*axes[:depth]))]
         for depth, axis in enumerate(axes, 1)
@@ -33,7 +33,7 @@ def spans(settings: Sequence[Setting], axes: Sequence[str]) -> dict[str, list[li
 
 
 def matrix(sweep: Sweep, width: int) -> Iterator[Text]:
-    """In several blocks, if it is wider than `width`."""
+    """Yield the matrix's lines, in several blocks if it is wider than `width`."""
     rows, settings = by_model(sweep.runs), sweep.settings
     values = varying(settings)
     targets = list(map(spell, values.get("target", ())))
@@ -62,7 +62,7 @@ def matrix(sweep: Sweep, width: int) -> Iterator[Text]:
 def _blocks(
     settings: list[Setting], axes: list[str], aliases: dict[str, str], room: int
 ) -> list[list[Setting]]:
-    """Split along the outermost axis that can be."""
+    """Split the columns into blocks that fit `room`, along the outermost axis that varies."""
     if len(settings) == 1 or sum(_layout(settings, axes, aliases)[1].values()) <= room:
         return [settings]
     groups = next(groups for groups in spans(settings, axes).values() if len(groups) > 1)
@@ -74,7 +74,7 @@ def _blocks(
 def _layout(
     settings: list[Setting], axes: list[str], aliases: dict[str, str]
 ) -> tuple[dict[str, str], dict[Setting, int]]:
-    """The lines of the heading, and the width of each column."""
+    """Return the lines of the heading, and the width of each column."""
     widths = dict.fromkeys(settings, 2)
     cells: dict[str, list[tuple[str, list[Setting]]]] = {axis: [] for axis in axes}
     for axis, groups in reversed(spans(settings, axes).items()):

@@ -24,7 +24,7 @@ _PIPED_MATRIX_WIDTH = 120
 
 
 def show_progress(ended: Iterable[SweepRun], total: int, sweep: Sweep) -> None:
-    """A bar on a terminal. A log gets a line for each run."""
+    """Consume `ended`, showing a bar on a terminal, and otherwise a line for each run."""
     console, wrong = Console(file=sys.stderr), 0
     with ProgressBar() as bar:
         bar.expect(total)
@@ -39,6 +39,7 @@ def show_progress(ended: Iterable[SweepRun], total: int, sweep: Sweep) -> None:
 
 
 def print_summary(sweep: Sweep, folder: Path, file: TextIO) -> None:
+    """Print the headline, the matrix, each bug, and what to do next."""
     console = Console(file=file)
     width = console.width if console.is_terminal else PIPED_WIDTH
     style = STYLES[sweep.verdict].removeprefix("bold ")

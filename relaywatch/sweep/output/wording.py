@@ -22,12 +22,14 @@ MARKS = {
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
+    """Join names with commas, and shorten a long list to `most` names and a count."""
     if len(names) <= most + 1:
         return ", ".join(names)
     return f"{', '.join(names[:most])} and {len(names) - most} more"
 
 
 def headline(sweep: Sweep) -> str:
+    """Return the summary's first line, which begins with its mark."""
     total, models = counted(len(sweep.runs), "run"), counted(len(by_model(sweep.runs)), "model")
     failing = [run for run in sweep.runs if run.fails]
     wrong = [run for run in failing if run.verdict.is_wrong]
@@ -48,27 +50,31 @@ def headline(sweep: Sweep) -> str:
 
 
 def tally(sweep: Sweep) -> dict[RunVerdict, int]:
+    """Count the runs with each verdict that occurs, worst first."""
     counts = Counter(run.verdict for run in sweep.runs)
     return {outcome: counts[outcome] for outcome in RunVerdict if counts[outcome]}
 
 
 def extent(runs: Sequence[SweepRun]) -> str:
+    """Say how many runs these are, and of which models."""
     return f"{counted(len(runs), 'run')} of {listed(list(by_model(runs)))}"
 
 
 def bug_title(bug: Bug) -> str:
+    """Name a bug's cause, how it shows, and in how many models."""
     verdicts = [str(run.verdict) for run in bug.runs if run.causes[0] == bug.cause]
     kind = " and ".join(dict.fromkeys(verdicts)) or "after another bug"
     return f"{bug.cause}: {kind} in {counted(len(bug.models), 'model')}"
 
 
 def run_label(run: SweepRun, sweep: Sweep) -> str:
+    """Name a run by its model, and by its values on the axes that vary."""
     axes = list(varying(sweep.settings))
     return f"{run.model} at {run.setting.label(axes)}" if axes else run.model
 
 
 def changes(sweep: Sweep) -> list[tuple[BaselineChange, str]]:
-    """One line for each cause that has come or gone."""
+    """Return a line for each cause that has appeared or disappeared since the baseline."""
     groups: dict[tuple[BaselineChange, str], list[SweepRun]] = {}
     for change in (BaselineChange.BROKEN, BaselineChange.UNCHECKED, BaselineChange.FIXED):
         for run in (run for run in sweep.runs if run.change is change):

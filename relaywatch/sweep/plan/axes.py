@@ -1,4 +1,4 @@
-"""What a sweep varies."""
+"""The options that a sweep varies, and the parsing of their lists of values."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _STARTS_A_TARGET = re.compile(
 
 @dataclass(frozen=True)
 class Setting:
-    """None leaves the choice to `relaywatch check`."""
+    """One value on each axis. None leaves the choice to `relaywatch check`."""
 
     target: str | None = None
     layout: str | None = None
@@ -38,25 +38,28 @@ class Setting:
     seed: int = 0
 
     def value(self, axis: str) -> Value:
+        """Return its value on one of `AXES`."""
         found: Value = getattr(self, axis)
         return found
 
     def arguments(self) -> list[str]:
+        """Return the arguments of `relaywatch check` that choose it."""
         chosen = {axis: value for axis, value in asdict(self).items() if value is not None}
         return [f"--{axis.replace('_', '-')}={value}" for axis, value in chosen.items()]
 
     def label(self, axes: Sequence[str] | None = None) -> str:
-        """By default, with every value that is set. It is then the same in any sweep."""
+        """Describe it on `axes`, or else by each value that is set, as in any other sweep."""
         shown = axes or [axis for axis in AXES if self.value(axis) is not None]
         return ", ".join(f"{AXES[axis]} {spell(self.value(axis))}" for axis in shown)
 
 
 def spell(value: Value) -> str:
+    """Return a value as it is shown to users."""
     return "default" if value is None else str(value)
 
 
 def varying(settings: Sequence[Setting]) -> dict[str, list[Value]]:
-    """The axes on which they differ, with their values in order."""
+    """Return the axes on which the settings differ, each with its values in order."""
     values = {axis: list(dict.fromkeys(s.value(axis) for s in settings)) for axis in AXES}
     for axis in ORDERED:
         values[axis].sort(key=lambda value: int(value or 0))
@@ -71,7 +74,7 @@ def parse_settings(
     opt_level: Sequence[str] = (),
     seed: Sequence[str] = (),
 ) -> list[Setting]:
-    """Every combination of the values in the options of those names."""
+    """Return every combination of the values in the options of those names."""
     targets = _names([piece for text in target for piece in _split_targets(text)], _target)
     layouts = _names([word for text in layout for word in _words(text)], _layout)
     batches: Sequence[int | None] = _numbers("--batch", batch, 1, 10**9)

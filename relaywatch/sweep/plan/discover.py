@@ -1,4 +1,4 @@
-"""Finding models in folders, and naming them."""
+"""Finds the models in folders, and names them."""
 
 from __future__ import annotations
 
@@ -22,12 +22,17 @@ _TVMSCRIPT = re.compile(rb"^@[\w.]*\b(ir_module|prim_func|(R|relax)\.function)\b
 
 @dataclass(frozen=True)
 class FoundModels:
+    """The models of a sweep, and the files that were left out."""
+
     models: Mapping[str, Path]  # by name
     passed_over: Sequence[Path]  # files that a user might expect to be taken for models
 
 
 def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> FoundModels:
-    """A name does not depend on where its folder is, so that a baseline can be made elsewhere."""
+    """Find the given models, and those in the given folders but for the files in `apart_from`.
+
+    A name does not depend on where its folder is, so that a baseline can be made elsewhere.
+    """
     passed_over: list[Path] = []
     depths: dict[Path, int] = {}  # how many parts of the path make the name
     for path in map(absolute, given):
@@ -52,7 +57,10 @@ def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> Fou
 
 
 def absolute(path: Path | str) -> Path:
-    """Without `..`. Links are kept, since a download cache names its files by their hashes."""
+    """Return an absolute path without `..`.
+
+    Symbolic links are not followed, since a download cache names its files by their hashes.
+    """
     whole = Path(path).expanduser().absolute()
     if whole.name == "..":
         return whole.resolve()
@@ -85,12 +93,12 @@ def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Pa
 
 
 def _is_not_for_models(folder: Path) -> bool:
-    """A run, a sweep or a virtual environment."""
+    """Whether the folder is a run, a sweep or a virtual environment."""
     return any(os.path.lexists(folder / name) for name in (JOURNAL, MARKER, "pyvenv.cfg"))
 
 
 def _is_model(path: Path) -> bool:
-    """One with a model's suffix counts even if it is damaged, so that it gets its row."""
+    """Whether a file is a model. With a model's suffix, a damaged one counts, and gets its row."""
     suffix = path.suffix.lower()
     if suffix in _MODELS:
         return not path.name.endswith(".weights.h5")

@@ -1,4 +1,4 @@
-"""The files that a run reads. They are what goes to a worker, and what must not have changed."""
+"""Lists the files that a run reads. They are sent to workers, and hashed to notice changes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from relaywatch.models.model import ModelFormat
 
 
 def model_files(path: Path) -> list[Path]:
-    """Raises UsageError for what is plainly not a model."""
+    """Return the files that make up a model. Raises `UsageError` if it is plainly not one."""
     if path.is_fifo():
         raise UsageError(f"{path} is a pipe, which cannot be read once for each run. Give a file.")
     kind = format_of(path)
@@ -31,12 +31,13 @@ def model_files(path: Path) -> list[Path]:
 
 
 def files_under(path: Path) -> list[Path]:
+    """Return the file itself, or all the files below a folder but for Python's caches."""
     found = sorted(path.rglob("*")) if path.is_dir() else [path]
     return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
 
 
 def python_files(script: Path) -> list[Path]:
-    """With the modules and packages beside it that it imports, directly or not."""
+    """Return a script, and the modules and packages beside it that it imports, directly or not."""
     found = [script]
     for file in found:  # the list grows as imports are found
         for name in _imports(file):
@@ -55,7 +56,10 @@ def _imports(file: Path) -> Iterator[str]:
 
 
 def _external_data(model: Path) -> list[Path]:
-    """Only from its own folder: a model must not be able to send other files to a cluster."""
+    """List an ONNX model's data files.
+
+    They must be in its own folder, or a model could have any other file sent to a cluster.
+    """
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if content.find(b"location") < 0:
             return []
@@ -73,7 +77,7 @@ def _external_data(model: Path) -> list[Path]:
 
 
 def _locations(message: Any) -> Iterator[str]:
-    """Tensors may be anywhere: in attributes, subgraphs and functions."""
+    """Yield each tensor's external file, including those in attributes, subgraphs and functions."""
     if message.DESCRIPTOR.name == "TensorProto":
         yield from (entry.value for entry in message.external_data if entry.key == "location")
         return
@@ -84,7 +88,7 @@ def _locations(message: Any) -> Iterator[str]:
 
 
 def digest(files: Iterable[Path], *facts: object) -> str:
-    """Of content, so that a fresh checkout or install is still the same."""
+    """Hash `facts` and the files' names and contents, which a fresh checkout or install keeps."""
     whole = xxhash.xxh3_128(ascii(facts).encode())
     for path in files:
         with path.open("rb") as file:
@@ -95,7 +99,7 @@ def digest(files: Iterable[Path], *facts: object) -> str:
 
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:
-    """The names come from another machine, and must stay inside the folder."""
+    """Write files into a folder. The names come from another machine, and must stay inside it."""
     for name, content in files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise UsageError(f"Refusing to write {name!r}, which is outside {folder}.")

@@ -1,4 +1,4 @@
-"""What is new since an earlier sweep."""
+"""Compares a sweep with an earlier one, to tell what is new."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from relaywatch.sweep.results.runs import BaselineChange, RunVerdict, Sweep, Swe
 
 
 def compare(sweep: Sweep, old: Sweep, name: str) -> Sweep:
+    """Return `sweep` with each run marked by how it differs from the baseline `old`."""
     before = {(run.model, run.setting): run for run in old.runs}
     now = {(run.model, run.setting) for run in sweep.runs}
     warnings = list(sweep.warnings)
@@ -28,7 +29,7 @@ def compare(sweep: Sweep, old: Sweep, name: str) -> Sweep:
 
 
 def _against(run: SweepRun, old: SweepRun | None) -> SweepRun:
-    """A failure that can no longer be checked is not fixed, and one with another culprit is new."""
+    """Mark one run. A failure that can no longer be checked is not fixed; a new culprit is new."""
     if run.verdict.is_wrong:
         new = tuple(cause for cause in run.causes if old is None or cause not in old.causes)
         return replace(

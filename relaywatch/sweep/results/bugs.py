@@ -1,4 +1,4 @@
-"""Grouping failures, so that one bug in forty models reads as one bug."""
+"""Groups failures by their cause, so that one bug in forty models is reported once."""
 
 from __future__ import annotations
 
@@ -17,21 +17,25 @@ from relaywatch.sweep.results.runs import (
 
 @dataclass(frozen=True)
 class Bug:
+    """The runs that fail from one cause. `where` describes their settings in words."""
+
     cause: Cause
     runs: tuple[SweepRun, ...]
     where: str
 
     @property
     def models(self) -> list[str]:
+        """The names of the models that show it."""
         return list(by_model(self.runs))
 
     @property
     def is_known(self) -> bool:
+        """Whether the baseline has this cause in every one of these runs."""
         return all(self.cause not in run.new_causes and run.change for run in self.runs)
 
     @property
     def example(self) -> SweepRun:
-        """A new failure if there is one, and one in which this is the first thing to go wrong."""
+        """The run to point to: if possible a new failure, and one in which this is the culprit."""
         return min(
             self.runs,
             key=lambda run: (self.cause not in run.new_causes, run.causes[0] != self.cause),
@@ -39,7 +43,7 @@ class Bug:
 
 
 def bugs_of(sweep: Sweep) -> list[Bug]:
-    """The new before the known, and then the most widespread first."""
+    """Return the sweep's bugs: new before known, and then the most widespread first."""
     causes = dict.fromkeys(cause for run in sweep.runs for cause in run.causes)
     bugs = [_bug(cause, sweep) for cause in causes]
     return sorted(bugs, key=lambda bug: (bug.is_known, -len(bug.models), -len(bug.runs)))
@@ -48,7 +52,7 @@ def bugs_of(sweep: Sweep) -> list[Bug]:
 def _bug(cause: Cause, sweep: Sweep) -> Bug:
     runs = tuple(run for run in sweep.runs if cause in run.causes)
     models, wrong = by_model(runs), dict.fromkeys(run.setting for run in runs)
-    # Another bug's crash ends a run, and says nothing about this one.
+    # A run that another bug crashed ended early, so it does not show that this bug is absent.
     conclusive = (RunVerdict.CLEAN, RunVerdict.DRIFT)
     checked = [run for run in sweep.runs if run.model in models and run.verdict in conclusive]
     right = list(dict.fromkeys(run.setting for run in checked if run.setting not in wrong))
@@ -59,7 +63,7 @@ def _bug(cause: Cause, sweep: Sweep) -> Bug:
 
 
 def unchecked_of(sweep: Sweep) -> list[list[SweepRun]]:
-    """The runs without a verdict, grouped by their reason."""
+    """Return the runs without a verdict, grouped by their reason."""
     groups: dict[tuple[RunVerdict, str, bool], list[SweepRun]] = {}
     for run in sweep.runs:
         if run.verdict.is_unchecked:

@@ -26,17 +26,23 @@ LOG, _RESULT = "log.txt", "result.json"
 
 
 class SweepFolder:
+    """Stores and finds the results of single runs in a sweep's folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @staticmethod
     def place_of(run: SweepRun) -> str:
+        """Return the path of a run's own folder, relative to the sweep's."""
         values = {name: value for name, value in vars(run.setting).items() if value is not None}
         setting = "_".join(f"{name.removeprefix('opt_')}-{value}" for name, value in values.items())
         return f"runs/{_file_name(run.model)}/{_file_name(setting)}"
 
     def finished(self, run: SweepRun, fingerprint: str) -> SweepRun | None:
-        """An error does not count, since its cause may have been outside the sweep."""
+        """Return the run's stored result, if it was made with the same `fingerprint`.
+
+        A stored error is not returned, since its cause may have been outside the sweep.
+        """
         with suppress(OSError, ValueError, RecursionError):
             saved = _read(self.path / self.place_of(run) / _RESULT)
             found: SweepRun = from_json(SweepRun, saved.get("run"), "run")
@@ -47,22 +53,25 @@ class SweepFolder:
         return None
 
     def forget(self, run: SweepRun) -> None:
+        """Remove the run's stored result, and leave its other files."""
         (self.path / self.place_of(run) / _RESULT).unlink(missing_ok=True)
 
     def clear(self, run: SweepRun) -> Path:
+        """Empty or create the run's folder, and return it."""
         folder = self.path / self.place_of(run)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def keep(self, run: SweepRun, fingerprint: str) -> None:
+        """Store the run's result, with the fingerprint of all that it depends on."""
         saved = {"format": FORMAT, "fingerprint": fingerprint, "run": to_json(run)}
         write_text(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
 
 
 @contextmanager
 def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
-    """`out`, or else an unfinished sweep of the same `plan`, or else a new folder."""
+    """Lock a folder for a sweep: `out`, or else an unfinished one of this `plan`, or a new one."""
     path = out or _unfinished(plan) or make_dated_folder(Path(RUNS), "sweep-")
     if path.exists() and not path.is_dir():
         raise UsageError(f"--out {path} is a file. Name a folder for the sweep.")
@@ -90,7 +99,7 @@ def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
 
 
 def _has_results(path: Path) -> bool:
-    """CI systems leave hidden files, such as the marker, out of what they keep."""
+    """Whether it holds a readable sweep. CI artefacts often lack hidden files, such as `MARKER`."""
     with suppress(UsageError):
         return bool(open_sweep(path))
     return False
@@ -116,11 +125,12 @@ def _file_name(text: str) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a file atomically as UTF-8, escaping what cannot be encoded."""
     write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def open_sweep(path: Path) -> Sweep:
-    """Given its folder, its `sweep.json`, or what `--json` printed."""
+    """Read a saved sweep, given its folder, its `sweep.json`, or what `--json` printed."""
     file = path / RESULTS if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
     try:
         sweep: Sweep = from_json(Sweep, _read(file), "the sweep")

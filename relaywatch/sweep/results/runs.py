@@ -1,4 +1,4 @@
-"""How each run of a sweep ended."""
+"""The results of a sweep. The names of the dataclasses' fields are the saved format."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from relaywatch.sweep.plan.axes import Setting
 
 
 class RunVerdict(TextEnum):
-    """A verdict, or why there is none. The worst is first."""
+    """A run's verdict, or why it has none. The worst is first."""
 
     DRIFT = "drift"
     CRASH = "crash"
@@ -22,21 +22,24 @@ class RunVerdict(TextEnum):
 
     @property
     def is_wrong(self) -> bool:
+        """Whether a pass was found at fault."""
         return self in (RunVerdict.DRIFT, RunVerdict.CRASH)
 
     @property
     def is_unchecked(self) -> bool:
+        """Whether the run should have been checked, and was not."""
         return self in (RunVerdict.ERROR, RunVerdict.PENDING, RunVerdict.INCONCLUSIVE)
 
     @property
     def exit_code(self) -> int:
+        """The exit code of a sweep whose worst run has this verdict."""
         return (
             1 if self.is_wrong else 2 if self is RunVerdict.ERROR else 3 if self.is_unchecked else 0
         )
 
 
 class BaselineChange(TextEnum):
-    """Against the same run in a baseline."""
+    """How a run differs from the same run in a baseline."""
 
     BROKEN = "newly broken"
     UNCHECKED = "newly unchecked"
@@ -46,7 +49,7 @@ class BaselineChange(TextEnum):
 
 @dataclass(frozen=True)
 class Cause:
-    """What makes failures one bug."""
+    """A pass, and the operator that it got wrong. Failures with the same cause are one bug."""
 
     pass_name: str
     op: str | None = None
@@ -57,6 +60,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class SweepRun:
+    """The check of one model at one setting."""
+
     model: str
     setting: Setting
     verdict: RunVerdict
@@ -70,11 +75,14 @@ class SweepRun:
 
     @property
     def fails(self) -> bool:
+        """Whether it makes the sweep fail. What the baseline already had does not."""
         return self.verdict.exit_code != 0 and self.change is not BaselineChange.KNOWN
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """Every run of a sweep. `baseline` names the sweep that it was compared with."""
+
     runs: tuple[SweepRun, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -82,19 +90,22 @@ class Sweep:
 
     @property
     def verdict(self) -> RunVerdict:
-        """With a baseline, of what is new."""
+        """The worst verdict of its runs. With a baseline, only new failures count."""
         return worst([RunVerdict.CLEAN, *(run.verdict for run in self.runs if run.fails)])
 
     @property
     def settings(self) -> list[Setting]:
+        """Its distinct settings, in order."""
         return list(dict.fromkeys(run.setting for run in self.runs))
 
 
 def worst(outcomes: Iterable[RunVerdict]) -> RunVerdict:
+    """Return the worst of the verdicts."""
     return min(outcomes, key=list(RunVerdict).index)
 
 
 def by_model(runs: Iterable[SweepRun]) -> dict[str, list[SweepRun]]:
+    """Group runs by the name of their model."""
     rows: dict[str, list[SweepRun]] = {}
     for run in runs:
         rows.setdefault(run.model, []).append(run)
@@ -102,6 +113,6 @@ def by_model(runs: Iterable[SweepRun]) -> dict[str, list[SweepRun]]:
 
 
 def require_each_checked(runs: Sequence[SweepRun]) -> list[SweepRun]:
-    """A model to which no setting applies was never checked, which must not pass."""
+    """Turn into errors the runs of a model to which no setting applies. It was never checked."""
     applies = {run.model for run in runs if run.verdict is not RunVerdict.INAPPLICABLE}
     return [run if run.model in applies else replace(run, verdict=RunVerdict.ERROR) for run in runs]

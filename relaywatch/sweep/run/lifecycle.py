@@ -1,4 +1,4 @@
-"""A sweep from its first look at the options to its last file."""
+"""Takes a sweep from start to end: finds the models, makes the runs, and writes the results."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from relaywatch.sweep.run.scheduler import SweepRunner
 
 
 def sweep_into_folder(request: SweepRequest) -> tuple[Sweep, Path]:
+    """Do the work of `run_sweep`. The results are written even if a run raises."""
     found = find_models(request.models, set(request.common.files))
     old = _baseline(request)
     if request.junit is not None:
@@ -38,7 +39,7 @@ def sweep_into_folder(request: SweepRequest) -> tuple[Sweep, Path]:
     with opened(request.out, plan) as folder:
         runner = SweepRunner(found.models, request, folder)
         if request.junit is not None and not request.junit.is_symlink():
-            _write_junit(request.junit, Sweep(tuple(runner.runs)))  # for a job that is killed
+            _write_junit(request.junit, Sweep(tuple(runner.runs)))  # in case the CI job is killed
         _announce(request, found, runner, folder.path)
         try:
             with _until_interrupted(), closing(runner.work()) as ended:
@@ -89,7 +90,7 @@ def _warnings(found: FoundModels) -> tuple[str, ...]:
 
 @contextmanager
 def _until_interrupted() -> Iterator[None]:
-    """CI systems cancel a job with SIGTERM."""
+    """End the block quietly on Ctrl-C or on SIGTERM, with which CI systems cancel a job."""
     is_main = threading.current_thread() is threading.main_thread()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     try:

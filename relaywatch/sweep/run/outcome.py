@@ -1,4 +1,4 @@
-"""From what a check left behind to the outcome of its run."""
+"""Decides a run's verdict from its check's report, exit code and error."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from relaywatch.sweep.run.task import CheckResult
 
 
 def with_result(run: SweepRun, result: CheckResult, folder: Path, place: str) -> SweepRun:
-    """`place` is where `folder` lies in the sweep's folder."""
+    """Return `run` with its verdict. `place` is the path of `folder` within the sweep's folder."""
     run = replace(run, seconds=round(result.seconds, 2), link=f"{place}/{LOG}")
     with suppress(UsageError):
         # A process that dies after its last pass leaves a clean report, and another exit code.
@@ -44,5 +44,6 @@ def with_result(run: SweepRun, result: CheckResult, folder: Path, place: str) ->
 
 
 def with_error(run: SweepRun, why: str) -> SweepRun:
+    """Return `run` as an error, with the paths in `why` made relative to the working directory."""
     here = re.escape(f"{Path.cwd()}/")
     return replace(run, verdict=RunVerdict.ERROR, message=re.sub(rf"(?<![\w/.]){here}", "", why))

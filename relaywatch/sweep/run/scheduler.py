@@ -1,4 +1,4 @@
-"""Deciding which runs are still to do, and seeing them done."""
+"""Decides which runs are still to do, hands them to processes, and stores each result."""
 
 from __future__ import annotations
 
@@ -36,7 +36,11 @@ class _Model:
 
 
 class SweepRunner:
-    """`runs` is whole at any moment: those that have not ended are pending."""
+    """Makes the runs of a sweep that have no stored result.
+
+    `runs` always lists every run, and those that have not ended are pending. `to_do` has the
+    positions of those that were pending at the start, and `reused` counts the stored ones.
+    """
 
     def __init__(
         self, paths: Mapping[str, Path], request: SweepRequest, folder: SweepFolder
@@ -62,7 +66,7 @@ class SweepRunner:
             folder.forget(self.runs[number])
 
     def work(self) -> Generator[SweepRun, None, None]:
-        """Yields each run once it is stored."""
+        """Make the pending runs, and yield each once it is stored. Closing it stops the rest."""
         if not self.to_do:
             return
         resources = self._request.resources
@@ -124,7 +128,7 @@ class SweepRunner:
 
 
 def _fingerprint(common: CommonArguments) -> str:
-    """Of all that a verdict depends on, apart from the model and the setting."""
+    """Hash all that a verdict depends on, apart from the model and the setting."""
     ours = sorted(Path(relaywatch.__file__).parent.rglob("*.py"))
     files = [*common.files, *common.installed, *tvm_files(), *ours]
     return digest(files, common.identity, versions(), list(map(package_version, _FRAMEWORKS)))

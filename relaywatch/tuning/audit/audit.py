@@ -1,4 +1,4 @@
-"""Checking the records of a log against their unscheduled kernels."""
+"""Chooses the records of a log to check, and gathers their results into an `Audit`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ def audit_log(
     clean: Path | None = None,
     run_batches: BatchRunner | None = None,
 ) -> Audit:
-    """`model` is a module as text."""
+    """Check each workload's best record, or `everything`, against its unscheduled kernel.
+
+    `model` is a module as text. With `clean`, a copy of the log without the wrong records is
+    written there. Without `run_batches`, the records are checked here, one at a time.
+    """
     best_or_failed = best_of(log.records())
     best = [record for record in best_or_failed if record.seconds is not None]
     count = log.total - log.failed if everything else len(best)
@@ -72,7 +76,7 @@ def audit_log(
 
 
 def _measured(log: Log) -> Iterator[Record]:
-    """TVM never applies the others."""
+    """Yield the records whose measurement succeeded. TVM never applies the others."""
     return (record for record in log.records() if record.seconds is not None)
 
 
@@ -103,7 +107,7 @@ class _Auditor:
             self._keep(batch, found)
 
     def check_successors(self, log: Log, best: Sequence[Record]) -> None:
-        """Without a wrong record, TVM would apply the next best, which may be wrong too."""
+        """Check the next best record in place of each wrong one, since TVM would then apply it."""
         while any(record.fingerprint in self.wrong for record in best):
             unsettled = {by_workload_and_target(r) for r in best if r.fingerprint in self.wrong}
             candidates = (r for r in _measured(log) if by_workload_and_target(r) in unsettled)
@@ -118,7 +122,7 @@ class _Auditor:
             yield (label.line, fingerprint), replace(label, **ruling)
 
     def _is_new(self, record: Record) -> bool:
-        """A schedule that is in the log twice is checked once."""
+        """Note a record, and say if it needs a check. A schedule logged twice is checked once."""
         fingerprint = record.fingerprint
         label = RecordCheck(
             Ruling.UNCHECKED,

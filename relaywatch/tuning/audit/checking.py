@@ -1,4 +1,4 @@
-"""Whether one record's schedule is right."""
+"""Checks whether one record's schedule is right."""
 
 from __future__ import annotations
 
@@ -24,25 +24,27 @@ _LOWERING = "lowering"
 
 @dataclass(frozen=True)
 class RecordBatch:
-    """Whole in itself, so that it can be checked on another machine."""
+    """Records with all that is needed to check them, so that it can be done on another machine."""
 
     records: tuple[Record, ...]
     settings: TuningOptions
 
 
 def check_batch(batch: RecordBatch) -> list[RecordCheck]:
+    """Check a batch in a `TuningChild` of its own. Return one result for each record."""
     with closing(TuningChild(batch.settings.templates)) as child:
         return list(check_records(batch.records, batch.settings, child))
 
 
 def lost_batch(batch: RecordBatch, why: str) -> list[RecordCheck]:
+    """Return the results of a batch whose process or worker kept dying."""
     return [RecordCheck(Ruling.UNCHECKED, why)] * len(batch.records)
 
 
 def check_records(
     records: Sequence[Record], settings: TuningOptions, child: TuningChild
 ) -> Iterator[RecordCheck]:
-    """They share a pool, which keeps an unscheduled kernel's results until it is closed."""
+    """Yield each record's result. They share a pool, so an unscheduled kernel is run only once."""
     with closing(Pool(1)) as pool:
         for record in records:
             try:
@@ -56,7 +58,7 @@ def check_records(
 
 
 def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
-    """Most records are right, so the steps in between are run only for those that are not."""
+    """Check the schedule and its lowering. Most are right, so single passes run only if not."""
     scheduled = [
         replace(step, pass_name=SCHEDULE, kind=StepKind.SCHEDULE) for step in made.instructions[-1:]
     ]
@@ -72,7 +74,7 @@ def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
     is_for_cpu = target is None or target.device_kind == CPU  # a GPU kernel needs every step
     at_once = [RecordedStep(_LOWERING, snapshot=state) for state in lowered]
     report = judged([*scheduled, *(at_once if is_for_cpu else passes)])
-    if is_for_cpu and _culprit_kind(report) is StepKind.PASS:  # the step that stands for them all
+    if is_for_cpu and _culprit_kind(report) is StepKind.PASS:  # some lowering pass: find which
         detailed = judged([*scheduled, *passes])
         report = detailed if detailed.culprit else report
     if (culprit := report.culprit) is None:

@@ -1,6 +1,6 @@
-"""A record as a recording: the unscheduled kernel, its schedule, and TVM's own lowering of that.
+"""Turns a record into a recording: the unscheduled kernel, its schedule, and TVM's lowering.
 
-This runs in the helper process.
+This runs in the `TuningChild`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,11 @@ from relaywatch.tuning.recorded_build import recorded, target_for
 
 
 class Replay(NamedTuple):
-    """`instructions` has one step without a name, except for a MetaSchedule trace."""
+    """The snapshots of one record.
+
+    `instructions` has a step for each instruction of a MetaSchedule trace. For other tuners it has
+    one step, without a name.
+    """
 
     original: Snapshot
     instructions: list[RecordedStep]
@@ -29,6 +33,7 @@ class Replay(NamedTuple):
 
 
 def replay(record: Record, chosen_target: str | None) -> Replay:
+    """Apply a record's schedule to its workload and build it, with a snapshot of each step."""
     tuner, target = adapter(record.tuner), target_for(record.target, chosen_target)
     stages, snapshotter = tuner.stages(record, target), Snapshotter()
     if record.tuner is Tuner.META_SCHEDULE:

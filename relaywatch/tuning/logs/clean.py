@@ -1,4 +1,4 @@
-"""Writing a log again without its wrong records, in a form that TVM's own readers accept."""
+"""Writes a copy of a log without its wrong records, in a form that TVM's own readers accept."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from relaywatch.tuning.logs.log import Log
 
 
 def require_new(out: Path) -> None:
-    """Nothing is ever overwritten, whatever links lead to the original."""
+    """Raise `UsageError` unless `out` is new or an empty folder.
+
+    So nothing is overwritten, even through a link to the original.
+    """
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise UsageError(f"--write-clean {out} already exists. Name a new path.")
     if not out.parent.is_dir():
@@ -21,7 +24,7 @@ def require_new(out: Path) -> None:
 
 
 def write_clean(log: Log, out: Path, wrong: Collection[str]) -> int:
-    """`wrong` has fingerprints. Returns the number of records that were left out."""
+    """Copy the log without the records whose fingerprints are `wrong`, and count those."""
     removed = 0
 
     def kept() -> Iterator[Record | str]:
@@ -53,7 +56,7 @@ def _write_database(folder: Path, records: Iterable[Record]) -> None:
 
     def lines() -> Iterator[str]:
         for record in records:
-            if source := record.workload.source:  # or its workload's line was cut off
+            if source := record.workload.source:  # none if its workload's line was cut off
                 number, _ = numbers.setdefault(record.workload.key, (len(numbers), source))
                 yield f"[{number},{record.text.partition(',')[2]}"
 

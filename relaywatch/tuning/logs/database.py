@@ -16,10 +16,12 @@ from relaywatch.tuning.logs.lines import CUT_OFF, Line, read_lines
 
 
 class UnknownWorkload(Exception):
-    pass
+    """A record refers to a workload that the database lacks."""
 
 
 class Database:
+    """The workloads of a MetaSchedule database, against which its records are parsed."""
+
     def __init__(self, path: Path, add_bad_line: Callable[[BadLine], None]) -> None:
         from relaywatch.ir.tuners import meta_schedule
 
@@ -44,9 +46,11 @@ class Database:
             self._blocks.append(blocks)
 
     def rewind(self) -> None:
+        """Prepare to parse the records from the first line again."""
         self._offset = 0
 
     def parse_record(self, file: str, line: Line) -> Record:
+        """Parse the next record. Raises `UnknownWorkload`, or one of `formats.MALFORMED`."""
         index, (trace, costs, target, arguments) = line.value
         if not 0 <= index < len(self.workloads):
             raise UnknownWorkload(f"it is for workload {index}, which {self._path.name} lacks")
@@ -56,7 +60,7 @@ class Database:
         return Record(Tuner.META_SCHEDULE, workload, name, seconds, trace, line.text, file, line[0])
 
     def _renumbered(self, index: int, instructions: list[Any], arguments: Any) -> int:
-        """In two databases joined with `cat`, the second one's numbers start from 0 again."""
+        """Find a record's workload. In databases joined with `cat`, each numbers its own from 0."""
         first = next((i[2][0] for i in instructions if _names_a_block(i)), None)
         for offset in (*range(self._offset, len(self.workloads) - index), 0):
             if self._fits(index + offset, first, arguments):

@@ -16,7 +16,7 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 def parse_record(file: str, line: Line) -> Record:
-    """Raises one of `MALFORMED` for JSON that is no record."""
+    """Parse a line as a record. Raises one of `MALFORMED` for JSON that is not one."""
     row = line.value
     if "i" in row and isinstance(row["i"][0], list):
         (key, target, *_), (_, schedule) = row["i"]

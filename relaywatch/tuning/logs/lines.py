@@ -20,7 +20,7 @@ CUT_OFF = "it is cut off, or is not JSON"
 
 
 class Line(NamedTuple):
-    """`value` is None for a comment, and for what cannot be read."""
+    """One JSON value of a log. `value` is None for a comment, and for what cannot be read."""
 
     number: int
     text: str
@@ -28,10 +28,12 @@ class Line(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
+        """Whether it starts with `#` or `//`."""
         return self.text.startswith(("#", "//"))
 
 
 def read_lines(path: Path) -> Iterator[Line]:
+    """Yield the values of a UTF-8 or UTF-16 file. Several may be on one line."""
     try:
         with path.open("rb") as file:
             is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

@@ -34,7 +34,10 @@ class _Counts:
 
 
 class Log:
-    """The counts are those of the last complete reading."""
+    """An AutoTVM or auto_scheduler log, or a MetaSchedule database.
+
+    Its counts are those of the last complete reading. Asking for one reads it if there was none.
+    """
 
     def __init__(self, path: Path, workloads: Path | None = None) -> None:
         self.path, self.workloads_path = path, workloads
@@ -44,7 +47,7 @@ class Log:
 
     @staticmethod
     def open(given: Path) -> Log:
-        """A file, a database's folder, or either file of a database."""
+        """Open a log file, a database's folder, or either file of a database."""
         path = given.expanduser()
         try:
             path.stat()
@@ -65,6 +68,7 @@ class Log:
 
     @property
     def name(self) -> str:
+        """Its path as it is shown to users, which for a usual database is the folder."""
         is_usual = self.workloads_path is not None and self.path.name == RECORDS_FILE
         return str(self.path.parent if is_usual and self.path.parent.name else self.path)
 
@@ -85,11 +89,13 @@ class Log:
 
     @property
     def bad_lines(self) -> tuple[BadLine, ...]:
+        """The lines that could not be read or applied, up to a limit."""
         self._counts()  # reading is what finds them
         return tuple(self._bad_lines)
 
     @property
     def warnings(self) -> list[str]:
+        """Sentences about records that TVM would skip or misapply, or that cannot be read."""
         counts, found = self._counts(), []
         if counts.old:
             found.append(
@@ -106,7 +112,7 @@ class Log:
         return found
 
     def entries(self) -> Iterator[Record | Line]:
-        """Records and comments."""
+        """Read the log, and yield its records and comments in order."""
         parse, file = self._parser(), str(self.path)
         total = failed = old = unreadable = 0
         tuners: set[Tuner] = set()
@@ -128,10 +134,11 @@ class Log:
         self._last_counts = _Counts(total, failed, old, unreadable, frozenset(tuners))
 
     def records(self) -> Iterator[Record]:
+        """Read the log, and yield its records in order."""
         return (entry for entry in self.entries() if isinstance(entry, Record))
 
     def require_usable(self) -> Tuner:
-        """Raises `UsageError` unless it has a record, of a tuner that this TVM has."""
+        """Return its first record's tuner. Raises `UsageError` without one that this TVM has."""
         first = next(self.records(), None)
         if first is None:
             why = "".join(f" ({line})" for line in self.bad_lines[:1])
@@ -145,6 +152,7 @@ class Log:
         return first.tuner
 
     def add_bad_line(self, line: BadLine) -> None:
+        """Note a line that cannot be read or applied."""
         if len(self._bad_lines) < _MOST_BAD_LINES:
             self._bad_lines[line] = None
 
@@ -171,13 +179,17 @@ class Log:
 
 
 def by_workload_and_target(record: Record) -> Hashable:
+    """Return the key by which TVM groups records when it picks the best."""
     return record.workload.key, record.target
 
 
 def best_of(
     records: Iterable[Record], group: Callable[[Record], Hashable] = by_workload_and_target
 ) -> list[Record]:
-    """The first of the fastest in each group, as TVM chooses. A failed one only if all failed."""
+    """Return the first of the fastest records in each group, as TVM chooses.
+
+    A record whose measurement failed is chosen only if all in its group failed.
+    """
     best: dict[Hashable, Record] = {}
     for record in records:
         key = group(record)
@@ -187,6 +199,7 @@ def best_of(
 
 
 def rank(record: Record) -> float:
+    """Return a sort key that puts the fastest record first, and failed ones last."""
     return math.inf if record.seconds is None else record.seconds
 
 

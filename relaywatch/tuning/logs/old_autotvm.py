@@ -1,4 +1,8 @@
-"""AutoTVM's format 0.1 named an operator, and left the template to the target and a key."""
+"""Upgrades records of AutoTVM's format 0.1.
+
+That format named an operator, where 0.2 names a template. The template is worked out from the
+operator, the target and the record's template key.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ _CONVOLUTIONS = {
 
 
 def upgraded(row: dict[str, Any]) -> dict[str, Any]:
-    """The same record in format 0.2. A name that is not TVM's own is kept."""
+    """Return the same record in format 0.2. A name that is not TVM's own is kept."""
     target, name, arguments, keywords, _, config = row["i"]
     entities = config["e"] if "e" in config else config["entity"]
     settings = target_settings(target)
@@ -46,7 +50,7 @@ def upgraded(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _padded(arguments: list[Any], *layouts: str) -> list[Any]:
-    """Relay now gives the padding of all four sides."""
+    """Return a convolution's arguments with padding for all four sides, as Relay now gives it."""
     data, kernel, strides, padding, dilation = arguments[:5]
     sides = padding * (4 // len(padding)) if isinstance(padding, list) else padding
     return [data, kernel, strides, sides, dilation, *layouts, arguments[-1]]

@@ -1,4 +1,4 @@
-"""Two logs, or a log and the untuned default, workload by workload."""
+"""Compares the speed of two logs, or of a log and the untuned default, workload by workload."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ def compare_logs(
     progress: Progress,
     model: tuple[str, str] | None = None,
 ) -> Comparison:
-    """`model` is a name, and a module as text."""
+    """Time each workload's best schedule in `log` and in `other`, or untuned if that is None.
+
+    `model` is a name and a module as text. With it, kernels are weighted by the model's calls, and
+    the whole model is timed too.
+    """
     logs = [log, other]
     bests = [_best(each) for each in logs]
     if other is not None and not log.tuners & other.tuners:

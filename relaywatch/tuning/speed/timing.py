@@ -1,4 +1,4 @@
-"""Timing two builds against each other. This runs in the helper process."""
+"""Times two builds against each other. This runs in the `TuningChild`."""
 
 from __future__ import annotations
 
@@ -23,18 +23,19 @@ ROUNDS = 11
 
 
 class TimingTarget(NamedTuple):
-    """Both sides are built for one target, so that only their schedules differ."""
+    """The target and device for both sides, so that only their schedules differ."""
 
     logged_target: str
     chosen_target: str | None
     device: DeviceChoice
 
     def target(self) -> Any:
+        """Return the TVM target."""
         return target_for(self.logged_target, self.chosen_target)
 
 
 class WorkloadCalls(NamedTuple):
-    """Of one workload, in a model that is built under one log."""
+    """How often a model calls a workload under one log, and the record that schedules it."""
 
     tuner: Tuner
     workload: Workload
@@ -44,14 +45,20 @@ class WorkloadCalls(NamedTuple):
 
 @cache
 def _bench(device: DeviceChoice) -> building.Bench:
-    """An RPC server takes one session at a time, and a loaded library keeps its session open."""
+    """Return the device's one `Bench`.
+
+    An RPC server takes one session at a time, and a loaded library keeps its session open.
+    """
     return building.Bench(device)
 
 
 def time_kernels(
     tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: TimingTarget
 ) -> list[Timing | str]:
-    """None is the untuned default. A text says why that one has no time."""
+    """Time a workload under each record, where None is the untuned default.
+
+    A string in place of a timing says why that one could not be timed.
+    """
     bench, target = _bench(place.device), place.target()
 
     def timer(record: Record | None) -> building.Timer:
@@ -63,7 +70,7 @@ def time_kernels(
 def time_model(
     model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: TimingTarget
 ) -> tuple[list[list[WorkloadCalls]], list[Timing | str]]:
-    """What the model calls under each log, and how long it takes."""
+    """Build the model under each log. Return the workloads that each calls, and its timing."""
     target, usages, builds = place.target(), [], []
     for path in logs:
         log, watch = None if path is None else Log.open(path), TuningWatch()
@@ -93,7 +100,7 @@ def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[Wo
 
 
 def _time_alternately(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
-    """In turns, and in alternating order, so that a change of load hits both alike."""
+    """Time in turns, and in alternating order, so that a change of load affects both alike."""
     timers: dict[int, building.Timer] = {}
     problems: dict[int, str] = {}
     for index, make in enumerate(makers):

@@ -1,4 +1,4 @@
-"""Applying a log through RelayWatch's own reader, which is safe and forgives untidy files."""
+"""Applies a log through RelayWatch's own reader, which evaluates nothing and skips bad lines."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ from relaywatch.tuning.logs import Log, best_of
 def applied(
     log: Log | None, tuners: Iterable[Tuner] = (), *, by_position: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """Gives the settings that the pass context needs. Each of `tuners` is set up in any case."""
+    """Apply a log's best records inside the block, and yield the pass context's `config`.
+
+    Each of `tuners` is set up even if the log has none of its records. With `by_position`, the log
+    is the graph tuner's, and all its records are applied in order.
+    """
 
     def add_bad_line(record: Record, reason: str) -> None:
         assert log is not None

@@ -1,4 +1,4 @@
-"""Which instruction of a MetaSchedule trace broke a kernel, on the tensors that it received."""
+"""Finds the instruction of a MetaSchedule trace that broke a kernel, on that kernel's inputs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from relaywatch.tuning.usage.matching import KernelMatch
 def first_wrong_instruction(
     match: KernelMatch, module: RecordedModule, position: int, options: Options, pool: Pool
 ) -> str | None:
-    """`position` is that of the step that applied the database."""
+    """Check the trace one instruction at a time, and name the first that changes the result.
+
+    `position` is that of the step that applied the database, among the module's steps.
+    """
     tuner = adapter(Tuner.META_SCHEDULE)
     earlier = (getattr(step, "snapshot", None) for step in reversed(module.steps[:position]))
     before = next(filter(None, earlier), module.original)

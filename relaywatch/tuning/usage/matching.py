@@ -1,4 +1,4 @@
-"""From the queries of a compile to the records that answered them."""
+"""Matches the queries that a compile made of a tuning log with the records that answered them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from relaywatch.tuning.usage import sources
 
 @dataclass(frozen=True)
 class KernelMatch:
-    """A tuned kernel has no `record` if its database cannot be read."""
+    """One kernel's query, and its record. A tuned kernel has none if its database is unreadable."""
 
     query: Query
     workload: Workload
@@ -26,16 +26,21 @@ class KernelMatch:
 
     @property
     def is_tuned(self) -> bool:
+        """Whether TVM found a schedule for the kernel."""
         return self.query.answer is not None
 
     @property
     def target(self) -> str:
+        """The target that the kernel was compiled for, as text, or "" if it is not known."""
         return "" if self.query.target is None else target_text(self.query.target).text
 
 
 @dataclass(frozen=True)
 class LogMatches:
-    """`records` has the best for each workload, and is None if the log cannot be read."""
+    """An observed log, the files behind it, and the match of each of its queries.
+
+    `records` has the best for each workload, and is None if the log cannot be read.
+    """
 
     observed: ObservedLog
     logs: Sequence[Log]
@@ -44,7 +49,7 @@ class LogMatches:
 
 
 def match(observed: ObservedLog, given: Log | None) -> LogMatches:
-    """`given` is the log that RelayWatch itself applied."""
+    """Find the record behind each query. `given` is the log that RelayWatch itself applied."""
     if observed.tuner is Tuner.META_SCHEDULE:
         return _match_database(observed, given)
     tuner, in_order = adapter(observed.tuner), observed.tuner is Tuner.GRAPH_TUNER
@@ -80,7 +85,10 @@ def _located(held: Record, logged: Sequence[Record]) -> Record:
 
 
 def _with_lost_positions(observed: ObservedLog) -> list[Query]:
-    """A graph-tuner record may reach no kernel: the build broke, or a twin's record replaced it."""
+    """Return the queries, and one for each graph-tuner record that reached no kernel.
+
+    That happens if the build broke, or if the record of an identical convolution replaced it.
+    """
     reached = {(query.module, query.position) for query in observed.queries}
     lost = [query for query in observed.positions if (query.module, query.position) not in reached]
     named = [replace(q, kernel=f"convolution {(q.position or 0) + 1}") for q in lost]
@@ -88,7 +96,10 @@ def _with_lost_positions(observed: ObservedLog) -> list[Query]:
 
 
 def _with_shapes(record: Record, asked: Sequence[Workload]) -> Record:
-    """auto_scheduler holds all the sizes in one list. A query with as many shows how to cut it."""
+    """Recover the shapes of an auto_scheduler record, which TVM holds as one flat list of sizes.
+
+    A query with the same number of sizes shows where to split the list.
+    """
     if record.tuner is not Tuner.AUTO_SCHEDULER:
         return record
     name, *sizes = json.loads(record.workload.key)
@@ -131,7 +142,10 @@ def _match_database(observed: ObservedLog, given: Log | None) -> LogMatches:
 
 
 def _only_fitting_database(observed: ObservedLog, asked: Sequence[KernelMatch]) -> list[Log]:
-    """For a pass that was made before the block: the one database that explains what it did."""
+    """Find the database of a pass that was made before the block, whose path was not seen.
+
+    It is the only one that the calling code mentions and that explains which kernels were tuned.
+    """
     fitting = []
     for log in sources.mentioned_databases(observed):
         tuned = {record.workload for record in log.records() if record.seconds is not None}

@@ -1,4 +1,4 @@
-"""Why no record matched a kernel: the nearest one, and how it differs."""
+"""Explains why no record matched a kernel, by the nearest record and how it differs."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _OTHER_CODE = (
 def explain_miss(
     workload: Workload, target: str, records: Sequence[Record]
 ) -> tuple[Record | None, str]:
+    """Return the record nearest to a workload, if any is related, and why it was not applied."""
     if not records:
         return None, "the log has no record that TVM can use"
 
@@ -43,6 +44,7 @@ def explain_miss(
 
 
 def difference(tuned: Workload, compiled: Workload) -> str:
+    """Say how the workload that was tuned differs from the one that was compiled."""
     pairs = list(zip(tuned.operands, compiled.operands, strict=False))
     if _ranks(tuned) != _ranks(compiled) or (
         _family(tuned) != _family(compiled) and tuned.operands != compiled.operands
@@ -67,7 +69,7 @@ def difference(tuned: Workload, compiled: Workload) -> str:
 
 
 def other_target(tuned: str, compiled: str) -> str | None:
-    """Options count only where both targets give them."""
+    """Say how two targets differ, or return None. An option counts only if both give it."""
     if not tuned or not compiled:
         return None
     old, new = target_settings(tuned), target_settings(compiled)
@@ -92,7 +94,7 @@ def _is_related(record: Record, workload: Workload) -> bool:
 
 
 def _family(workload: Workload) -> str:
-    """`conv2d` for the templates `conv2d_NCHWc.x86` and `conv2d_nchw.cuda`."""
+    """Return the operator of a template: `conv2d` for `conv2d_NCHWc.x86` and `conv2d_nchw.cuda`."""
     return workload.op.split("_")[0] if workload.settings else workload.op
 
 

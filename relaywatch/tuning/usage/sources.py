@@ -1,4 +1,4 @@
-"""Finding the files that a compile's tuning records came from."""
+"""Finds the files that a compile's tuning records came from."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _RECORD_STARTS, _HEAD_BYTES = (b'{"input"', b'{"i"'), 1 << 16
 
 
 def opened(observed: ObservedLog, paths: Iterable[str | Path]) -> list[Log]:
+    """Open those of `paths` that are logs, relative to the folder in which the compile ran."""
     logs = []
     for path in paths:
         with suppress(UsageError):
@@ -29,12 +30,17 @@ def opened(observed: ObservedLog, paths: Iterable[str | Path]) -> list[Log]:
 
 
 def mentioned_databases(observed: ObservedLog) -> list[Log]:
+    """Open the MetaSchedule databases whose folders the calling code mentions."""
     folders = [path for path in _mentioned(observed) if _is_file(path / RECORDS_FILE)]
     return opened(observed, _distinct(folders))
 
 
 def logs_holding(observed: ObservedLog, held: Sequence[Record], *, in_order: bool) -> list[Log]:
-    """Of the logs that the calling code mentions or has beside it, those that TVM has loaded."""
+    """Find the logs from which TVM loaded the `held` records.
+
+    The candidates are the files that the calling code mentions, and those in the folders that it
+    mentions or runs in.
+    """
     named = list(_mentioned(observed))
     files = _distinct(filter(_looks_like_a_log, [*named, *(_neighbours(named) if held else ())]))
     scored = []
@@ -52,7 +58,7 @@ def logs_holding(observed: ObservedLog, held: Sequence[Record], *, in_order: boo
 
 
 def is_same_record(held: Record, logged: Record) -> bool:
-    """auto_scheduler writes six digits."""
+    """Whether a record that TVM holds is one in a file. auto_scheduler writes only 6 digits."""
     return (
         held.workload == logged.workload
         and held.schedule == logged.schedule
@@ -68,7 +74,7 @@ def _in_order(log: Log, held: Sequence[Record]) -> set[int] | None:
 
 
 def _among(log: Log, held: Sequence[Record]) -> set[int] | None:
-    """Which of `held` it has. None if it has a workload that TVM would hold, and does not."""
+    """Return which of `held` the log has, or None if it has a workload that TVM did not load."""
     known = {record.workload for record in held}
 
     def usable() -> Iterator[Record]:
@@ -86,7 +92,7 @@ def _among(log: Log, held: Sequence[Record]) -> set[int] | None:
 
 
 def _mentioned(observed: ObservedLog) -> Iterator[Path]:
-    """A path is often put together from a folder and a name."""
+    """Yield the mentioned paths, and each mentioned folder joined with each relative one."""
     paths = [Path(text) for text in observed.mentioned]
     yield from paths
     for folder in islice(filter(_is_folder, paths), _MOST_FOLDERS):

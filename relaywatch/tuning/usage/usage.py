@@ -1,4 +1,4 @@
-"""The part of a report that says what became of each tuning log."""
+"""Adds to a report how each tuning log was used."""
 
 from __future__ import annotations
 
@@ -39,7 +39,11 @@ def with_tuning(
     options: Options,
     pool: Pool,
 ) -> Report:
-    """A fault here must not cost the verdict."""
+    """Add each log's use and warnings to the report, and to each finding its kernel's record.
+
+    `given` is the log that RelayWatch itself applied. An exception here becomes a warning, so that
+    the verdict is not lost.
+    """
     fault = watch.fault
     try:
         due = [seen for seen in watch.sightings if seen.was_due or seen.positions]
