@@ -52,7 +52,7 @@ class FrameworkReference:
         return self._last[1]
 
     def explain_input_drift(self, report: Report) -> Report:
-        """If the `input` step drifts, say in its reason whether importer or converter is suspect."""
+        """If the `input` step drifts, name the suspect in its reason: importer or converter."""
         first = report.steps[0] if report.steps else None
         if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report
