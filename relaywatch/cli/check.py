@@ -1,4 +1,4 @@
-"""`relaywatch check`."""
+"""`relaywatch check`: imports a model, and watches its compile."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from relaywatch.cli import watch_options as watch
+from relaywatch.cli.output import print_json, say
 from relaywatch.errors import UsageError
 from relaywatch.report.text import terminal
 
@@ -97,11 +98,11 @@ def command(
     from relaywatch import options
     from relaywatch.cli.supervisor import Death, supervise
     from relaywatch.ir.compat import require_tvm
+    from relaywatch.models import ModelRequest, Permissions, check_model, prepare_model
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.formats import format_of
-    from relaywatch.models.model import Permissions
     from relaywatch.models.shapes import parse_shapes
-    from relaywatch.tuning.logs.log import Log
+    from relaywatch.tuning.logs import Log
 
     # What can be refused without importing TVM or a framework is refused at once.
     format_of(model)
@@ -130,13 +131,12 @@ def command(
 
     def after_death(death: Death) -> int:
         if as_json:
-            watch.print_json(death.report)
+            print_json(death.report)
         return death.report.exit_code or death.status
 
     start = supervise(after_death)
     require_tvm()
     from relaywatch.ir.compat.devices import require_device
-    from relaywatch.models.job import Job, Request
     from relaywatch.models.plan import make_plan
 
     require_device(settings.device)
@@ -150,16 +150,15 @@ def command(
         log=log,
         by_position=graph_tuner,
     )
-    watch.say(f"Checking {model}")
+    say(f"Checking {model}")
     permissions = Permissions(allow_code, custom_objects)
-    job = Job(
-        Request(model, permissions, shapes, batch, arrays, not no_reference, verbose), settings
-    )
-    for label, value in job.describe():
-        watch.say(f"  {label:14}{value}")
-    watch.say("")
-    report = job.run(plan, start)
+    request = ModelRequest(model, permissions, shapes, batch, arrays, not no_reference, verbose)
+    prepared = prepare_model(request, settings)
+    for label, value in prepared.describe():
+        say(f"  {label:14}{value}")
+    say("")
+    report = check_model(prepared, plan, start)
     terminal.print_summary(report, sys.stderr if as_json else sys.stdout)
     if as_json:
-        watch.print_json(report)
+        print_json(report)
     raise typer.Exit(report.exit_code)

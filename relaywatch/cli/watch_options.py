@@ -1,16 +1,11 @@
-"""The watch's own arguments, as options of the commands that make a run."""
+"""The arguments of `RelayWatch()`, as options that several commands share."""
 
 from __future__ import annotations
 
-import json
-import sys
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
-
-from relaywatch.report.text import terminal
-from relaywatch.results import Report, report_to_json
 
 Entry = Annotated[
     str | None, typer.Option(metavar="NAME", help="The function to run. Default: main.")
@@ -24,9 +19,11 @@ Device = Annotated[
     ),
 ]
 Rtol = Annotated[
-    float | None, typer.Option(help="A relative error budget, in place of the automatic rule.")
+    float | None, typer.Option(help="A relative tolerance, in place of the automatic rule.")
 ]
-Atol = Annotated[float | None, typer.Option(help="An absolute error budget, likewise.")]
+Atol = Annotated[
+    float | None, typer.Option(help="An absolute tolerance, in place of the automatic rule.")
+]
 Mode = Annotated[
     str,
     typer.Option(
@@ -38,7 +35,7 @@ Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The run folder. Default: a new one in relaywatch-runs/."),
 ]
-Seed = Annotated[int, typer.Option(help="For the generated inputs.")]
+Seed = Annotated[int, typer.Option(help="The seed of the generated inputs.")]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="How long one snapshot may run.")
 ]
@@ -54,13 +51,3 @@ Reference = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="The expected outputs for --inputs, as .npy or .npz."),
 ]
-
-
-def print_json(report: Report, file: TextIO | None = None) -> None:
-    print(json.dumps(report_to_json(report), indent=1), file=file or sys.stdout, flush=True)
-
-
-def say(text: str) -> None:
-    from rich.text import Text
-
-    terminal.write(Text(terminal.inert(text), "dim"))

@@ -1,4 +1,4 @@
-"""The user's `.npy` and `.npz` files, as the model's inputs."""
+"""Reads the user's `.npy` and `.npz` files, and fits them to the model's inputs."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from relaywatch.models.frameworks import failing_as
 from relaywatch.models.model import Input, Shapes
 from relaywatch.models.shapes import arrangement, describe, input_named
 
-Named = tuple[str | None, Array]
+NamedArray = tuple[str | None, Array]
 _SAVE = "Save arrays of numbers with numpy.save or numpy.savez."
 
 
-def read_arrays(texts: Sequence[str], option: str) -> list[Named]:
-    """Each text is FILE or NAME=FILE. An array that has no name of its own has None."""
-    found: list[Named] = []
+def read_arrays(texts: Sequence[str], option: str) -> list[NamedArray]:
+    """Read each FILE or NAME=FILE of `option`. An array without a name is paired with None."""
+    found: list[NamedArray] = []
     for text in texts:
         name, _, file = ("", "", text) if Path(text).exists() else text.rpartition("=")
         arrays = _read(Path(file).expanduser(), option)
@@ -31,7 +31,7 @@ def read_arrays(texts: Sequence[str], option: str) -> list[Named]:
     return found
 
 
-def _read(path: Path, option: str) -> list[Named]:
+def _read(path: Path, option: str) -> list[NamedArray]:
     try:
         with path.open("rb") as file:
             head = file.read(6)
@@ -42,7 +42,7 @@ def _read(path: Path, option: str) -> list[Named]:
     with failing_as(f"Bad {option}: cannot read {path}", _SAVE):
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            arrays: list[Named] = [(None, loaded)]
+            arrays: list[NamedArray] = [(None, loaded)]
         else:
             with loaded:
                 arrays = [(None if key.startswith("arr_") else key, loaded[key]) for key in loaded]
@@ -53,8 +53,8 @@ def _read(path: Path, option: str) -> list[Named]:
     return arrays
 
 
-def fit_arrays(arrays: Sequence[Named], inputs: Sequence[Input]) -> dict[str, Array]:
-    """By the model's names, and in its layout and types."""
+def fit_arrays(arrays: Sequence[NamedArray], inputs: Sequence[Input]) -> dict[str, Array]:
+    """Return the arrays by the names of the model's inputs, in its layout and types."""
     pairs = [(input_named(name, inputs, "--inputs"), a) for name, a in arrays if name is not None]
     taken = [wanted.name for wanted, _ in pairs]
     rest = [wanted for wanted in inputs if wanted.name not in taken]
@@ -84,7 +84,10 @@ def _fit(array: Array, wanted: Input) -> Array:
 
 
 def attention_masks(inputs: Sequence[Input], shapes: Shapes) -> dict[str, Array]:
-    """Random numbers are no mask. In these, the last sequence ends in padding."""
+    """Make masks for the inputs that are named as such, since random values are no valid mask.
+
+    They are all ones, but for padding at the end of the last sequence.
+    """
     masks = {}
     for wanted in inputs:
         if "mask" in wanted.name.lower() and len(shapes[wanted.name]) == 2:

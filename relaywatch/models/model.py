@@ -1,23 +1,44 @@
-"""What every loader gives."""
+"""The interface of a model's loader, and the values that it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from relaywatch.data.tensors import Array, describe_type
 from relaywatch.judge.tolerance import Tolerance
 
 Shapes = Mapping[str, tuple[int, ...]]
 Runner = Callable[[Mapping[str, Array]], Sequence[Array]]
-CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # each from the other
+CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # transposes from each to the other
+
+
+class ModelFormat(Enum):
+    """The kinds of model file that RelayWatch reads."""
+
+    KERAS = auto()
+    SAVED_MODEL = auto()
+    TFLITE = auto()
+    ONNX = auto()
+    JSON = auto()  # from `tvm.ir.save_json`
+    RELAY_TEXT = auto()
+    SCRIPT = auto()  # TVMScript, which is Python and is run
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Whether checking such a model loads TensorFlow."""
+        return self in (ModelFormat.KERAS, ModelFormat.SAVED_MODEL, ModelFormat.TFLITE)
 
 
 @dataclass(frozen=True)
 class Input:
-    """A free dimension is a name, which inputs may share, or None. `dims` is None for any rank."""
+    """One input of a model.
+
+    A free dimension is a name, which inputs may share, or None. `dims` is None for any rank.
+    """
 
     name: str
     dtype: str
@@ -38,10 +59,11 @@ class Permissions:
 
 @dataclass(frozen=True)
 class Imported:
-    """`parameters` maps the module's parameters, in order, to the names of the model's inputs.
+    """A model as a TVM module, and the means to run it in its own framework.
 
-    `reference` takes and gives arrays as the module has them, but by the model's names.
-    `converted` is the same for the file that the importer was given, if a converter made one.
+    `parameters` maps the module's parameters, in order, to the names of the model's inputs.
+    `reference` takes and gives arrays in the module's layout, but by the model's names. `converted`
+    is the same for the file that the importer was given, if a converter made one.
     """
 
     module: Any
@@ -55,7 +77,19 @@ class Imported:
 
 
 class Model(Protocol):
-    @property
-    def inputs(self) -> Sequence[Input]: ...
+    """A loaded model file of any format."""
 
-    def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported: ...
+    @property
+    def inputs(self) -> Sequence[Input]:
+        """The inputs that the file declares."""
+
+    def to_tvm(self, shapes: Shapes, *, with_reference: bool) -> Imported:
+        """Import it at these shapes. Without `with_reference`, the reference may be left out."""
+
+
+@runtime_checkable
+class SymbolicModel(Protocol):
+    """A `Model` whose free dimensions stay symbolic in TVM, and get sizes only when it is run."""
+
+    def require_within_bounds(self, sizes: Mapping[str, int]) -> None:
+        """Raise `UsageError` if a size is above the upper bound that the module declares."""

@@ -1,4 +1,4 @@
-"""The framework as a watch's `reference`, and whom to blame when the module differs from it."""
+"""The framework as a watch's `reference`, and what to suspect when the module differs from it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,17 @@ from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.models.frameworks import failing_as, quiet
 from relaywatch.models.model import Imported, Input, Shapes
 from relaywatch.report.text.wording import number
-from relaywatch.results import Report, Status, Step
+from relaywatch.results import Report, Status, Step, StepKind
 
 _CLEARLY_LESS = 0.1
 
 
 class FrameworkReference:
+    """Runs the model in its own framework, on the module's arguments.
+
+    If the framework fails, `problem` keeps the error, which is clearer than the watch's own.
+    """
+
     def __init__(self, imported: Imported, inputs: Sequence[Input], shapes: Shapes) -> None:
         self._imported = imported
         # A Relay importer drops an input that nothing reads, but the framework wants it.
@@ -46,9 +51,10 @@ class FrameworkReference:
             raise
         return self._last[1]
 
-    def name_the_suspect(self, report: Report) -> Report:
+    def explain_input_drift(self, report: Report) -> Report:
+        """If the `input` step drifts, name the suspect in its reason: importer or converter."""
         first = report.steps[0] if report.steps else None
-        if first is None or first.pass_name != "input" or first.status is not Status.DRIFT:
+        if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report
         reason = self._reason(first)
         return replace(

@@ -1,4 +1,4 @@
-"""From what the user typed or supplied to one concrete shape for each input."""
+"""Chooses one concrete shape for each input, from `--shape`, `--batch` and `--inputs`."""
 
 from __future__ import annotations
 
@@ -10,20 +10,37 @@ from relaywatch.errors import UsageError
 from relaywatch.models.model import CHANNELS_FIRST, CHANNELS_LAST, Input
 
 Dims = tuple[int, ...]
-Typed = tuple[int | None, ...]  # None where the user left a dimension free
+PartialShape = tuple[int | None, ...]  # None where the user left a dimension free
 DEFAULT_BATCH = 2  # with 1, a wrong stride on the batch axis changes nothing
 _DEFAULT_LENGTH, _DEFAULT_SIDE = 16, 224
 _FREE = ("none", "?", "-1", "n", "batch")
 _EXAMPLE = "Write it as 2x224x224x3, or with the input's name as image=2x224x224x3."
 
 
-def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, Typed]]:
-    """Also takes tvmc's form, `a:[1,2] b:[3]`."""
+class FixedBatchError(UsageError):
+    """`--batch` asks for a size other than the one that the model's file fixes.
+
+    A sweep counts such a run as inapplicable, and shows `reason` without the remedy.
+    """
+
+    def __init__(self, batch: int, reason: str) -> None:
+        super().__init__(batch, reason)
+        self.batch, self.reason = batch, reason
+
+    def __str__(self) -> str:
+        return (
+            f"Bad --batch {self.batch}: {self.reason} "
+            "Export it with a free batch dimension, or leave --batch out."
+        )
+
+
+def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, PartialShape]]:
+    """Parse each `[NAME=]SHAPE`. It also takes tvmc's form, `a:[1,2] b:[3]`."""
     pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
     return [_parse_shape(piece) for piece in pieces]
 
 
-def _parse_shape(text: str) -> tuple[str | None, Typed]:
+def _parse_shape(text: str) -> tuple[str | None, PartialShape]:
     name, body = None, text
     if named := re.fullmatch(r"(.+)[=:]([^=:]*)", text):
         name, body = named[1].strip().strip("'\""), named[2]
@@ -36,7 +53,7 @@ def _parse_shape(text: str) -> tuple[str | None, Typed]:
 
 
 def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
-    """TensorFlow's names come with and without their decorations."""
+    """Find an input by name, with or without TensorFlow's `serving_default_` and `:0`."""
     for spell in (str, lambda text: text.removeprefix("serving_default_").removesuffix(":0")):
         for candidate in inputs:
             if spell(candidate.name) == spell(name):
@@ -47,11 +64,12 @@ def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
 
 
 def describe(inputs: Sequence[Input]) -> str:
+    """Return a sentence that lists the model's inputs, for error messages."""
     return f"The model takes {', '.join(map(str, inputs)) or 'no inputs'}."
 
 
-def arrangement(shape: Typed, wanted: Input) -> tuple[bool, Dims] | None:
-    """How `shape` can fit: whether to put a batch axis before it, and then the order of axes."""
+def arrangement(shape: PartialShape, wanted: Input) -> tuple[bool, Dims] | None:
+    """Return how `shape` fits, if it can: whether to add a batch axis, and the order of axes."""
     adds_batch = wanted.dims is not None and len(shape) == len(wanted.dims) - 1
     full = (None, *shape) if adds_batch else shape
     same = tuple(range(len(full)))
@@ -61,7 +79,7 @@ def arrangement(shape: Typed, wanted: Input) -> tuple[bool, Dims] | None:
     return None
 
 
-def _fits(shape: Typed, wanted: Input) -> bool:
+def _fits(shape: PartialShape, wanted: Input) -> bool:
     if wanted.dims is None:
         return True
     return len(shape) == len(wanted.dims) and all(
@@ -72,11 +90,11 @@ def _fits(shape: Typed, wanted: Input) -> bool:
 
 def choose(
     inputs: Sequence[Input],
-    typed: Sequence[tuple[str | None, Typed]],
+    typed: Sequence[tuple[str | None, PartialShape]],
     supplied: Mapping[str, Dims],
     batch: int | None,
 ) -> Sizes:
-    """`supplied` has the shapes of the user's own arrays."""
+    """Fix the free dimensions that the user has chosen. `supplied` has their arrays' shapes."""
     sizes = Sizes(inputs)
     for name, dims in supplied.items():
         sizes.fix(input_named(name, inputs, "--inputs"), dims, "--inputs")
@@ -89,9 +107,9 @@ def choose(
 
 
 def _assigned(
-    inputs: Sequence[Input], typed: Sequence[tuple[str | None, Typed]]
-) -> list[tuple[Input, Typed]]:
-    """Shapes without names go to the inputs in order. A single one goes to all that it fits."""
+    inputs: Sequence[Input], typed: Sequence[tuple[str | None, PartialShape]]
+) -> list[tuple[Input, PartialShape]]:
+    """Pair shapes with inputs. Unnamed ones go in order, and a single one to all that it fits."""
     pairs = [(input_named(name, inputs, "--shape"), dims) for name, dims in typed if name]
     rest = [wanted for wanted in inputs if all(wanted is not taken for taken, _ in pairs)]
     bare = [dims for name, dims in typed if not name]
@@ -104,7 +122,7 @@ def _assigned(
     return pairs + list(zip(rest, bare, strict=False))
 
 
-def _arranged(shape: Typed, wanted: Input) -> Typed:
+def _arranged(shape: PartialShape, wanted: Input) -> PartialShape:
     if (way := arrangement(shape, wanted)) is None:
         spelled = "x".join(str(size or "?") for size in shape)
         raise UsageError(
@@ -118,10 +136,7 @@ def _arranged(shape: Typed, wanted: Input) -> Typed:
 def _batched(inputs: Sequence[Input], batch: int) -> list[Input]:
     free = [wanted for wanted in inputs if wanted.dims and not isinstance(wanted.dims[0], int)]
     if not free and not any(w.dims is None or w.dims[:1] == (batch,) for w in inputs):
-        raise UsageError(
-            f"Bad --batch {batch}: the batch size is fixed in the file. {describe(inputs)} "
-            "Export it with a free batch dimension, or leave --batch out."
-        )
+        raise FixedBatchError(batch, f"the batch size is fixed in the file. {describe(inputs)}")
     return free
 
 
@@ -134,7 +149,8 @@ class Sizes:
         self._ranks: dict[str, int] = {}
         self._batch = DEFAULT_BATCH
 
-    def fix(self, wanted: Input, shape: Typed, option: str) -> None:
+    def fix(self, wanted: Input, shape: PartialShape, option: str) -> None:
+        """Record the sizes that `option` gives an input. Raises `UsageError` on a contradiction."""
         self._ranks.setdefault(wanted.name, len(shape))
         for axis, size in enumerate(shape):
             if size is None or isinstance(key := _key(wanted, axis), int):
@@ -148,11 +164,11 @@ class Sizes:
             self._batch = size if axis == 0 else self._batch
 
     def shapes(self) -> dict[str, Dims]:
-        """With a default for every dimension that is still free."""
+        """Return each input's shape, with a default for every dimension that is still free."""
         return {wanted.name: self._complete(wanted) for wanted in self._inputs}
 
     def symbols(self) -> dict[str, int]:
-        """Only the chosen ones and the batch. A watch picks better sizes for the rest."""
+        """Return the chosen symbolic sizes and the batch. A watch picks the rest better."""
         sizes = {key: size for key, (size, _) in self._chosen.items() if isinstance(key, str)}
         first = self._inputs[0].dims if self._inputs else None
         if first and len(first) > 1 and isinstance(first[0], str):

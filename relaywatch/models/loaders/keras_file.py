@@ -1,4 +1,4 @@
-"""Loading `.keras` and `.h5` files with the Keras that can read them, and without their code."""
+"""Loads `.keras` and `.h5` files with the Keras that can read them, and refuses code in them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
-from relaywatch.models.frameworks import failing_as, is_installed, require
+from relaywatch.models.frameworks import failing_as, is_installed, require, tensorflow_on_cpu
 from relaywatch.models.model import Permissions
 from relaywatch.models.user_code import run_file
 
@@ -24,6 +24,7 @@ _SAVE_AGAIN = "Save the whole model again with model.save('model.keras')."
 
 
 def load_keras(path: Path, permissions: Permissions) -> Any:
+    """Return the Keras model in a file. Code in the file runs only if `permissions` allow it."""
     with path.open("rb") as file:
         is_archive = file.read(2) == b"PK"
     with failing_as(f"{path} is truncated or damaged", _SAVE_AGAIN):
@@ -36,7 +37,10 @@ def load_keras(path: Path, permissions: Permissions) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         suffix = ".keras" if is_archive else ".h5"  # Keras goes by the name
         named = path if path.suffix == suffix else shutil.copy(path, Path(folder, f"model{suffix}"))
-        with failing_as(f"Keras {keras.__version__} cannot load {path}", remedy):
+        with (
+            failing_as(f"Keras {keras.__version__} cannot load {path}", remedy),
+            tensorflow_on_cpu(),
+        ):
             try:
                 return keras.models.load_model(
                     str(named), custom, compile=False, safe_mode=not permissions.embedded_code
@@ -95,7 +99,7 @@ def _custom_layer(name: str, path: Path) -> UsageError:
 
 
 def _keras_for(version: str, custom: dict[str, Any]) -> tuple[Any, str]:
-    """The module to load with, and the remedy if that fails."""
+    """Return the Keras module to load with, and the remedy if that fails."""
     require("tensorflow")
     keras = require("keras")
     saved, installed = version.partition(".")[0], keras.__version__.partition(".")[0]

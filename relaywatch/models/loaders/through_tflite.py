@@ -1,4 +1,4 @@
-"""A TensorFlow function reaches TVM through TensorFlow's TFLite converter."""
+"""Imports a TensorFlow function into TVM, by way of TensorFlow's TFLite converter."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
-from relaywatch.models.frameworks import failing_as, require
+from relaywatch.models.frameworks import failing_as, require, tensorflow_on_cpu
 from relaywatch.models.loaders.tflite_model import TFLiteModel
 from relaywatch.models.model import Imported, Input, Shapes
 
@@ -22,7 +22,7 @@ _OTHER_WAY = "Export the model to ONNX, and check that."
 def import_function(
     forward: Forward, inputs: Sequence[Input], shapes: Shapes, label: str, framework: str
 ) -> Imported:
-    """The reference is `forward` itself, which the converter has not touched."""
+    """Convert `forward` and import the result. The reference is `forward` itself, unconverted."""
     tf = require("tensorflow")
     frozen = _freeze(forward, inputs, shapes, label)
     lite = TFLiteModel(_convert(frozen, label), f"{label}, once converted to TFLite")
@@ -33,8 +33,9 @@ def import_function(
     imported = lite.to_tvm(lite_shapes, with_reference=False)
 
     def reference(arrays: Mapping[str, Array]) -> Sequence[Array]:
-        outputs = forward([tf.constant(arrays[wanted.name]) for wanted in inputs])
-        return [np.asarray(outputs[index]) for index in order]
+        with tensorflow_on_cpu():
+            outputs = forward([tf.constant(arrays[wanted.name]) for wanted in inputs])
+            return [np.asarray(outputs[index]) for index in order]
 
     def converted(arrays: Mapping[str, Array]) -> Sequence[Array]:
         return lite.interpreter(lite_shapes)({name: arrays[names[name]] for name in lite_shapes})
@@ -49,7 +50,7 @@ def import_function(
 
 
 def _freeze(forward: Forward, inputs: Sequence[Input], shapes: Shapes, label: str) -> Any:
-    """With fixed shapes, and weights as constants: the converter misreads Keras 3's variables."""
+    """Trace with fixed shapes and constant weights: the converter misreads Keras 3's variables."""
     tf = require("tensorflow")
     constants = require("tensorflow.python.framework.convert_to_constants")
     specs = [

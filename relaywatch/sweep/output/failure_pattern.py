@@ -1,4 +1,4 @@
-"""Putting into words the settings at which something is wrong."""
+"""Describes the settings at which a model is wrong, as in "only at batch ≥ 2 with level 3"."""
 
 from __future__ import annotations
 
@@ -6,26 +6,26 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from relaywatch.sweep.plan.axes import AXES, ORDERED, Setting, Value, spell, varying
-from relaywatch.sweep.results.runs import Outcome, Run
+from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 
 Box = dict[str, set[Value]]  # the settings that have one of these values on each axis
 _MOST_BOXES = 3
 _NOT_CHECKED = {
-    Outcome.INCONCLUSIVE: "inconclusive",
-    Outcome.ERROR: "could not run",
-    Outcome.PENDING: "not run yet",
+    RunVerdict.INCONCLUSIVE: "inconclusive",
+    RunVerdict.ERROR: "could not run",
+    RunVerdict.PENDING: "not run yet",
 }
 
 
-def read_row(runs: Sequence[Run]) -> str:
-    """Of one model's runs."""
+def read_row(runs: Sequence[SweepRun]) -> str:
+    """Sum up one model's runs in a phrase."""
     wrong = [run.setting for run in runs if run.verdict.is_wrong]
-    right = [run.setting for run in runs if run.verdict is Outcome.CLEAN]
+    right = [run.setting for run in runs if run.verdict is RunVerdict.CLEAN]
     counts = Counter(run.verdict for run in runs)
     if len(counts) == 1 and runs[0].verdict in _NOT_CHECKED:
         return _NOT_CHECKED[runs[0].verdict]
     notes = [f"{counts[o]} {words}" for o, words in _NOT_CHECKED.items() if counts[o]]
-    rest = ", ".join(notes + ["its batch size is fixed"] * (Outcome.INAPPLICABLE in counts))
+    rest = ", ".join(notes + ["its batch size is fixed"] * (RunVerdict.INAPPLICABLE in counts))
     if not wrong and not right:
         return f"not checked ({rest})"
     found = f"wrong {where(wrong, right, len(runs))}".strip() if wrong else "clean"
@@ -35,7 +35,10 @@ def read_row(runs: Sequence[Run]) -> str:
 
 
 def where(wrong: Sequence[Setting], right: Sequence[Setting], total: int) -> str:
-    """It speaks only of the settings in `wrong` and `right`. There are `total` in the sweep."""
+    """Describe what sets the `wrong` settings apart from the `right` ones.
+
+    It claims nothing about other settings. The sweep has `total` in all.
+    """
     if not right:
         if len(wrong) == total:
             return "at every setting" if total > 1 else ""
@@ -50,7 +53,7 @@ def where(wrong: Sequence[Setting], right: Sequence[Setting], total: int) -> str
 def _cover(
     wrong: Sequence[Setting], right: Sequence[Setting], axes: Mapping[str, list[Value]]
 ) -> list[Box] | None:
-    """Boxes that hold every wrong setting and no right one, if a few are enough."""
+    """Find a few boxes that hold every wrong setting and no right one, or return None."""
     boxes: list[Box] = []
     left = list(wrong)
     while left:
@@ -79,7 +82,7 @@ def _grow(
         across = {**box, axis: set(axes[axis])}
         box[axis] = {setting.value(axis) for setting in _inside(across, wrong)}
         box[axis] -= {setting.value(axis) for setting in _inside(across, right)}
-    for axis in order:  # a condition that rules out nothing that is right would mislead
+    for axis in order:  # drop a condition that excludes no right setting, as it would mislead
         if not _inside({**box, axis: set(axes[axis])}, right):
             box[axis] = set(axes[axis])
     return box

@@ -1,4 +1,4 @@
-"""How each run of a sweep ended."""
+"""The results of a sweep. The names of the dataclasses' fields are the saved format."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from relaywatch.results._enum import TextEnum
 from relaywatch.sweep.plan.axes import Setting
 
 
-class Outcome(TextEnum):
-    """A verdict, or why there is none. The worst is first."""
+class RunVerdict(TextEnum):
+    """A run's verdict, or why it has none. The worst is first."""
 
     DRIFT = "drift"
     CRASH = "crash"
@@ -22,19 +22,24 @@ class Outcome(TextEnum):
 
     @property
     def is_wrong(self) -> bool:
-        return self in (Outcome.DRIFT, Outcome.CRASH)
+        """Whether a pass was found at fault."""
+        return self in (RunVerdict.DRIFT, RunVerdict.CRASH)
 
     @property
     def is_unchecked(self) -> bool:
-        return self in (Outcome.ERROR, Outcome.PENDING, Outcome.INCONCLUSIVE)
+        """Whether the run should have been checked, and was not."""
+        return self in (RunVerdict.ERROR, RunVerdict.PENDING, RunVerdict.INCONCLUSIVE)
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.is_wrong else 2 if self is Outcome.ERROR else 3 if self.is_unchecked else 0
+        """The exit code of a sweep whose worst run has this verdict."""
+        return (
+            1 if self.is_wrong else 2 if self is RunVerdict.ERROR else 3 if self.is_unchecked else 0
+        )
 
 
-class Change(TextEnum):
-    """Against the same run in a baseline."""
+class BaselineChange(TextEnum):
+    """How a run differs from the same run in a baseline."""
 
     BROKEN = "newly broken"
     UNCHECKED = "newly unchecked"
@@ -44,7 +49,7 @@ class Change(TextEnum):
 
 @dataclass(frozen=True)
 class Cause:
-    """What makes failures one bug."""
+    """A pass, and the operator that it got wrong. Failures with the same cause are one bug."""
 
     pass_name: str
     op: str | None = None
@@ -54,52 +59,60 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Run:
+class SweepRun:
+    """The check of one model at one setting."""
+
     model: str
     setting: Setting
-    verdict: Outcome
+    verdict: RunVerdict
     message: str = ""
     causes: tuple[Cause, ...] = ()  # the culprit first
     link: str | None = None  # its report or its log, from the sweep's folder
     seconds: float = 0.0
-    change: Change | None = None
+    change: BaselineChange | None = None
     new_causes: tuple[Cause, ...] = ()  # those that the baseline's run lacks
     fixed_causes: tuple[Cause, ...] = ()  # the baseline's, if this run is clean
 
     @property
     def fails(self) -> bool:
-        return self.verdict.exit_code != 0 and self.change is not Change.KNOWN
+        """Whether it makes the sweep fail. What the baseline already had does not."""
+        return self.verdict.exit_code != 0 and self.change is not BaselineChange.KNOWN
 
 
 @dataclass(frozen=True)
 class Sweep:
-    runs: tuple[Run, ...]
+    """Every run of a sweep. `baseline` names the sweep that it was compared with."""
+
+    runs: tuple[SweepRun, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     baseline: str | None = None
 
     @property
-    def verdict(self) -> Outcome:
-        """With a baseline, of what is new."""
-        return worst([Outcome.CLEAN, *(run.verdict for run in self.runs if run.fails)])
+    def verdict(self) -> RunVerdict:
+        """The worst verdict of its runs. With a baseline, only new failures count."""
+        return worst([RunVerdict.CLEAN, *(run.verdict for run in self.runs if run.fails)])
 
     @property
     def settings(self) -> list[Setting]:
+        """Its distinct settings, in order."""
         return list(dict.fromkeys(run.setting for run in self.runs))
 
 
-def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=list(Outcome).index)
+def worst(outcomes: Iterable[RunVerdict]) -> RunVerdict:
+    """Return the worst of the verdicts."""
+    return min(outcomes, key=list(RunVerdict).index)
 
 
-def by_model(runs: Iterable[Run]) -> dict[str, list[Run]]:
-    rows: dict[str, list[Run]] = {}
+def by_model(runs: Iterable[SweepRun]) -> dict[str, list[SweepRun]]:
+    """Group runs by the name of their model."""
+    rows: dict[str, list[SweepRun]] = {}
     for run in runs:
         rows.setdefault(run.model, []).append(run)
     return rows
 
 
-def require_each_checked(runs: Sequence[Run]) -> list[Run]:
-    """A model to which no setting applies was never checked, which must not pass."""
-    applies = {run.model for run in runs if run.verdict is not Outcome.INAPPLICABLE}
-    return [run if run.model in applies else replace(run, verdict=Outcome.ERROR) for run in runs]
+def require_each_checked(runs: Sequence[SweepRun]) -> list[SweepRun]:
+    """Turn into errors the runs of a model to which no setting applies. It was never checked."""
+    applies = {run.model for run in runs if run.verdict is not RunVerdict.INAPPLICABLE}
+    return [run if run.model in applies else replace(run, verdict=RunVerdict.ERROR) for run in runs]

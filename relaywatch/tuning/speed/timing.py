@@ -1,4 +1,4 @@
-"""Timing two builds against each other. This runs in the helper process."""
+"""Times two builds against each other. This runs in the `TuningChild`."""
 
 from __future__ import annotations
 
@@ -15,27 +15,27 @@ from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.tuners import adapter, building
 from relaywatch.results.audits import Timing
 from relaywatch.results.tuning import Tuner
-from relaywatch.tuning.audit.replay import recorded, target_for
-from relaywatch.tuning.logs.log import Log
-from relaywatch.tuning.usage.applying import applied
-from relaywatch.tuning.usage.matching import match
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.recorded_build import recorded, target_for
+from relaywatch.tuning.usage import applied, match
 
 ROUNDS = 11
 
 
-class Place(NamedTuple):
-    """Both sides are built for one target, so that only their schedules differ."""
+class TimingTarget(NamedTuple):
+    """The target and device for both sides, so that only their schedules differ."""
 
     logged_target: str
     chosen_target: str | None
     device: DeviceChoice
 
     def target(self) -> Any:
+        """Return the TVM target."""
         return target_for(self.logged_target, self.chosen_target)
 
 
-class Usage(NamedTuple):
-    """Of one workload, in a model that is built under one log."""
+class WorkloadCalls(NamedTuple):
+    """How often a model calls a workload under one log, and the record that schedules it."""
 
     tuner: Tuner
     workload: Workload
@@ -45,26 +45,32 @@ class Usage(NamedTuple):
 
 @cache
 def _bench(device: DeviceChoice) -> building.Bench:
-    """An RPC server takes one session at a time, and a loaded library keeps its session open."""
+    """Return the device's one `Bench`.
+
+    An RPC server takes one session at a time, and a loaded library keeps its session open.
+    """
     return building.Bench(device)
 
 
 def time_kernels(
-    tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: Place
+    tuner: Tuner, workload: Workload, records: Sequence[Record | None], place: TimingTarget
 ) -> list[Timing | str]:
-    """None is the untuned default. A text says why that one has no time."""
+    """Time a workload under each record, where None is the untuned default.
+
+    A string in place of a timing says why that one could not be timed.
+    """
     bench, target = _bench(place.device), place.target()
 
     def timer(record: Record | None) -> building.Timer:
         return bench.kernel_timer(adapter(tuner).as_measured(workload, record, target), target)
 
-    return _in_turns([partial(timer, record) for record in records])
+    return _time_alternately([partial(timer, record) for record in records])
 
 
 def time_model(
-    model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: Place
-) -> tuple[list[list[Usage]], list[Timing | str]]:
-    """What the model calls under each log, and how long it takes."""
+    model: str, logs: Sequence[Path | None], tuners: Sequence[Tuner], place: TimingTarget
+) -> tuple[list[list[WorkloadCalls]], list[Timing | str]]:
+    """Build the model under each log. Return the workloads that each calls, and its timing."""
     target, usages, builds = place.target(), [], []
     for path in logs:
         log, watch = None if path is None else Log.open(path), TuningWatch()
@@ -74,23 +80,27 @@ def time_model(
         usages.append(_usages(watch, log, calls))
         builds.append(built)
     bench, module = _bench(place.device), building.module_from_text(model)
-    return usages, _in_turns([partial(bench.model_timer, one, module, target) for one in builds])
+    return usages, _time_alternately(
+        [partial(bench.model_timer, one, module, target) for one in builds]
+    )
 
 
-def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[Usage]:
-    found: dict[Workload, Usage] = {}
-    for sighting in watch.sightings:
-        sighting.mentioned = []
-        for item in match(sighting, log).matches:
+def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[WorkloadCalls]:
+    found: dict[Workload, WorkloadCalls] = {}
+    for observed in watch.sightings:
+        observed.mentioned = []
+        for item in match(observed, log).matches:
             if calls[item.query.kernel] and (item.is_tuned or not item.query.is_simple):
                 earlier = found[item.workload].calls if item.workload in found else 0
                 count = earlier + calls[item.query.kernel]
-                found[item.workload] = Usage(sighting.tuner, item.workload, item.record, count)
+                found[item.workload] = WorkloadCalls(
+                    observed.tuner, item.workload, item.record, count
+                )
     return list(found.values())
 
 
-def _in_turns(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
-    """In turns, and in alternating order, so that a change of load hits both alike."""
+def _time_alternately(makers: Sequence[Callable[[], building.Timer]]) -> list[Timing | str]:
+    """Time in turns, and in alternating order, so that a change of load affects both alike."""
     timers: dict[int, building.Timer] = {}
     problems: dict[int, str] = {}
     for index, make in enumerate(makers):
