@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from relaywatch.report import comparison
+from relaywatch.report.html.comparison import render
 from relaywatch.report.text import audit, terminal
+from relaywatch.report.text.comparison import summary
 from relaywatch.report.text.progress import ProgressBar
 from relaywatch.results.json import result_to_json
 from relaywatch.runfolder.folder import RunFolder
@@ -35,10 +36,10 @@ def run_comparison(
     folder = RunFolder(html.parent)
     with folder.writing():
         html.parent.mkdir(parents=True, exist_ok=True)
-    is_written = folder.write(html.name, comparison.render(found).encode(errors="backslashreplace"))
+    is_written = folder.write(html.name, render(found).encode(errors="backslashreplace"))
     shown = html.relative_to(Path.cwd()) if html.is_relative_to(Path.cwd()) else html
     row = ("chart", str(shown)) if is_written else ("warning", f"No chart: {folder.error}.")
-    text = Text("\n").join([comparison.summary(found), *audit.table([row])])
+    text = Text("\n").join([summary(found), *audit.table([row])])
     terminal.write(text, sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(result_to_json(found, chart=str(html) if is_written else None), indent=1))

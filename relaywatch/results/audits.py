@@ -11,7 +11,7 @@ from relaywatch.results.report import OutputFigures
 _LEAST_DIFFERENCE = 0.05  # two builds of one kernel differ by this much, through alignment alone
 
 
-class Ruling(TextEnum):
+class RecordStatus(TextEnum):
     """Whether a record's schedule computes the right result."""
 
     RIGHT = "right"
@@ -35,7 +35,7 @@ class BadLine:
 class RecordCheck:
     """The ruling on one record, and where that record is."""
 
-    status: Ruling
+    status: RecordStatus
     reason: str | None = None
     instruction: str | None = None  # the first of its trace that makes the kernel wrong
     pass_name: str | None = None  # `schedule`, a lowering pass or `codegen`
@@ -63,16 +63,18 @@ class Audit:
     clean_log: str | None = None
     removed_records: int = 0
 
-    def those(self, status: Ruling) -> list[RecordCheck]:
+    def those(self, status: RecordStatus) -> list[RecordCheck]:
         """Return the records that got this ruling."""
         return [record for record in self.records if record.status is status]
 
     @property
     def verdict(self) -> str:
         """`drift` if a record is wrong, `clean` if all are right, and else `inconclusive`."""
-        if self.those(Ruling.WRONG):
+        if self.those(RecordStatus.WRONG):
             return "drift"
-        return "clean" if self.records and not self.those(Ruling.UNCHECKED) else "inconclusive"
+        return (
+            "clean" if self.records and not self.those(RecordStatus.UNCHECKED) else "inconclusive"
+        )
 
     @property
     def exit_code(self) -> int:
@@ -134,7 +136,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SpeedComparison:
     """The speed of a log's schedules, against another log's or the untuned ones."""
 
     log: str

@@ -24,8 +24,8 @@ from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report, SkipCode
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.runfolder.journal import Journal
-from relaywatch.tuning.logs.log import Log
-from relaywatch.tuning.usage.usage import with_tuning
+from relaywatch.tuning.logs import Log
+from relaywatch.tuning.usage import with_tuning
 from relaywatch.watch.crash_guard import Guard, GuardProcess
 from relaywatch.watch.prefetch import Prefetch
 from relaywatch.watch.publish import check_recording, publish, unchecked

@@ -5,10 +5,10 @@ from __future__ import annotations
 from relaywatch.report.html import page
 from relaywatch.report.text import audit
 from relaywatch.report.text.comparison import cells, headline, legend, remark, speed_of, total_rows
-from relaywatch.results.audits import Comparison
+from relaywatch.results.audits import SpeedComparison
 
 
-def render(comparison: Comparison) -> str:
+def render(comparison: SpeedComparison) -> str:
     """Return the page, as one self-contained HTML document."""
     sides = [side for pair in comparison.workloads for side in (pair.log, pair.against)]
     longest = max((side.calls * side.measured.high for side in sides if side.measured), default=0)

@@ -10,7 +10,7 @@ from rich.text import Text
 from relaywatch.data.text import counted
 from relaywatch.report.text import terminal, wording
 from relaywatch.results import StepKind
-from relaywatch.results.audits import Audit, BadLine, RecordCheck, Ruling
+from relaywatch.results.audits import Audit, BadLine, RecordCheck, RecordStatus
 
 _MOST_RECORDS, _MOST_LINES = 10, 8
 _STYLES = {"clean": "bold green", "inconclusive": "bold yellow", "drift": "bold red"}
@@ -19,7 +19,9 @@ _MARKS = {"clean": "✓", "inconclusive": "?", "drift": "✗"}
 
 def headline(audit: Audit) -> str:
     """Return the verdict, and how many records it concerns."""
-    wrong, unchecked = (len(audit.those(status)) for status in (Ruling.WRONG, Ruling.UNCHECKED))
+    wrong, unchecked = (
+        len(audit.those(status)) for status in (RecordStatus.WRONG, RecordStatus.UNCHECKED)
+    )
     records = counted(len(audit.records), "record")
     if wrong:
         return f"drift: {wrong:,} of {records} {'gives' if wrong == 1 else 'give'} a wrong result"
@@ -31,12 +33,12 @@ def headline(audit: Audit) -> str:
 def summary(audit: Audit) -> Text:
     """Return the whole summary: the wrong records, the counts, and the next command to run."""
     lines = [Text(f"{_MARKS[audit.verdict]} {headline(audit)}", _STYLES[audit.verdict])]
-    wrong = sorted(audit.those(Ruling.WRONG), key=lambda record: not record.is_best)
+    wrong = sorted(audit.those(RecordStatus.WRONG), key=lambda record: not record.is_best)
     for record in wrong[:_MOST_RECORDS]:
         lines += table(_wrong_rows(record))
     if rest := wrong[_MOST_RECORDS:]:
         lines += table([("also wrong", _places(rest))])
-    tally = ", ".join(f"{len(audit.those(status)):,} {status}" for status in Ruling)
+    tally = ", ".join(f"{len(audit.those(status)):,} {status}" for status in RecordStatus)
     size = f"{counted(audit.total_records, 'record')} for {counted(audit.workloads, 'workload')}"
     failed = audit.failed_measurements
     size += f", of which {failed:,} failed when measured" if failed else ""
@@ -69,8 +71,8 @@ def _wrong_rows(record: RecordCheck) -> list[wording.Row]:
 def _qualifications(audit: Audit) -> list[wording.Row]:
     groups: dict[tuple[str, str], list[RecordCheck]] = {}
     for record in audit.records:
-        if record.status is not Ruling.WRONG and record.reason:
-            label = "unchecked" if record.status is Ruling.UNCHECKED else "note"
+        if record.status is not RecordStatus.WRONG and record.reason:
+            label = "unchecked" if record.status is RecordStatus.UNCHECKED else "note"
             groups.setdefault((label, record.reason), []).append(record)
     rows = [
         (label, f"{_places(each)}: {why}") for (label, why), each in sorted(groups.items())[::-1]

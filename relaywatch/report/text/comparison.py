@@ -10,7 +10,7 @@ from rich.text import Text
 from relaywatch.data.text import counted
 from relaywatch.report.text import audit, terminal, wording
 from relaywatch.results._enum import TextEnum
-from relaywatch.results.audits import Comparison, Pair, Side, Timing
+from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing
 
 DEFAULT = "the untuned default"
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
@@ -60,7 +60,7 @@ def _summed(sides: list[Side]) -> Timing:
     return Timing(*(sum(n * vars(t)[key] for n, t in parts) for key in ("median", "low", "high")))
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: SpeedComparison) -> str:
     """Return which log is faster: on the whole model if it was timed, else on the workloads."""
     first, second, scope = comparison.model_log, comparison.model_against, comparison.model
     if first is None or second is None:
@@ -110,7 +110,7 @@ def cells(side: Side) -> list[str]:
     ]
 
 
-def total_rows(comparison: Comparison) -> list[wording.Row]:
+def total_rows(comparison: SpeedComparison) -> list[wording.Row]:
     """Return the totals of the listed kernels and of the whole model, and what is left over."""
 
     def row(label: str, first: str, second: str, change: float) -> wording.Row:
@@ -132,12 +132,12 @@ def total_rows(comparison: Comparison) -> list[wording.Row]:
     return rows
 
 
-def legend(comparison: Comparison) -> list[wording.Row]:
+def legend(comparison: SpeedComparison) -> list[wording.Row]:
     """Return the rows that say which logs A and B are."""
     return [("A", comparison.log), ("B", comparison.against or DEFAULT)]
 
 
-def summary(comparison: Comparison) -> Text:
+def summary(comparison: SpeedComparison) -> Text:
     """Return the whole summary, with two lines of figures for each workload."""
     count = len(_HEADINGS) if comparison.model else len(_HEADINGS) - 2
     blocks = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from relaywatch.check.context import Progress
 from relaywatch.data.tuning import Record, target_name
-from relaywatch.results.audits import Audit, RecordCheck, Ruling
+from relaywatch.results.audits import Audit, RecordCheck, RecordStatus
 from relaywatch.tuning.audit.checking import RecordBatch, check_records
 from relaywatch.tuning.child import TuningChild
 from relaywatch.tuning.logs import Log, best_of, by_workload_and_target, write_clean
@@ -125,7 +125,7 @@ class _Auditor:
         """Note a record, and say if it needs a check. A schedule logged twice is checked once."""
         fingerprint = record.fingerprint
         label = RecordCheck(
-            Ruling.UNCHECKED,
+            RecordStatus.UNCHECKED,
             file=str(record.file),
             line=record.line or 0,
             workload=str(record.workload),
@@ -146,7 +146,7 @@ class _Auditor:
     def _keep(self, batch: RecordBatch, results: Iterable[RecordCheck]) -> None:
         for record, result in zip(batch.records, results, strict=True):
             self._checks[record.fingerprint] = result
-            if result.status is Ruling.WRONG:
+            if result.status is RecordStatus.WRONG:
                 self.wrong.add(record.fingerprint)
             self._progress.advance(1, str(record.workload))
 

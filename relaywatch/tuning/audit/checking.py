@@ -14,7 +14,7 @@ from relaywatch.errors import Unsupported
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import Report, Status, StepKind, Verdict
-from relaywatch.results.audits import RecordCheck, Ruling
+from relaywatch.results.audits import RecordCheck, RecordStatus
 from relaywatch.tuning.audit.replay import Replay, replay
 from relaywatch.tuning.child import TuningChild
 from relaywatch.tuning.options import TuningOptions
@@ -38,7 +38,7 @@ def check_batch(batch: RecordBatch) -> list[RecordCheck]:
 
 def lost_batch(batch: RecordBatch, why: str) -> list[RecordCheck]:
     """Return the results of a batch whose process or worker kept dying."""
-    return [RecordCheck(Ruling.UNCHECKED, why)] * len(batch.records)
+    return [RecordCheck(RecordStatus.UNCHECKED, why)] * len(batch.records)
 
 
 def check_records(
@@ -51,7 +51,7 @@ def check_records(
                 made = child.call(replay, record, settings.target)
                 yield _check(made, settings.options, pool)
             except Unsupported as error:
-                yield RecordCheck(Ruling.UNCHECKED, str(error))
+                yield RecordCheck(RecordStatus.UNCHECKED, str(error))
             except BaseException:
                 pool.cancel()  # a worker in the middle of a job cannot serve another
                 raise
@@ -84,7 +84,7 @@ def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
         first = judged(made.instructions).culprit
         instruction = first.pass_name if first else None
     figures = culprit.tensor.figures if culprit.tensor else None
-    return RecordCheck(Ruling.WRONG, culprit.reason, instruction, culprit.pass_name, figures)
+    return RecordCheck(RecordStatus.WRONG, culprit.reason, instruction, culprit.pass_name, figures)
 
 
 def _culprit_kind(report: Report) -> StepKind | None:
@@ -94,11 +94,11 @@ def _culprit_kind(report: Report) -> StepKind | None:
 def _without_a_culprit(report: Report, build_error: str | None) -> RecordCheck:
     skipped = [step for step in report.steps if step.status is Status.SKIPPED]
     if build_error is not None:
-        return RecordCheck(Ruling.UNCHECKED, f"this TVM cannot build it: {build_error}")
+        return RecordCheck(RecordStatus.UNCHECKED, f"this TVM cannot build it: {build_error}")
     if report.verdict is not Verdict.CLEAN:
-        return RecordCheck(Ruling.UNCHECKED, report.reason)
+        return RecordCheck(RecordStatus.UNCHECKED, report.reason)
     if skipped and all(step.kind is not StepKind.CODEGEN for step in skipped):
-        return RecordCheck(Ruling.UNCHECKED, f"{skipped[0].pass_name}: {skipped[0].reason}")
+        return RecordCheck(RecordStatus.UNCHECKED, f"{skipped[0].pass_name}: {skipped[0].reason}")
     notes = [f"{step.pass_name} was skipped: {step.reason}" for step in skipped]
     notes += [f"{s.pass_name} loses accuracy" for s in report.steps if s.status is Status.LOSSY]
-    return RecordCheck(Ruling.RIGHT, "; ".join(notes) or None)
+    return RecordCheck(RecordStatus.RIGHT, "; ".join(notes) or None)

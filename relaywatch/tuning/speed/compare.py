@@ -10,7 +10,7 @@ from dataclasses import replace
 from relaywatch.check.context import Progress
 from relaywatch.data.tuning import Record, Workload, target_name
 from relaywatch.errors import Unsupported, UsageError
-from relaywatch.results.audits import Comparison, Pair, Side, Timing
+from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing
 from relaywatch.results.tuning import Tuner
 from relaywatch.tuning.child import TuningChild
 from relaywatch.tuning.logs import Log, best_of
@@ -28,7 +28,7 @@ def compare_logs(
     settings: TuningOptions,
     progress: Progress,
     model: tuple[str, str] | None = None,
-) -> Comparison:
+) -> SpeedComparison:
     """Time each workload's best schedule in `log` and in `other`, or untuned if that is None.
 
     `model` is a name and a module as text. With it, kernels are weighted by the model's calls, and
@@ -69,7 +69,7 @@ def compare_logs(
     warnings += _mismatches(logs, bests, usages, usual_target, has_model=model is not None)
     warnings += {f"The model was not timed: {why}." for why in whole if isinstance(why, str)}
     first, second = (item if isinstance(item, Timing) else None for item in whole)
-    return Comparison(
+    return SpeedComparison(
         log=log.name,
         against=other.name if other else None,
         workloads=tuple(sorted(pairs, key=lambda pair: -abs(pair.difference or 0))),
