@@ -1,4 +1,4 @@
-"""Adding an instrument to pass contexts that were not given it."""
+"""Adds an instrument to pass contexts that were not given it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relaywatch.intercept.patches import patched
 
 
 def in_new_contexts(instrument: Callable[[], Any | None]) -> AbstractContextManager[None]:
-    """Each PassContext made in Python gets what `instrument` returns, after its own."""
+    """Add what `instrument` returns to each `PassContext` made in Python, after its own."""
 
     def initialise(original: Any, *arguments: Any, **keywords: Any) -> None:
         call = inspect.signature(original).bind(*arguments, **keywords)
@@ -29,7 +29,7 @@ def in_new_contexts(instrument: Callable[[], Any | None]) -> AbstractContextMana
 
 @contextmanager
 def in_current_context(instrument: Any) -> Iterator[None]:
-    """For a thread's default context, which is never entered or left."""
+    """Add an instrument to the current context, such as a thread's default one."""
     context = tvm.transform.PassContext.current()
     own = list(context.instruments)
     context.override_instruments([*own, instrument])

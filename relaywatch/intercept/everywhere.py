@@ -1,4 +1,4 @@
-"""Hearing every pass of this process, in code that knows nothing of RelayWatch."""
+"""Reports every pass of this process, for code that does not use RelayWatch itself."""
 
 from __future__ import annotations
 
@@ -16,27 +16,35 @@ from relaywatch.intercept.patches import patched
 from relaywatch.ir.importers import is_importing
 
 
-class Listener(Protocol):
-    def before_pass(self, module: Any, info: Any) -> None: ...
+class PassListener(Protocol):
+    """Is told of each pass."""
 
-    def after_pass(self, module: Any, info: Any) -> None: ...
+    def before_pass(self, module: Any, info: Any) -> None:
+        """Note that a pass is starting."""
 
-    def note_error(self, error: BaseException) -> None: ...
+    def after_pass(self, module: Any, info: Any) -> None:
+        """Note that a pass has returned."""
+
+    def note_error(self, error: BaseException) -> None:
+        """Note an exception that left a pass or a context."""
 
 
 class Everywhere:
-    """`listener` is asked anew for each pass, so one context or thread can serve many runs."""
+    """Passes the hooks of every context and thread on to a listener.
 
-    def __init__(self, listener: Callable[[], Listener | None]) -> None:
+    `listener` is called again for each pass, so that one context or thread can serve many runs.
+    """
+
+    def __init__(self, listener: Callable[[], PassListener | None]) -> None:
         self.listener = listener
-        self.latest: Listener | None = None
+        self.latest: PassListener | None = None
         self.unfinished_passes = 0
         self._instrument: Any = _Forwarder(self)
         self._override = tvm.transform.PassContext.override_instruments
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """In new contexts, and outside any in this thread and in those that start from now on."""
+        """Watch new contexts, and the default context of this thread and of new threads."""
         with (
             self._in_this_thread(),
             in_new_contexts(lambda: self._instrument),
@@ -49,6 +57,7 @@ class Everywhere:
             yield
 
     def note_error(self, error: BaseException | None) -> None:
+        """Pass an exception on to the listener of the latest pass."""
         if error is not None and self.latest is not None:
             self.latest.note_error(error)
 
@@ -58,7 +67,7 @@ class Everywhere:
         self._keep_instrument(self._override, context, context.instruments)
         try:
             yield
-        finally:  # TVM frees a thread's context after Python has let go of the thread
+        finally:  # TVM frees a thread's context too late to release a Python instrument safely
             self._override(context, self._others(context.instruments))
 
     def _others(self, instruments: Any) -> list[Any]:
@@ -79,7 +88,7 @@ class Everywhere:
         start(thread)
 
     def _call_pass(self, call: Any, *arguments: Any, **keywords: Any) -> Any:
-        """No hook tells why a pass ended."""
+        """Apply a pass, and note its exception, which no hook is told of."""
         try:
             return call(*arguments, **keywords)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Noting the arguments of passes as they are made. Those without any are found by name later."""
+"""Records the arguments of passes as they are made. Passes without any are found by name later."""
 
 from __future__ import annotations
 
@@ -20,14 +20,17 @@ from relaywatch.intercept.patches import patched
 from relaywatch.ir.passes.builtin import factories
 from relaywatch.ir.passes.constructors import Origin, forget_all, members_of, remember
 
-_CALLER = 2  # of a wrapper, beyond `patched`'s own frame
+_CALLER = 2  # the depth of a wrapper's caller, counting the frame of `patched`
 _patches = ExitStack()
 _holders: set[object] = set()
-_lock = threading.RLock()  # a holder may be collected at any moment
+_lock = threading.RLock()  # garbage collection can call `release` while it is held
 
 
 def capture_factories() -> Callable[[], None]:
-    """Until each caller has called what it is given."""
+    """Record the arguments of every pass factory. Return a function that stops the recording.
+
+    Calls may overlap, and the recording goes on until each has been stopped.
+    """
     holder = object()
 
     def release() -> None:
@@ -60,7 +63,7 @@ def _factories() -> dict[CodeType, tuple[Any, list[inspect.Parameter]]]:
 
 
 def _entry_points() -> set[tuple[Any, str]]:
-    """Other functions of `_ffi_api` serve as constructors, which Python functions cannot."""
+    """Return the `_ffi_api` functions that make passes. Constructors cannot be patched."""
     found = set()
     for code, (function, _) in _factories().items():
         api = function.__globals__.get("_ffi_api")
@@ -86,7 +89,7 @@ def _make(original: Any, *arguments: Any) -> Any:
 
 
 def _describe(original: Any, info: Any, *arguments: Any, **keywords: Any) -> None:
-    """Decorators such as `module_pass` make the PassInfo while they hold the function."""
+    """Record a function that a decorator such as `module_pass` is making a `PassInfo` for."""
     original(info, *arguments, **keywords)
     frame = sys._getframe(_CALLER)
     if not frame.f_code.co_name.startswith("create_"):
@@ -101,7 +104,7 @@ def _describe(original: Any, info: Any, *arguments: Any, **keywords: Any) -> Non
 
 
 def _create(original: Any, made: Any, *arguments: Any) -> None:
-    """An instance of a class that such a decorator has wrapped."""
+    """Record the arguments of an instance of a class that such a decorator has wrapped."""
     original(made, *arguments)
     frame = sys._getframe(_CALLER)
     if "pass_cls" in frame.f_code.co_freevars:
@@ -115,7 +118,7 @@ def _kept(value: Any) -> Any:
 
 
 def _holds_weights(value: Any) -> bool:
-    """They are too large to write as source, and must not be kept alive."""
+    """Whether it has large tensors, which cannot be source and must not be kept alive."""
     shapes = (getattr(item, "shape", ()) for item in value.values()) if type(value) is dict else ()
     return any(isinstance(s, tuple) and math.prod(s) > LARGEST_LITERAL for s in shapes)
 

@@ -1,4 +1,4 @@
-"""Ctrl-C during a compile.
+"""Makes Ctrl-C stop a watched compile.
 
 Python handles a signal when it next runs, which under a watch is usually in a hook. On the way back
 through C++ the KeyboardInterrupt becomes a RuntimeError, or on Relay builds is dropped.

@@ -1,6 +1,7 @@
-"""TVM keeps a log's records and forgets its path, and the log is often loaded before the watch.
+"""Collects the strings in the calling code that may be paths of tuning logs.
 
-So the paths that the calling code mentions are collected, to be told apart later by their content.
+TVM keeps a log's records but not its path, and the log is often loaded before the watch starts. The
+right path is picked later, by the content of its file.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ _LIBRARIES = ("tvm", "tvm_ffi", "relaywatch", "_pytest", "pluggy", "click", "typ
 
 
 def calling_frames() -> Iterator[FrameType]:
+    """Yield the frames on the stack, from the innermost."""
     frame = sys._getframe().f_back
     while frame is not None:
         yield frame
@@ -26,7 +28,7 @@ def calling_frames() -> Iterator[FrameType]:
 
 
 def mentioned_paths() -> list[str]:
-    """The innermost caller's first."""
+    """Return the strings and paths in the user's frames, the innermost caller's first."""
     values: list[object] = []
     for frame in calling_frames():
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:

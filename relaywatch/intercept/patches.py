@@ -1,4 +1,4 @@
-"""Replacing an attribute of TVM for a while."""
+"""Replaces an attribute of TVM for the length of a block."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ _OFF = "relaywatch_is_off"
 
 @contextmanager
 def patched(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """`wrapper` gets the original, then the arguments.
+    """Route calls of `owner.name` to `wrapper`, which gets the original and then the arguments.
 
-    Blocks in different threads can end in any order, so a patch is first switched off, and removed
-    once no live one lies on top of it.
+    Blocks in different threads can end in any order. So a patch is first switched off, and is
+    removed once no active patch wraps it.
     """
     original = getattr(owner, name)
 

@@ -1,4 +1,4 @@
-"""What Relay's drivers do out of an instrument's sight."""
+"""Reports what Relay's drivers do that a pass instrument cannot see."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import tvm
 
-from relaywatch.intercept import Listener
+from relaywatch.intercept import DriverListener
 from relaywatch.intercept.contexts import in_new_contexts
 from relaywatch.intercept.patches import patched
 
@@ -26,9 +26,11 @@ _EXTRACTION_THREADS = {
 
 
 @contextmanager
-def watching_drivers(listener: Listener) -> Iterator[None]:
+def watching_drivers(listener: DriverListener) -> Iterator[None]:
+    """Patch Relay's compilers and the tuners' task extraction, to report to `listener`."""
+
     def compile_module(original: Any, compiler: Any, *arguments: Any, **keywords: Any) -> Any:
-        """`params=` are bound before the first pass, so the instrument never sees the original."""
+        """Report the module as given, since `params=` are bound before the first pass."""
         module = arguments[0] if arguments else keywords.get("mod")
         listener.expect_edit(BIND_PARAMS, module if isinstance(module, tvm.IRModule) else None)
         try:
@@ -40,7 +42,7 @@ def watching_drivers(listener: Listener) -> Iterator[None]:
             listener.expect_edit(BIND_PARAMS, None)
 
     def extract_tasks(original: Any, *arguments: Any, **keywords: Any) -> Any:
-        """It compiles in a thread and a context of its own."""
+        """Add the instrument to the context that task extraction opens in its own thread."""
         thread = threading.get_ident()
         with in_new_contexts(
             lambda: listener.instrument() if threading.get_ident() == thread else None

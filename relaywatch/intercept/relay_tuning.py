@@ -1,4 +1,4 @@
-"""The queries that Relay puts to AutoTVM's and auto_scheduler's contexts."""
+"""Records Relay's queries of AutoTVM's and auto_scheduler's contexts."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _GEOMETRY = ("strides", "padding", "dilation")
 
 
 class RelayTuning:
+    """The part of a `TuningWatch` that is for Relay's tuners."""
+
     def __init__(self, watch: TuningWatch) -> None:
         self._watch = watch
         self._paths: dict[Any, list[str]] = {}
@@ -34,6 +36,7 @@ class RelayTuning:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Patch the tuners' contexts, and Relay's choice of implementation."""
         compiler = import_module("tvm.relay.backend.te_compiler")
         wrappers = [
             (dispatcher.DispatchContext, "query", self._ask_autotvm),
@@ -50,30 +53,30 @@ class RelayTuning:
             yield
 
     def note_open_logs(self) -> None:
-        """As kernels are scheduled, so that a log which is never asked is known too."""
-        for sighting in filter(None, (self._autotvm_log(), self._auto_scheduler_log())):
-            sighting.was_due = True
+        """Note the logs that are open as kernels are scheduled, even if none is queried."""
+        for log in filter(None, (self._autotvm_log(), self._auto_scheduler_log())):
+            log.was_due = True
 
     def _autotvm_log(self) -> ObservedLog | None:
         chain = _chain(dispatcher.DispatchContext.current, _AUTOTVM_LOGS)
         chain = [context for context in chain if not self._is_tvms_own(context)]
         if chain and isinstance(chain[0], dispatcher.ApplyGraphBest):
-            return self._sighting(Tuner.GRAPH_TUNER, chain[:1])
-        return self._sighting(Tuner.AUTOTVM, chain)
+            return self._observe(Tuner.GRAPH_TUNER, chain[:1])
+        return self._observe(Tuner.AUTOTVM, chain)
 
     def _auto_scheduler_log(self) -> ObservedLog | None:
         chain = _chain(auto_scheduler.DispatchContext.current, auto_scheduler.ApplyHistoryBest)
-        return self._sighting(Tuner.AUTO_SCHEDULER, chain)
+        return self._observe(Tuner.AUTO_SCHEDULER, chain)
 
-    def _sighting(self, tuner: Tuner, chain: list[Any]) -> ObservedLog | None:
+    def _observe(self, tuner: Tuner, chain: list[Any]) -> ObservedLog | None:
         extraction = autotvm.task.TaskExtractEnv.current
         if not chain or TracingEnvironment.current or (extraction and extraction.tracing):
             return None
         paths = [path for context in chain for path in self._paths.get(context, ())]
-        return self._watch.sighting(tuner, chain, paths)
+        return self._watch.observe(tuner, chain, paths)
 
     def _is_tvms_own(self, context: Any) -> bool:
-        """Without a log of the user's, Relay's drivers open TopHub's."""
+        """Whether it is TopHub's context, which Relay opens if the user has opened no log."""
         if context not in self._is_tophub:
             drivers = (f for f in calling_frames() if "tophub_context" in f.f_code.co_varnames)
             found = any(frame.f_locals.get("tophub_context") is context for frame in drivers)
@@ -92,24 +95,24 @@ class RelayTuning:
         position = getattr(context, "_counter", None)
         config = original(context, target, workload)
         with self._watch.guarded():
-            sighting = context is dispatcher.DispatchContext.current and self._autotvm_log()
-            if sighting:
+            log = context is dispatcher.DispatchContext.current and self._autotvm_log()
+            if log:
                 self._answers[workload] = config
                 query = Query(workload, target, config, module=self._watch.state.module)
                 if position != getattr(context, "_counter", None):
                     asked = workload or _being_altered(config.workload)
                     query = replace(query, workload=asked, position=position)
-                    sighting.positions.append(query)
+                    log.positions.append(query)
                     self._first_asked[id(config)] = query
                 self._first_asked.setdefault(id(config), query)
         return config
 
     def _select(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Every template of an operator is asked about, and one is used."""
+        """Record the query of the chosen template. Relay queries for all of an operator's."""
         implementation, outputs = original(*arguments, **keywords)
         with self._watch.guarded():
-            if sighting := self._autotvm_log():
-                sighting.was_asked = True
+            if log := self._autotvm_log():
+                log.was_asked = True
                 config = self._answers.get(autotvm.task.get_workload(outputs) or ())
                 if config is not None:
                     answer = None if config.is_fallback else config
@@ -117,7 +120,7 @@ class RelayTuning:
                     # An operator that is fused behind a tunable one leads to that one's workload.
                     waiting = self._watch.state.waiting
                     if all(query.workload is not other.workload for _, other in waiting):
-                        waiting.append((sighting, query))
+                        waiting.append((log, query))
         return implementation, outputs
 
     def _ask_auto_scheduler(self, original: Any, context: Any, *arguments: Any) -> Any:
@@ -127,10 +130,10 @@ class RelayTuning:
             if state is not None:
                 key = self._first_keys.setdefault(id(state), (key, state))[0]
             is_outermost = context is auto_scheduler.DispatchContext.current
-            if sighting := is_outermost and self._auto_scheduler_log():
-                sighting.was_asked = True
+            if log := is_outermost and self._auto_scheduler_log():
+                log.was_asked = True
                 query = Query(key, target, state, is_simple=not is_complex)
-                self._watch.state.waiting.append((sighting, query))
+                self._watch.state.waiting.append((log, query))
         return state
 
 
@@ -143,7 +146,7 @@ def _chain(context: Any, kinds: Any) -> list[Any]:
 
 
 def _being_altered(recorded: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A graph-tuner log is asked for its next record, and not told for what. The caller knows."""
+    """Find the workload on the stack, since a graph-tuner log is queried without one."""
     caller = next((f for f in calling_frames() if "tinfos" in f.f_code.co_varnames), None)
     if caller is None:
         return recorded

@@ -1,6 +1,6 @@
-"""Which tuning logs a compile consults, and what each kernel gets from them.
+"""Records which tuning logs a compile consults, and what each kernel gets from them.
 
-Nothing here asks a log anything: a graph-tuner log counts its queries.
+Nothing here queries a log, since a graph-tuner log counts its queries.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from relaywatch.data.recording import OpenStep
 from relaywatch.errors import brief
 from relaywatch.intercept.log_paths import mentioned_paths
 from relaywatch.intercept.patches import patched
-from relaywatch.ir.compat.features import has_module, has_tirx
+from relaywatch.ir.compat.features import has_autotvm, supports_meta_schedule
 from relaywatch.ir.modules import ModuleView
 from relaywatch.results import StepKind
 from relaywatch.results.tuning import Tuner
@@ -30,7 +30,7 @@ APPLY_DATABASE = "MetaScheduleApplyDatabase"
 
 @dataclass
 class Query:
-    """In TVM's own objects. `answer` is None for a kernel that fell back."""
+    """One look-up in a log, in TVM's own objects. `answer` is None for a kernel that fell back."""
 
     workload: Any
     target: Any
@@ -43,7 +43,7 @@ class Query:
 
 @dataclass
 class ObservedLog:
-    """`holders` are the open contexts or databases, innermost first."""
+    """A log that a compile had open. `holders` are its contexts or databases, innermost first."""
 
     tuner: Tuner
     holders: Sequence[Any]
@@ -64,6 +64,8 @@ class _ThreadState(threading.local):
 
 
 class TuningWatch:
+    """Collects the logs that a compile uses in `sightings`. `fault` is its own first error."""
+
     def __init__(self) -> None:
         self.sightings: list[ObservedLog] = []
         self.fault: str | None = None
@@ -72,25 +74,27 @@ class TuningWatch:
         self._relay: Any = None
 
     def listening(self) -> AbstractContextManager[None]:
-        if has_module("tvm.autotvm"):
+        """Return a context in which this TVM's tuners are patched."""
+        if has_autotvm():
             from relaywatch.intercept.relay_tuning import RelayTuning
 
             self._relay = RelayTuning(self)
             return self._relay.listening()  # type: ignore[no-any-return]
-        if not has_tirx():
+        if not supports_meta_schedule():
             return nullcontext()
         factories = import_module("tvm.relax.transform._ffi_api")
         return patched(factories, APPLY_DATABASE, self._make_pass)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """A fault of ours costs this part of the report, and not the user's build."""
+        """Catch an error of our own and keep it in `fault`, so that the user's build goes on."""
         try:
             yield
         except Exception as error:
             self.fault = self.fault or brief(error)
 
-    def sighting(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> ObservedLog:
+    def observe(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> ObservedLog:
+        """Return the entry for a log, which is added if it is new."""
         for seen in self.sightings:
             if seen.tuner is tuner and list(seen.holders) == list(holders) and seen.paths == paths:
                 return seen
@@ -98,22 +102,26 @@ class TuningWatch:
         return self.sightings[-1]
 
     def set_open_pass(self, place: OpenStep | None) -> None:
-        """Relay schedules a kernel, and names it only as its first loop-level pass begins."""
+        """Note the running pass, and assign the waiting queries to its kernel.
+
+        Relay queries the log as it schedules a kernel, but names the kernel only at its first TIR
+        pass.
+        """
         module, step = place or (0, None)
         pass_name, kernel = (step.pass_name, step.kernel) if step else ("", None)
         is_scheduling = step is not None and step.kind is StepKind.SCHEDULE
         state = self.state
         state.module, state.pass_name = module, pass_name
         with self.guarded():
-            for sighting, query in state.waiting if kernel else ():
+            for log, query in state.waiting if kernel else ():
                 query.kernel, query.module = kernel or "", module
-                sighting.queries.append(query)
+                log.queries.append(query)
             state.waiting = []
             if is_scheduling and self._relay is not None:
                 self._relay.note_open_logs()
 
     def before_pass(self, module: Any, info: Any) -> None:
-        """To be called after `set_open_pass`."""
+        """Note the MetaSchedule database that a pass may use. Call it after `set_open_pass`."""
         package = sys.modules.get("tvm.s_tir.meta_schedule")
         if package is None or self.state.pass_name != str(info.name).strip():
             return
@@ -122,22 +130,23 @@ class TuningWatch:
             holders = [] if database is None else [database]
             if self.state.pass_name == APPLY_DATABASE:
                 paths = [path for made, path in self._work_dirs if made.same_as(info)]
-                sighting = self.sighting(Tuner.META_SCHEDULE, holders, [] if holders else paths)
-                sighting.was_due = True
-                self.state.applying = (info, sighting, self.state.module, ModuleView.of(module))
+                log = self.observe(Tuner.META_SCHEDULE, holders, [] if holders else paths)
+                log.was_due = True
+                self.state.applying = (info, log, self.state.module, ModuleView.of(module))
             elif holders and self.state.pass_name == "LegalizeOps":
-                self.sighting(Tuner.META_SCHEDULE, holders, []).was_due = True
+                self.observe(Tuner.META_SCHEDULE, holders, []).was_due = True
 
     def after_pass(self, module: Any, info: Any) -> None:
+        """If the pass applied a database, record which kernels it changed."""
         if self.state.applying is None or not self.state.applying[0].same_as(info):
             return
-        (_, sighting, number, before), self.state.applying = self.state.applying, None
+        (_, log, number, before), self.state.applying = self.state.applying, None
         with self.guarded():
-            sighting.was_asked = True
+            log.was_asked = True
             after, target = ModuleView.of(module), tvm.target.Target.current(allow_none=True)
             for name, kernel in before.kernels.items():
                 answer = None if after.kernels[name].same_as(kernel) else after.kernels[name]
-                sighting.queries.append(Query(kernel, target, answer, name, number))
+                log.queries.append(Query(kernel, target, answer, name, number))
 
     def _make_pass(self, original: Any, work_dir: Any, *arguments: Any) -> Any:
         made = original(work_dir, *arguments)

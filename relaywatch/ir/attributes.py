@@ -1,4 +1,4 @@
-"""An operator's attributes as plain Python values."""
+"""Reads an operator's attributes as plain Python values."""
 
 from __future__ import annotations
 
@@ -6,18 +6,14 @@ from typing import Any
 
 import tvm
 
+from relaywatch.ir.compat.nodes import field_names
+
 
 def plain_attributes(attrs: Any) -> dict[str, object]:
+    """Return the attributes by name, as numbers, strings and tuples that can be compared."""
     if attrs is None:
         return {}
-    return {name: _plain(getattr(attrs, name)) for name in _field_names(attrs)}
-
-
-def _field_names(attrs: Any) -> list[str]:
-    info = getattr(type(attrs), "__tvm_ffi_type_info__", None)
-    if info is not None:
-        return [str(field.name) for field in info.fields]
-    return [str(key) for key in attrs.keys()] if hasattr(attrs, "keys") else []  # noqa: SIM118
+    return {name: _plain(getattr(attrs, name)) for name in field_names(attrs)}
 
 
 def _plain(value: Any) -> object:

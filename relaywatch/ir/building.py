@@ -1,10 +1,9 @@
-"""Compiling a module as a user of this TVM would."""
+"""Parses targets, finds passes and compiles modules, as a user of this TVM would."""
 
 from __future__ import annotations
 
 import importlib
 import json
-import os
 import shlex
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -13,16 +12,19 @@ from typing import Any
 import tvm
 
 from relaywatch.errors import UsageError, brief
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import accepts_target_flags
+from relaywatch.ir.compat.nodes import TIR_PACKAGES
+from relaywatch.ir.compat.targets import option_types
+from relaywatch.ir.dialects import default_dialect, dialect_of_module
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.lowering.targets import host_target
 
-_RELAX_KERNEL_LAYOUTS = {"NHWC": "OHWI", "NCHW": "OIHW"}
-_PIPELINES = ("zero", "default", "target")
-
 
 def parse_target(text: str | None) -> Any:
-    """A kind, a tag, JSON, or an old-style string such as `llvm -mcpu=skylake`."""
+    """Return the target for `--target`, or this machine's for None. Raises `UsageError`.
+
+    The text is a kind, a tag, JSON, or an old-style string such as `llvm -mcpu=skylake`.
+    """
     if text is None:
         return host_target(3)
     try:
@@ -32,7 +34,9 @@ def parse_target(text: str | None) -> Any:
         kinds = [str(name) for name in tvm.target.Target.list_kinds()]
         if kind not in kinds and "/" not in kind:
             raise ValueError(f"there is no target kind {kind!r}; there are {', '.join(kinds)}")
-        return tvm.target.Target(_settings(kind, flags) if flags and has_tirx() else text.strip())
+        if flags and not accepts_target_flags():
+            return tvm.target.Target(_settings(kind, flags))
+        return tvm.target.Target(text.strip())
     except Exception as error:
         raise UsageError(
             f"Bad --target {text!r} ({brief(error, 250)}). Write it as 'llvm -mcpu=skylake'."
@@ -40,7 +44,7 @@ def parse_target(text: str | None) -> Any:
 
 
 def _settings(kind: str, flags: list[str]) -> dict[str, Any]:
-    types = {str(k): str(v) for k, v in tvm.target.TargetKind.options_from_name(kind).items()}
+    types = option_types(kind)
     settings: dict[str, Any] = {"kind": kind}
     while flags:
         key, has_value, value = flags.pop(0).lstrip("-").partition("=")
@@ -61,73 +65,65 @@ def _settings(kind: str, flags: list[str]) -> dict[str, Any]:
 
 
 def pass_factories() -> dict[str, Callable[..., Any]]:
-    """By plain name and by qualified name. A plain name means the graph-level pass."""
-    homes = ("s_tir", "tirx", "relax") if has_tirx() else ("tir", "relay")
+    """Return TVM's pass factories by plain name, and by qualified name such as `tir.Simplify`.
+
+    Where a graph-level pass and a TIR pass share a name, the plain name means the former.
+    """
+    tir_homes = (f"{package}.transform" for package in reversed(TIR_PACKAGES))
     found = {}
-    for home in homes:
-        for name, value in vars(importlib.import_module(f"tvm.{home}.transform")).items():
+    for home in (*tir_homes, default_dialect().pass_homes[0]):
+        for name, value in vars(importlib.import_module(f"tvm.{home}")).items():
             if name[0].isupper() and callable(value) and not name.endswith(("Pass", "Info")):
-                found[name] = found[f"{home}.{name}"] = value
+                found[name] = found[f"{home.partition('.')[0]}.{name}"] = value
     return found
 
 
 def is_pass(value: Any) -> bool:
+    """Whether the value is a TVM pass."""
     return isinstance(value, tvm.transform.Pass)
 
 
 def is_module(value: Any) -> bool:
+    """Whether the value is an IRModule."""
     return isinstance(value, tvm.IRModule)
 
 
 def function_as_pass(function: Callable[[Any], Any], name: str) -> Any:
+    """Wrap a function from module to module in a pass, so that an instrument sees it."""
     return tvm.transform.module_pass(lambda module, _: function(module), opt_level=0, name=name)
 
 
 def layout_pass(layout: str) -> Any:
-    if has_tirx():
-        layouts = {"relax.nn.conv2d": [layout, _RELAX_KERNEL_LAYOUTS[layout]]}
-    else:
-        layouts = {name: [layout, "default"] for name in ("nn.conv2d", "qnn.conv2d")}
-    return pass_factories()["ConvertLayout"](layouts)
+    """Return the `ConvertLayout` that puts convolutions in NHWC or NCHW."""
+    return pass_factories()["ConvertLayout"](default_dialect().build.conv_layouts(layout))
 
 
 def require_pipeline(name: str | None) -> None:
-    if name is not None and name not in (_PIPELINES if has_tirx() else ("default",)):
-        choices = ", ".join(_PIPELINES) if has_tirx() else "only default, which is relay.build"
+    """Raise `UsageError` unless this TVM has a pipeline of that name."""
+    build = default_dialect().build
+    if name is not None and name not in build.pipelines:
+        choices = build.pipelines_text
         raise UsageError(f"Bad --pipeline {name!r}. This TVM has {choices}; or use --passes.")
 
 
 def pass_context(
     opt_level: int, disabled: list[str], instrument: Any, config: dict[str, Any]
 ) -> Any:
+    """Return a `PassContext` with these settings and the one instrument."""
     return tvm.transform.PassContext(
         opt_level, disabled_pass=disabled, instruments=[instrument], config=config
     )
 
 
 def apply_pass(transform: Any, module: Any) -> Any:
-    """Directly, since a `Sequential` would drop it without a word if its level is too high."""
-    if not has_tirx() and ModuleView.of(module).graph:
-        module = pass_factories()["InferType"]()(module)
+    """Apply a pass directly, since a `Sequential` silently skips one whose level is too high."""
+    if ModuleView.of(module).graph:
+        module = dialect_of_module(module).editor.typed(module)
     return transform(module)
 
 
 def compile_module(
     module: Any, target: Any, pipeline: str | None, *, is_tuned: bool = False
 ) -> None:
-    """`is_tuned` says that a tuning log is open."""
-    has_graph = bool(ModuleView.of(module).graph)
-    if not has_tirx():
-        os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or it downloads tuning logs
-        build = importlib.import_module("tvm.relay").build if has_graph else tvm.build
-        build(module, target=target)
-        return
-    relax = importlib.import_module("tvm.relax")
-    with target:
-        if has_graph and (pipeline in (None, "zero") or (is_tuned and pipeline == "target")):
-            module = relax.get_pipeline("zero")(module)  # which applies an open database
-        elif is_tuned:
-            module = relax.transform.LegalizeOps()(module) if has_graph else module
-            module = relax.transform.MetaScheduleApplyDatabase()(module)
-    chosen = relax.get_default_pipeline(target) if pipeline == "target" else "default"
-    tvm.compile(module, target, relax_pipeline=chosen)
+    """Compile a module with one of TVM's pipelines. `is_tuned` says that a tuning log is open."""
+    dialect_of_module(module).build.compile(module, target, pipeline, is_tuned=is_tuned)

@@ -1,105 +1,89 @@
-"""TVM's importers, which make Relax or Relay.
-
-Each gives a module with its weights bound, and the model's input that each parameter stands for.
-"""
+"""Makes an IRModule from a model or from text, in the graph-level IR that this TVM has."""
 
 from __future__ import annotations
 
-import importlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import tvm
 
-from relaywatch.errors import UsageError
-from relaywatch.ir.compat.features import has_module, has_tirx
-
-_Shapes = Mapping[str, Sequence[int]]
-_Result = tuple[Any, dict[str, str]]
-_IMPORTERS = ("tvm.relay.frontend.", "tvm.relax.frontend.onnx.", "tvm.relax.frontend.tflite.")
+from relaywatch.errors import Unsupported, UsageError
+from relaywatch.ir.compat.features import has_relay
+from relaywatch.ir.dialects import default_dialect, load_dialects
+from relaywatch.ir.protocol import Imported, InputShapes
 
 
 def is_importing() -> bool:
-    """An importer infers types and folds constants on scraps of the model, and catches errors."""
+    """Whether one of TVM's importers is on the stack.
+
+    Its passes are not worth watching: it infers types and folds constants on fragments of the
+    model, and catches their errors.
+    """
+    packages = _importer_packages()
     frame: FrameType | None = sys._getframe()
-    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(_IMPORTERS):
+    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(packages):
         frame = frame.f_back
     return frame is not None
 
 
+@cache
+def _importer_packages() -> tuple[str, ...]:
+    return tuple(name for dialect in load_dialects() for name in dialect.importers.packages)
+
+
 def has_keras_importer() -> bool:
-    return has_module("tvm.relay")
+    """Whether `from_keras` can be used."""
+    return default_dialect().importers.keras is not None
 
 
-def from_onnx(model: Any, shapes: _Shapes) -> _Result:
-    lists = {name: list(dims) for name, dims in shapes.items()}
-    if not has_tirx():
-        return _bound(*_relay().frontend.from_onnx(model, lists, freeze_params=True))
-    frontend = importlib.import_module("tvm.relax.frontend.onnx")
-    return _in_order(frontend.from_onnx(model, lists), shapes)
+def from_onnx(model: Any, shapes: InputShapes) -> Imported:
+    """Return an ONNX model as a module, and the model's input that each parameter stands for."""
+    return default_dialect().importers.from_onnx(model, shapes)
 
 
-def from_tflite(model: Any, shapes: _Shapes) -> _Result:
-    if not has_tirx():
-        return _bound(*_relay().frontend.from_tflite(model, shape_dict=dict(shapes)))
-    frontend = importlib.import_module("tvm.relax.frontend.tflite")
-    return _in_order(frontend.from_tflite(model, shape_dict=dict(shapes)), shapes)
+def from_tflite(model: Any, shapes: InputShapes) -> Imported:
+    """Return a TFLite model as a module, and the model's input that each parameter stands for."""
+    return default_dialect().importers.from_tflite(model, shapes)
 
 
-def from_keras(model: Any, shapes: _Shapes, dtypes: Mapping[str, str], layout: str) -> _Result:
-    module, weights = _relay().frontend.from_keras(model, dict(shapes), layout)
-    relay, main = _relay(), module["main"]
-    # The importer declares every input float32.
-    typed = {
-        old: relay.var(name, shape=shapes[name], dtype=dtypes[name])
-        for old in main.params
-        if dtypes.get(name := str(old.name_hint), "float32") != "float32"
-    }
-    if typed:
-        body = relay.bind(main.body, {old: new.astype("float32") for old, new in typed.items()})
-        module["main"] = relay.Function([typed.get(old, old) for old in main.params], body)
-    return _bound(module, weights)
+def from_keras(model: Any, shapes: InputShapes, dtypes: Mapping[str, str], layout: str) -> Imported:
+    """Return a Keras model as a module, and the model's input that each parameter stands for."""
+    importer = default_dialect().importers.keras
+    if importer is None:
+        raise Unsupported(f"TVM {tvm.__version__} has no Keras importer")
+    return importer(model, shapes, dtypes, layout)
 
 
 def from_json(text: str) -> Any:
-    importlib.import_module("tvm.relax" if has_tirx() else "tvm.relay")  # registers its nodes
+    """Return the object that `tvm.ir.save_json` wrote."""
+    load_dialects()  # importing an IR registers the classes of its nodes
     return tvm.ir.load_json(text)
 
 
 def from_relay_text(text: str) -> Any:
-    if not has_module("tvm.relay"):
+    """Parse Relay's text format. Raises `UsageError` if this TVM has no Relay."""
+    if not has_relay():
         raise UsageError(f"This is a Relay module, and TVM {tvm.__version__} has no Relay.")
-    return _relay().fromtext(text)
+    from relaywatch.ir.compat.relay import parse
+
+    return parse(text)
 
 
 def as_module(value: Any) -> Any | None:
+    """Return a module as it is, a function wrapped in a module, and None for anything else."""
     if isinstance(value, tvm.ir.BaseFunc):
         return tvm.IRModule.from_expr(value)
     return value if isinstance(value, tvm.IRModule) else None
 
 
 def script_names() -> dict[str, Any]:
-    """What TVM's printer takes for granted: it writes its imports as comments."""
-    script = importlib.import_module("tvm.script")
-    dialects = {"T": script.tirx, "R": script.relax} if has_tirx() else {"T": script.tir}
-    return {"tvm": tvm, "TypeVar": TypeVar, "I": script.ir, **dialects}
+    """Return the names that printed TVMScript uses. The printer writes imports only as comments."""
+    from relaywatch.ir.compat.script import tir_script_names  # TVMScript is slow to import
 
-
-def _relay() -> Any:
-    return importlib.import_module("tvm.relay")
-
-
-def _bound(module: Any, weights: Mapping[str, Any]) -> _Result:
-    relay = _relay()
-    if weights:
-        module["main"] = relay.build_module.bind_params_by_name(module["main"], weights)
-    module = relay.transform.InferType()(module)  # if this fails, the importer is at fault
-    return module, {str(p.name_hint): str(p.name_hint) for p in module["main"].params}
-
-
-def _in_order(module: Any, shapes: _Shapes) -> _Result:
-    """The Relax importers keep the order of the inputs, but may rename them."""
-    names = [str(getattr(p, "name", None) or p.name_hint) for p in module["main"].params]
-    return module, dict(zip(names, shapes, strict=True))
+    names = tir_script_names()
+    for dialect in load_dialects():
+        names |= dialect.importers.script_names()
+    return names

@@ -1,4 +1,4 @@
-"""What the stages outside the workers may ask about a PrimFunc."""
+"""The functions on a PrimFunc that code outside the workers may use, in place of `ir.tir`."""
 
 from relaywatch.ir.tir.analysis.uses import ParameterUses
 from relaywatch.ir.tir.nodes import is_device_kernel, is_packed

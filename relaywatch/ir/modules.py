@@ -1,4 +1,4 @@
-"""Reading a live IRModule in the user's process. Nothing here runs a pass."""
+"""Reads a live IRModule in the user's process. Nothing here runs a pass."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ class ModuleView:
 
     @staticmethod
     def of(module: Any) -> ModuleView:
+        """Take a view of an IRModule, with its graph-level functions and its PrimFuncs apart."""
         variables, graph, kernels = {}, {}, {}
         for variable, function in module.functions.items():
             name = str(variable.name_hint)
@@ -39,19 +40,25 @@ class ModuleView:
         return ModuleView(variables, graph, kernels, getattr(module, "attrs", None), *extras)
 
     def same_as(self, other: ModuleView) -> bool:
+        """Whether both views hold the very same function objects."""
         return same_objects(self.graph, other.graph) and same_objects(self.kernels, other.kernels)
 
 
 def same_objects(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether two mappings have the same names, for the very same TVM objects."""
     return len(first) == len(second) and is_part_of(first, second)
 
 
 def is_part_of(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
+    """Whether `whole` has each of the TVM objects of `part`, under the same name."""
     return all(name in whole and whole[name].same_as(item) for name, item in part.items())
 
 
 def on_deep_stack(work: Callable[[], _T]) -> _T:
-    """TVM's visitors recurse once per operator, which overflows a usual stack on deep graphs."""
+    """Return `work()`, computed in a thread with a very large stack.
+
+    TVM's visitors recurse once per operator, which overflows a usual stack on deep graphs.
+    """
     results: list[_T] = []
     errors: list[BaseException] = []
 

@@ -1,4 +1,4 @@
-"""IR as text, for people to read and compare."""
+"""Prints IR as text for people to read and compare."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ _FUNCTION_START = re.compile(r"\n(?=    @R\.function)")
 
 
 def module_text(module: Any) -> str:
-    """Private Relax functions come last, so that new ones do not push the entry out of sight."""
+    """Return a module's text, with private Relax functions last so that the entry is in sight."""
     parts = _FUNCTION_START.split(_INCIDENTAL.sub("", str(module)))
     return "\n".join(sorted(parts, key=lambda part: "private=True" in part.partition("\n")[0]))
 
 
 def kernel_text(function: Any) -> str:
+    """Return a function's text, without the details that vary between equal functions."""
     return _INCIDENTAL.sub("", str(function))

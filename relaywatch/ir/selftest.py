@@ -1,33 +1,55 @@
-"""Tries the parts of TVM that RelayWatch needs. Any of them may crash, so each gets a process."""
+"""The probes of `relaywatch doctor`. Any of them may crash, so they run in a child process."""
 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from relaywatch.data.device import GPUS
-from relaywatch.ir.compat.features import has_module, has_tirx, package_version, require_tvm
+from relaywatch.errors import brief
+from relaywatch.ir.compat.features import has_tvm_ffi
+from relaywatch.ir.compat.support import find_problem, package_version, require_tvm
+from relaywatch.ir.dialects import default_dialect
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """What a probe found. `has_remedy` says that `detail` already tells the user what to do."""
+
+    is_ok: bool
+    detail: str
+    has_remedy: bool = False
+
+
+def run_probe(probe: Callable[[], str]) -> ProbeResult:
+    """Run one of the functions below, each of which describes what works, or raises."""
+    if problem := find_problem():
+        return ProbeResult(False, problem.message, has_remedy=problem.import_error is None)
+    try:
+        return ProbeResult(True, probe())
+    except Exception as error:
+        return ProbeResult(False, brief(error))
 
 
 def tvm_version() -> str:
-    tvm = require_tvm()
-    if has_tirx():
-        return f"{tvm.__version__}, with Relax"
-    if has_module("tvm.relay"):
-        return f"{tvm.__version__}, with Relay"
-    raise RuntimeError(f"{tvm.__version__} has no Relay, and its Relax is too early")
+    """Describe TVM's version and its graph-level IR."""
+    return f"{require_tvm().__version__}, with {default_dialect().name.capitalize()}"
 
 
 def saving() -> str:
+    """Save and load a module, which crashes if TVM and tvm-ffi do not match."""
     tvm = require_tvm()
     tvm.ir.load_json(tvm.ir.save_json(tvm.IRModule({"main": _kernel()})))
     ffi = package_version("apache-tvm-ffi")
-    return "modules can be saved" + (f" with apache-tvm-ffi {ffi}" if ffi and has_tirx() else "")
+    return "modules can be saved" + (f" with apache-tvm-ffi {ffi}" if ffi and has_tvm_ffi() else "")
 
 
 def llvm() -> str:
+    """Compile and run a small kernel."""
     from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
     from relaywatch.ir.tir.kernel import load
     from relaywatch.ir.tir.source import save_kernel
@@ -41,6 +63,7 @@ def llvm() -> str:
 
 
 def devices() -> str:
+    """List the devices that TVM finds."""
     tvm = require_tvm()
     present = [kind for kind in GPUS if tvm.device(kind, 0).exist]
     return ", ".join(["cpu", *present])

@@ -1,4 +1,4 @@
-"""Markers that stand for large constants, so that each weight is saved once."""
+"""Replaces large constants by small markers, so that each weight is saved only once."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ class WeightStripper:
 
     @property
     def weights(self) -> tuple[Tensor, ...]:
+        """The weights that have been replaced, in order."""
         return tuple(self._weights)
 
     def marker_for(self, data: Any) -> Any | None:
-        """None for a tensor that should stay where it is."""
+        """Return the marker for a tensor, or None if it should stay in the module."""
         if math.prod(int(dim) for dim in data.shape) <= _LARGEST_EMBEDDED:
             return None
         try:
@@ -45,17 +46,21 @@ class WeightStripper:
 
 
 class WeightTable:
-    """The value of a saved constant, whether it is a marker or itself."""
+    """Finds the weight behind each marker of a saved module."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         self._by_label = {_label(weight): weight for weight in weights}
         self._stand_ins: dict[int, tuple[Array, Tensor]] = {}
 
     def value_of(self, data: Any) -> Tensor:
+        """Return the value of a constant's data, whether that is a marker or the value itself."""
         return self._weight_behind(data) or Tensor.of(to_numpy(data))
 
     def stand_in(self, data: Any) -> Any | None:
-        """For a marker, a tensor of its weight's type. It is never filled, so it costs nothing."""
+        """Return a tensor of the type of a marker's weight, or None for other data.
+
+        It is never written, so it takes no physical memory.
+        """
         weight = self._weight_behind(data)
         if weight is None:
             return None

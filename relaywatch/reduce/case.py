@@ -1,4 +1,4 @@
-"""A failure that can be replayed."""
+"""A failing module with its inputs and passes, and the symptom that identifies its failure."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _SAME_FAILURE = {FindingKind.DEVICE_FAULT: FindingKind.RAISED_WHEN_RUN}
 
 @dataclass(frozen=True)
 class Pass:
+    """A pass to replay: source that makes it, and the context that it ran in."""
+
     name: str
     maker: Maker
     recipe: Recipe
@@ -31,7 +33,10 @@ class Pass:
 
 @dataclass(frozen=True)
 class Case:
-    """`passes` end with the culprit. With `after`, they could not be made again."""
+    """A module, the inputs of its function `entry`, and passes that end with the culprit.
+
+    If the culprit could not be made again, `after` is the module that it was recorded to give.
+    """
 
     snapshot: Snapshot
     entry: str
@@ -41,18 +46,21 @@ class Case:
 
     @property
     def is_kernel(self) -> bool:
+        """Whether the entry is a PrimFunc."""
         return self.entry in self.snapshot.kernels
 
     @property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
+        """The shape of each input, or None for one that is not a tensor."""
         return tuple(getattr(value, "shape", None) for value in self.inputs)
 
     def on(self, snapshot: Snapshot, inputs: tuple[Value, ...]) -> Case:
+        """Return the same case on another module and other inputs."""
         return replace(self, snapshot=snapshot, inputs=inputs)
 
 
 def as_given(value: Value) -> Any:
-    """As a user would give it in `inputs`."""
+    """Convert a value to the form in which a user would give it in `inputs`."""
     if isinstance(value, tuple):
         return tuple(map(as_given, value))
     if isinstance(value, Shape):
@@ -63,6 +71,7 @@ def as_given(value: Value) -> Any:
 
 
 def tensors_in(value: Value) -> Iterator[Tensor]:
+    """Yield the tensors of a value, which may be nested tuples."""
     if isinstance(value, Tensor):
         yield value
     for member in value if isinstance(value, tuple) else ():
@@ -71,7 +80,7 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
 
 @dataclass(frozen=True)
 class Symptom:
-    """What must stay the same, for a smaller failure to be the same failure."""
+    """What must stay the same for a smaller failure to count as the same failure."""
 
     pass_name: str
     status: Status

@@ -12,14 +12,14 @@ from pathlib import Path
 import tvm
 
 from relaywatch.ir.compat.devices import has_runtime
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_tvm_ffi
 
 SOURCE = Path(__file__).parent / "opencl"
 HOME = Path(tvm.__file__).parent
 
 
 def _arguments():
-    if not has_tirx():
+    if not has_tvm_ffi():
         includes = [HOME / "include", HOME / "dlpack/include", HOME / "dmlc-core/include"]
         linking = ["-D_GLIBCXX_USE_CXX11_ABI=0", f"-L{HOME}", "-ltvm"]
         return [SOURCE / "relay_tvm.cc", *(f"-I{path}" for path in includes), *linking]

@@ -11,7 +11,7 @@ import tvm
 from relaywatch import RelayWatch
 from relaywatch.ir.passes.builtin import default_makers
 from relaywatch.ir.passes.constructors import Recipes
-from relaywatch.ir.passes.to_source import Unspellable, spell
+from relaywatch.ir.passes.to_source import NoSource, as_source
 
 HOME = "relax" if hasattr(tvm, "tirx") else "relay"
 LOOPS = "tirx" if hasattr(tvm, "tirx") else "tir"
@@ -120,8 +120,8 @@ def test_passes_without_arguments_are_found_by_the_name_that_they_report():
 
 
 def test_what_is_not_data_is_refused():
-    with pytest.raises(Unspellable):
-        spell({"file": object()})
+    with pytest.raises(NoSource):
+        as_source({"file": object()})
 
 
 if HOME == "relax":

@@ -1,4 +1,4 @@
-"""NumPy arrays and TVM tensors over the same memory, for every element type."""
+"""Converts between NumPy arrays and TVM tensors without copying, for every element type."""
 
 from __future__ import annotations
 
@@ -10,33 +10,40 @@ import numpy as np
 import tvm
 
 from relaywatch.data.dtypes import numpy_dtype
-from relaywatch.data.tensors import Array, raw_bytes
+from relaywatch.data.tensors import Array, Tensor, raw_bytes
 from relaywatch.errors import Unsupported
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_numpy_float8_names, has_tvm_ffi
 
-ALIGNMENT = 64
+# TVM rejects a tensor that is less aligned than its own: 128 bytes in 0.8 and 0.9, and 64 since.
+ALIGNMENT = 64 if has_tvm_ffi() else max(64, int(tvm.tir.decl_buffer((1,)).data_alignment))
+# The source of the function that copies a NumPy array to a tensor, for a script to call.
+TO_TENSOR = "tvm.runtime.tensor" if has_tvm_ffi() else "tvm.nd.array"
 _OLD_NAMES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"}
 
 
 def aligned_bytes(count: int) -> Array:
+    """Return uninitialised bytes that are aligned as TVM requires."""
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + count]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
+    """Return an uninitialised array that is aligned as TVM requires."""
     kind = numpy_dtype(dtype)
     return aligned_bytes(math.prod(shape) * kind.itemsize).view(kind).reshape(shape)
 
 
 def aligned_copy(array: Array) -> Array:
+    """Return a contiguous, writable copy that is aligned as TVM requires."""
     copy = aligned_empty(array.shape, array.dtype.name)
     raw_bytes(copy)[:] = raw_bytes(array)
     return copy
 
 
 def is_tvm_tensor(value: Any) -> bool:
-    if has_tirx():
+    """Whether the value is a TVM tensor (an `NDArray` on older versions)."""
+    if has_tvm_ffi():
         import tvm_ffi
 
         return isinstance(value, tvm_ffi.Tensor)
@@ -44,15 +51,16 @@ def is_tvm_tensor(value: Any) -> bool:
 
 
 def tvm_dtype_name(dtype: np.dtype[Any]) -> str:
-    return dtype.name if has_tirx() else _OLD_NAMES.get(dtype.name, dtype.name)
+    """Return this TVM's name for a NumPy type."""
+    return dtype.name if has_numpy_float8_names() else _OLD_NAMES.get(dtype.name, dtype.name)
 
 
 def to_tvm(array: Array) -> Any:
-    """`array` must be contiguous and writable."""
+    """Return a TVM tensor over the memory of `array`, which must be as `aligned_copy` makes it."""
     # DLPack in NumPy knows no bfloat16 or float8, so the bits travel as unsigned integers.
     bits = array.view(f"u{array.itemsize}")
     name = tvm_dtype_name(array.dtype)
-    if has_tirx():
+    if has_tvm_ffi():
         if not array.size:
             return tvm.runtime.empty(array.shape, name)
         return tvm.runtime.from_dlpack(bits)._create_view(array.shape, name)
@@ -63,8 +71,13 @@ def to_tvm(array: Array) -> Any:
     return tensor
 
 
+def tensor_data(tensor: Tensor) -> Any:
+    """Return a TVM tensor that holds a copy of a saved one."""
+    return to_tvm(aligned_copy(tensor.array))
+
+
 def to_numpy(tensor: Any) -> Array:
-    """A writable view of a tensor on the CPU, or a copy of one elsewhere."""
+    """Return a writable view of a tensor on the CPU, or a copy of one on another device."""
     if not str(tensor.device).startswith("cpu"):
         tensor = tensor.copyto(tvm.cpu())
     shape = tuple(int(dim) for dim in tensor.shape)
@@ -81,7 +94,7 @@ def to_numpy(tensor: Any) -> Array:
 
 
 def _address(tensor: Any, count: int) -> int:
-    if has_tirx():  # data_ptr() leaves out the offset into a shared storage
+    if has_tvm_ffi():  # data_ptr() leaves out the offset into a shared storage
         flat = tvm.runtime.Tensor._create_view(tensor, (count,), "uint8")
         return int(np.from_dlpack(flat).ctypes.data)
     return int(tensor.handle.contents.data + tensor.handle.contents.byte_offset)

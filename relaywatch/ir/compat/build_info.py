@@ -1,56 +1,150 @@
-"""All that a cached result depends on besides the snapshot and its inputs."""
+"""Describes the build of TVM and the machine, for reports, sweeps and the cache."""
 
 from __future__ import annotations
 
 import importlib
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import relaywatch
+from relaywatch.data.device import TargetText
 from relaywatch.data.tensors import digest_of
-from relaywatch.ir.compat.features import package_version, require_tvm
+from relaywatch.ir.compat.support import package_version, require_tvm
 
-_PACKAGES = ("apache-tvm-ffi", "numpy", "ml_dtypes")
+_PACKAGES = ("relaywatch", "apache-tvm-ffi", "numpy", "ml_dtypes")
 _NO_CODE = ("__pycache__", "3rdparty", "include", "src", "web")
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 
 
+@dataclass(frozen=True)
+class BuildInfo:
+    """The TVM that this process has imported, the packages beside it, and the machine."""
+
+    version: str
+    commit: str | None  # as the library reports it
+    wheel_commit: str | None  # as the Python package does
+    llvm: str | None  # the major version
+    folder: Path  # of the Python package
+    packages: dict[str, str | None]  # the version of each of `_PACKAGES`
+    python: str
+    platform: str
+    cpu: tuple[str, ...]  # the lines of /proc/cpuinfo that give its model and its features
+
+    @staticmethod
+    def current() -> BuildInfo:
+        """Describe the installed TVM. Raises `UnsupportedTVMError`."""
+        tvm, commit = require_tvm(), ""
+        with suppress(Exception):  # not every build records it
+            commit = str(importlib.import_module("tvm.support").libinfo()["GIT_COMMIT_HASH"])
+        llvm = tvm.get_global_func("target.llvm_version_major", allow_missing=True)
+        cpu = (line for line in _lines("/proc/cpuinfo") if line.startswith(_CPU_FIELDS))
+        return BuildInfo(
+            version=str(tvm.__version__),
+            commit=commit if commit.isalnum() else None,
+            wheel_commit=getattr(getattr(tvm, "_version", None), "commit_id", None),
+            llvm=None if llvm is None else str(llvm()),
+            folder=Path(tvm.__file__).parent,
+            packages={name: package_version(name) for name in _PACKAGES},
+            python=platform.python_version(),
+            platform=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+            cpu=tuple(dict.fromkeys(cpu)),
+        )
+
+    @property
+    def cpu_model(self) -> str:
+        """The processor's name."""
+        models = (line.partition(": ")[2] for line in self.cpu if line.startswith("model name"))
+        return next(models, None) or platform.processor() or platform.machine()
+
+    def files(self) -> set[Path]:
+        """Return TVM's Python files and libraries. A source build keeps the latter elsewhere."""
+        return {*_code_in(self.folder), *_loaded_libraries("libtvm")}
+
+
+def environment() -> dict[str, str]:
+    """Return what a report says about where it was made. The keys are saved."""
+    build = BuildInfo.current()
+    return _known(
+        {
+            "relaywatch": build.packages["relaywatch"],
+            "tvm": build.version,
+            "tvm-ffi": build.packages["apache-tvm-ffi"],
+            "python": build.python,
+            "platform": build.platform,
+        }
+    )
+
+
+def versions() -> dict[str, str]:
+    """Return the releases in use, which do not depend on the hardware. The keys are saved."""
+    build = BuildInfo.current()
+    return _known(
+        {
+            "RelayWatch": build.packages["relaywatch"],
+            "TVM": build.version + (f" ({build.commit[:9]})" if build.commit else ""),
+            "tvm-ffi": build.packages["apache-tvm-ffi"],
+        }
+    )
+
+
+def bug_report_facts(target: TargetText | None) -> dict[str, str]:
+    """Return what a bug report says in addition to `environment`."""
+    build = BuildInfo.current()
+    return _known(
+        {
+            "commit": build.commit or build.wheel_commit or "not recorded in this build",
+            "llvm": build.llvm,
+            "target": "none was in scope" if target is None else target.text,
+            "cpu": build.cpu_model,
+        }
+    )
+
+
+def tvm_files() -> list[Path]:
+    """Return TVM's Python files and libraries, which can change while its version does not."""
+    return sorted(BuildInfo.current().files())
+
+
 @cache
 def build_fingerprint() -> str:
-    """A version is not enough: people who work on TVM rebuild it, and edit its Python."""
-    tvm = require_tvm()
-    folders = [Path(tvm.__file__).parent, Path(relaywatch.__file__).parent]
-    files = sorted({*(f for folder in folders for f in _code_in(folder)), *_libraries()})
-    facts = [sys.version, tvm.__version__, *map(package_version, _PACKAGES), *_cpu()]
-    for file in files:
+    """Return a digest of all that a cached result depends on, besides its snapshot and inputs.
+
+    A version is not enough: people who work on TVM rebuild it, and edit its Python.
+    """
+    build = BuildInfo.current()
+    ours = _code_in(Path(relaywatch.__file__).parent)
+    facts: list[object] = [sys.version, build.version, build.packages, sorted(build.cpu)]
+    for file in sorted(map(str, {*build.files(), *ours, *_loaded_libraries("libLLVM")})):
         with suppress(OSError):
             found = Path(file).stat()
             facts.append(f"{file} {found.st_size} {found.st_mtime_ns}")
     return digest_of(ascii(facts).encode())
 
 
-def _code_in(package: Path) -> Iterator[str]:
-    for folder, inner, names in os.walk(package):
-        inner[:] = [name for name in inner if name not in _NO_CODE]
-        yield from (f"{folder}/{name}" for name in names if name.endswith((".py", ".so", ".dylib")))
-
-
 def mapped_files() -> set[str]:
-    """Those that this process has in its memory, such as its libraries."""
+    """Return the files that this process has mapped, such as its libraries. Empty but on Linux."""
     return {line.split(None, 5)[-1] for line in _lines("/proc/self/maps")}
 
 
-def _libraries() -> set[str]:
-    """A source build keeps them outside the package."""
-    return {path for path in mapped_files() if Path(path).name.startswith(("libtvm", "libLLVM"))}
+def _known(facts: dict[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in facts.items() if value}
 
 
-def _cpu() -> list[str]:
-    return sorted({line for line in _lines("/proc/cpuinfo") if line.startswith(_CPU_FIELDS)})
+def _code_in(package: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(package):
+        inner[:] = [name for name in inner if name not in _NO_CODE]
+        yield from (Path(folder, name) for name in names if name.endswith((".py", ".so", ".dylib")))
+
+
+def _loaded_libraries(prefix: str) -> list[Path]:
+    paths = map(Path, mapped_files())
+    return [path for path in paths if path.name.startswith(prefix) and path.is_file()]
 
 
 def _lines(path: str) -> list[str]:
@@ -58,29 +152,3 @@ def _lines(path: str) -> list[str]:
         return Path(path).read_text(errors="surrogateescape").splitlines()
     except OSError:
         return []
-
-
-def versions() -> dict[str, str]:
-    """Equal on two machines that have the same releases, whatever their hardware."""
-    tvm = str(require_tvm().__version__)
-    with suppress(Exception):  # not every build says
-        commit = str(importlib.import_module("tvm.support").libinfo()["GIT_COMMIT_HASH"])
-        tvm += f" ({commit[:9]})" if commit.isalnum() else ""
-    found = {
-        "RelayWatch": package_version("relaywatch"),
-        "TVM": tvm,
-        "tvm-ffi": package_version("apache-tvm-ffi"),
-    }
-    return {name: version for name, version in found.items() if version}
-
-
-def tvm_files() -> list[Path]:
-    """Its Python and its libraries. A TVM that is being worked on changes under one version."""
-    import psutil
-
-    home = Path(require_tvm().__file__).parent
-    loaded = []
-    with suppress(AttributeError, psutil.Error):  # macOS has no memory maps
-        loaded = [Path(region.path) for region in psutil.Process().memory_maps()]
-    libraries = [path for path in loaded if path.name.startswith("libtvm") and path.is_file()]
-    return sorted({*home.rglob("*.py"), *home.rglob("libtvm*"), *libraries})

@@ -1,4 +1,4 @@
-"""TVM's devices and targets, here or through RPC."""
+"""Finds TVM's devices, on this machine or through RPC, and converts targets to and from text."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from relaywatch.data.device import CPU, Device, DeviceChoice, Remote, TargetText
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
 from relaywatch.ir.compat.build_info import mapped_files
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_linkers_in_support, has_tensor_views, has_tvm_ffi
 from relaywatch.ir.compat.registry import find_function
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.tir.lowering.targets import is_for_this_system
@@ -31,6 +31,7 @@ _CONNECT_ATTEMPTS = 1  # the caller retries
 
 
 def target_text(target: Any) -> TargetText:
+    """Return a target as text that can be saved, compared and sent to a worker."""
     return TargetText(json.dumps(_plain(target.export()), sort_keys=True))
 
 
@@ -46,24 +47,29 @@ def _plain(value: Any) -> Any:
 
 @cache
 def target_of(text: TargetText) -> Any:
+    """Return the target that `target_text` described."""
     return tvm.target.Target(json.loads(text.text))
 
 
 def current_target() -> TargetText | None:
+    """Return the target of the enclosing `with target:` block, if there is one."""
     target = tvm.target.Target.current(allow_none=True)
     return None if target is None else target_text(target)
 
 
 def bound_targets(view: ModuleView) -> list[TargetText]:
+    """Return the distinct targets that a module's kernels have in their attributes."""
     targets = {attribute(function, "target") for function in view.kernels.values()} - {None}
     return sorted({target_text(target) for target in targets}, key=lambda target: target.text)
 
 
 def has_runtime(kind: str) -> bool:
+    """Whether this TVM has a runtime for a kind of device, such as "cuda"."""
     return kind == CPU or find_function(f"device_api.{kind}") is not None
 
 
 def require_device(choice: DeviceChoice) -> None:
+    """Raise `UsageError` if the user chose a local device that cannot be used."""
     if choice.remote is None and choice.kind is not None:
         problem = absence(Device(choice.kind, choice.index))
         if problem is not None:
@@ -71,7 +77,7 @@ def require_device(choice: DeviceChoice) -> None:
 
 
 def absence(device: Device) -> str | None:
-    """Why a local device cannot be used, if it cannot."""
+    """Return why a local device cannot be used, or None if it can."""
     load_libraries(device.libraries)
     if not has_runtime(device.kind):
         return f"this TVM has no runtime for {device.kind}"
@@ -83,11 +89,15 @@ def absence(device: Device) -> str | None:
 
 @cache
 def load_libraries(paths: tuple[str, ...]) -> list[ctypes.CDLL]:
+    """Load shared libraries into this process, once."""
     return [ctypes.CDLL(path) for path in paths]
 
 
 def libraries_providing(kind: str) -> tuple[str, ...]:
-    """Those that this process has loaded beside TVM's own, and that register such a device."""
+    """Return the loaded libraries, other than TVM's own, that register a kind of device.
+
+    A worker must load them too before it can use that device.
+    """
     if kind == CPU or not has_runtime(kind):
         return ()
     mapped = {path for path in mapped_files() if ".so" in path}
@@ -104,19 +114,21 @@ def _registers(library: Path, kind: str) -> bool:
 
 
 def local_device(kind: str, index: int) -> Any:
+    """Return a TVM device of this machine."""
     return tvm.device(kind, index)
 
 
 def upload(content: Array, device: Any) -> Any:
-    """`content` is bytes."""
-    empty = tvm.runtime.empty if has_tirx() else tvm.nd.empty
+    """Copy an array of bytes to a new tensor on the device."""
+    empty = tvm.runtime.empty if has_tvm_ffi() else tvm.nd.empty
     return empty(content.shape, "uint8", device).copyfrom(content)
 
 
 def view_of(memory: Any, shape: tuple[int, ...], dtype: str) -> Any:
-    if has_tirx():
+    """Return a tensor of that shape and type over the memory that `upload` returned."""
+    if has_tvm_ffi():
         return memory._create_view(shape, dtype)
-    view = memory._create_view((0,))._create_view((0,) * len(shape))
+    view = _view_of_rank(memory, len(shape))
     contents = view.handle.contents  # older views cannot change the type
     contents.dtype = tvm.DataType(dtype)
     for axis, size in enumerate(shape):
@@ -124,9 +136,21 @@ def view_of(memory: Any, shape: tuple[int, ...], dtype: str) -> Any:
     return view
 
 
+def _view_of_rank(memory: Any, rank: int) -> Any:
+    if has_tensor_views():
+        return memory._create_view((0,))._create_view((0,) * rank)
+    view = tvm.nd.from_dlpack(memory.to_dlpack())
+    view.sizes = (ctypes.c_int64 * rank)()  # the view keeps alive what its header points to
+    view.handle.contents.ndim, view.handle.contents.shape = rank, view.sizes
+    return view
+
+
 def exported(library: Any) -> tuple[str, bytes]:
-    """A file's suffix and content. It is linked here if it can be, and else by the server."""
-    home = "tvm.support" if has_tirx() else "tvm.contrib"
+    """Export a built module, and return the file's suffix and content.
+
+    It is linked here if it can be, and otherwise by the RPC server.
+    """
+    home = "tvm.support" if has_linkers_in_support() else "tvm.contrib"
     linker = {}
     if os.environ.get("TVM_NDK_CC"):
         linker = {"fcompile": import_module(f"{home}.ndk").create_shared}
@@ -139,7 +163,7 @@ def exported(library: Any) -> tuple[str, bytes]:
 
 
 def connect(remote: Remote, seconds: int) -> Any:
-    """The server ends the session after `seconds`, which frees it from a kernel that hangs."""
+    """Open an RPC session. The server ends it after `seconds`, in case a kernel hangs."""
     rpc = import_module("tvm.rpc")
     if remote.is_tracker:
         tracker = rpc.connect_tracker(remote.host, remote.port)

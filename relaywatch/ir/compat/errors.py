@@ -11,8 +11,30 @@ _DRIVER_REFUSAL = re.compile(
     r"build.(program.)?(error|fail)|compil|ptx|out.of.(host.)?(memory|resources)|allocation.fail",
     re.IGNORECASE,
 )
+_UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
+_MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 
 def is_driver_refusal(error: Exception) -> bool:
     """Whether a launch failed because the driver would not compile the kernel, or lacked memory."""
     return _DRIVER_REFUSAL.search(brief(error, 2000)) is not None
+
+
+def is_kernels_own_fault(build_error: Exception) -> bool:
+    """Whether a failed build shows that the kernel is ill-formed, by using an undefined variable.
+
+    Any other failure may be a gap in RelayWatch's minimal lowering. TVM's verifier cannot tell the
+    two apart, since it also rejects kernels from the middle of the stock pipelines.
+    """
+    return _UNDEFINED_VARIABLE.search(str(build_error)) is not None
+
+
+def missing_function(error: Exception) -> str | None:
+    """Return the name of the global function that the Relax VM could not find, if that is why."""
+    found = _MISSING_FUNCTION.search(str(error))
+    return found[1] if found else None
+
+
+def trace_error(error: Exception) -> str:
+    """Return why MetaSchedule could not load a record. Its message starts with the whole record."""
+    return " ".join(str(error).rpartition("The error is:")[2].split())

@@ -1,95 +1,168 @@
-"""Which TVM is installed."""
+"""The ways in which TVM's versions differ, each as a question named for what differs.
+
+The supported versions are 0.8 to 0.19 and 0.26 onwards, so every change made in between is detected
+in the same way. TVM itself is asked, since the version of a source build says little. Importing
+this module does not import TVM, but calling its functions does.
+"""
 
 from __future__ import annotations
 
-import importlib
-import importlib.metadata
-import importlib.util
-import os
-import platform
-import re
 from functools import cache
-from typing import Any
-
-from relaywatch.errors import UnsupportedTVMError, brief
-
-INSTALL_TVM = "pip install 'apache-tvm>=0.26,<0.28' 'apache-tvm-ffi==0.1.14.post1'"
-
-
-def require_tvm() -> Any:
-    """The `tvm` module, or an error that says what to install."""
-    if importlib.util.find_spec("tvm") is None:
-        raise UnsupportedTVMError(
-            f"RelayWatch needs Apache TVM, which is not installed. Run: {INSTALL_TVM}"
-        )
-    try:
-        tvm = importlib.import_module("tvm")
-    except Exception as error:
-        raise UnsupportedTVMError(
-            f"TVM is installed but does not import ({brief(error)}). Run `relaywatch doctor`."
-        ) from error
-    if not hasattr(getattr(getattr(tvm, "ir", None), "instrument", None), "pass_instrument"):
-        raise UnsupportedTVMError(
-            f"TVM {getattr(tvm, '__version__', '(unknown version)')} has no pass instruments, so "
-            "its passes cannot be watched. RelayWatch needs TVM 0.8 or later."
-        )
-    if problem := broken_pairing():
-        raise UnsupportedTVMError(problem)
-    return tvm
-
-
-def broken_pairing() -> str | None:
-    """TVM's wheels accept later releases of tvm-ffi, with which saving a module crashes."""
-    wheel, ffi = package_version("apache-tvm"), package_version("apache-tvm-ffi")
-    if wheel is None or ffi is None or "dev" in wheel or not has_tirx():
-        return None
-    if _release(wheel) >= (0, 28) or _release(ffi) < (0, 1, 15):
-        return None
-    working = "0.1.12" if _release(wheel) < (0, 26) else "0.1.14.post1"
-    return (
-        f"apache-tvm {wheel} segfaults with apache-tvm-ffi {ffi} when a module is saved. "
-        f"Run: pip install 'apache-tvm-ffi=={working}'"
-    )
-
-
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+from importlib import import_module
+from importlib.util import find_spec
+from operator import attrgetter
 
 
 @cache
-def has_module(name: str) -> bool:
-    return importlib.util.find_spec(name) is not None
+def _has_module(name: str) -> bool:
+    return find_spec(name) is not None
 
 
-def has_tirx() -> bool:
-    """TVM 0.25 split `tvm.tir` in two, and changed most of its nodes."""
-    return has_module("tvm.tirx")
+def _has_attribute(module: str, path: str) -> bool:
+    try:
+        attrgetter(path)(import_module(module))
+    except AttributeError:
+        return False
+    return True
+
+
+# Which IRs and tuners there are.
+
+
+def has_relay() -> bool:
+    """Whether this TVM has Relay. Up to 0.19."""
+    return _has_module("tvm.relay")
+
+
+def has_split_tir() -> bool:
+    """Whether `tvm.tir` has become `tvm.tirx` and `tvm.s_tir`. From 0.24."""
+    return _has_module("tvm.tirx")
+
+
+def has_supported_relax() -> bool:
+    """Whether Relax and TIR have the shared type system that RelayWatch reads. From 0.26."""
+    return has_split_tir() and _has_attribute("tvm.tirx", "BufferType")
 
 
 def has_autotvm() -> bool:
-    """Whether this TVM has AutoTVM and auto_scheduler, which left with Relay."""
-    return has_module("tvm.autotvm")
+    """Whether this TVM has AutoTVM and auto_scheduler, which left with Relay. Up to 0.19."""
+    return _has_module("tvm.autotvm")
 
 
 def supports_meta_schedule() -> bool:
-    """Whether RelayWatch can use this TVM's MetaSchedule databases."""
-    return has_tirx()
+    """Whether MetaSchedule is in `tvm.s_tir`, the only one that RelayWatch reads. From 0.24."""
+    return has_split_tir()
 
 
-def package_version(name: str) -> str | None:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return None
+def supports_dlight() -> bool:
+    """Whether dlight is in `tvm.s_tir`, the only one that RelayWatch schedules with. From 0.24."""
+    return has_split_tir()
 
 
-def environment() -> dict[str, str]:
-    """What a reader of a report needs to know about where it was made."""
-    found = {
-        "relaywatch": package_version("relaywatch"),
-        "tvm": require_tvm().__version__,
-        "tvm-ffi": package_version("apache-tvm-ffi"),
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-    }
-    return {name: version for name, version in found.items() if version}
+# The runtime and the drivers.
+
+
+def has_tvm_ffi() -> bool:
+    """Whether objects, tensors and the function registry come from `tvm_ffi`. From 0.22."""
+    return has_split_tir()
+
+
+def has_tvm_compile() -> bool:
+    """Whether `tvm.compile` builds modules of any IR, in place of `tvm.build`. From 0.20."""
+    return has_split_tir()
+
+
+def has_linkers_in_support() -> bool:
+    """Whether `cc` and `ndk` are in `tvm.support`, and not in `tvm.contrib`. From 0.25."""
+    return has_split_tir()
+
+
+def has_numpy_float8_names() -> bool:
+    """Whether float8 types have NumPy's names, such as `float8_e4m3fn`. From 0.26 at the latest."""
+    return has_split_tir()
+
+
+def has_tensor_views() -> bool:
+    """Whether a tensor has `_create_view`. From 0.9."""
+    return has_tvm_ffi() or _has_attribute("tvm", "nd.NDArray._create_view")
+
+
+def accepts_target_flags() -> bool:
+    """Whether a target can be written as `llvm -mcpu=skylake`. Up to 0.23."""
+    return not has_split_tir()
+
+
+def needs_host_triple() -> bool:
+    """Whether a bare `llvm` target may mean another chip, as in vendors' builds. Up to 0.19."""
+    return not has_split_tir()
+
+
+def has_options_from_name() -> bool:
+    """Whether a target kind's options can be listed without making a target. From 0.9."""
+    return _has_attribute("tvm.target", "TargetKind.options_from_name")
+
+
+# TIR.
+
+
+def has_typed_expressions() -> bool:
+    """Whether a TIR expression has a type, `ty`, in place of a `dtype`. From 0.26."""
+    return has_split_tir()
+
+
+def has_buffer_variables() -> bool:
+    """Whether a buffer is a variable of `BufferType`, and there is no `buffer_map`. From 0.26."""
+    return has_split_tir()
+
+
+def has_flat_allocations() -> bool:
+    """Whether an allocation has no body, and lasts to the end of its `SeqStmt`. From 0.24."""
+    return has_split_tir()
+
+
+def has_loop_steps() -> bool:
+    """Whether a `For` loop has a `step`. From 0.23."""
+    return has_split_tir()
+
+
+def has_te_schedules() -> bool:
+    """Whether a kernel may come from a TE schedule, and so need `StorageFlatten`. Up to 0.19."""
+    return not has_split_tir()
+
+
+def needs_flattening_for_bool() -> bool:
+    """Whether a buffer of bool compiles only once flattening has made it int8. Up to 0.19."""
+    return not has_split_tir()
+
+
+def merges_shared_memory_before_split() -> bool:
+    """Whether shared memory is merged before `SplitHostDevice`. From 0.26 at the latest."""
+    return has_split_tir()
+
+
+def has_without_attr() -> bool:
+    """Whether a function has `without_attr`. From 0.14."""
+    return _has_attribute("tvm.ir", "BaseFunc.without_attr")
+
+
+def has_script_ir() -> bool:
+    """Whether TVMScript has the namespace `I`. From 0.11."""
+    return _has_attribute("tvm.script", "ir")
+
+
+# Relay.
+
+
+def has_relay_parser() -> bool:
+    """Whether Relay's parser is in `tvm.relay`, and not in `tvm.parser`. From 0.12."""
+    return _has_attribute("tvm.relay", "fromtext")
+
+
+def has_relay_with_fields() -> bool:
+    """Whether `CallWithFields` and its kin can copy a Relay node with its type. From 0.12."""
+    return _has_attribute("tvm.relay", "expr.CallWithFields")
+
+
+def has_infer_type_local() -> bool:
+    """Whether Relay can infer the type of an expression outside a module. From 0.9."""
+    return _has_attribute("tvm.relay", "transform.InferTypeLocal")

@@ -1,4 +1,4 @@
-"""TVM's registry of global functions."""
+"""Reads and changes TVM's registry of global functions."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from typing import Any
 
 import tvm
 
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_tvm_ffi
 
 
 def register_function(name: str, function: Callable[..., Any]) -> None:
-    register = tvm.register_global_func if has_tirx() else tvm.register_func
+    """Register a Python function under `name`, in place of any that has the name."""
+    register = tvm.register_global_func if has_tvm_ffi() else tvm.register_func
     register(name, function, override=True)
 
 
 def remove_function(name: str) -> None:
-    if has_tirx():
+    """Remove a registered function."""
+    if has_tvm_ffi():
         import tvm_ffi
 
         tvm_ffi.remove_global_func(name)
@@ -25,11 +27,13 @@ def remove_function(name: str) -> None:
 
 
 def find_function(name: str) -> Any | None:
+    """Return a registered function, or None."""
     return tvm.get_global_func(name, allow_missing=True)
 
 
 def function_names() -> frozenset[str]:
-    if has_tirx():
+    """Return the names of all the registered functions."""
+    if has_tvm_ffi():
         import tvm_ffi
 
         return frozenset(map(str, tvm_ffi.registry.list_global_func_names()))

@@ -1,4 +1,4 @@
-"""Arguments and results of TVM's functions, as arrays, scalars, `Shape`s and tuples."""
+"""Converts the arguments and results of TVM's functions to and from plain values."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from relaywatch.ir.compat.devices import target_of, target_text
 
 
 def to_tvm_value(value: Any) -> Any:
+    """Convert an array, a `Shape`, a `TargetText` or a tuple of them. Scalars are unchanged."""
     if isinstance(value, np.ndarray):
         return to_tvm(value)
     if isinstance(value, Shape):
@@ -25,7 +26,7 @@ def to_tvm_value(value: Any) -> Any:
 
 
 def from_tvm_value(value: Any) -> Any:
-    """Anything else, such as a closure, is passed through."""
+    """Invert `to_tvm_value`. Anything that has no plain form, such as a closure, is unchanged."""
     if is_tvm_tensor(value):
         return to_numpy(value)
     kind = type(value).__name__
@@ -39,6 +40,7 @@ def from_tvm_value(value: Any) -> Any:
 
 
 def leaves_of(value: Any) -> Iterator[Any]:
+    """Yield the members of nested tuples, or the value itself if it is not a tuple."""
     if isinstance(value, tuple):
         for member in value:
             yield from leaves_of(member)
@@ -47,4 +49,5 @@ def leaves_of(value: Any) -> Iterator[Any]:
 
 
 def arrays_in(value: Any) -> Iterator[Array]:
+    """Yield the arrays among the leaves of a value."""
     return (leaf for leaf in leaves_of(value) if isinstance(leaf, np.ndarray))

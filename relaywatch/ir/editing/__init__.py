@@ -1,1 +1,1 @@
-"""Whole modules again, from snapshots: to be cut, resized and printed."""
+"""Turns snapshots back into modules, and edits and prints those, for `relaywatch reduce`."""

@@ -1,1 +1,1 @@
-"""Passes as Python source: what made them, and the context that they ran in."""
+"""Writes passes and their contexts as Python source, and makes passes from that source again."""

@@ -1,4 +1,4 @@
-"""TVM's own passes, by the names that they report."""
+"""Finds TVM's own passes, and the names that they report to an instrument."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from typing import Any
 import tvm
 
 from relaywatch.data.recipe import Maker
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.nodes import TIR_PACKAGES
+from relaywatch.ir.dialects import load_dialects
 from relaywatch.ir.passes.constructors import members_of
 from relaywatch.ir.passes.user_code import Excerpt
 
-_HOMES = ("relax.transform", "tirx.transform", "s_tir.transform", "relax.backend")
-_RELAY_HOMES = ("relay.transform", "relay.qnn.transform", "tir.transform")
 # What TVM's drivers give the passes that have no default.
 _USUAL_ARGUMENTS = {"StorageFlatten": "64", "NarrowDataType": "32", "BindTarget": "{target}"}
 
 
 def factories() -> Iterator[tuple[str, str, Any]]:
-    """Each with its package and its name."""
-    for home in _HOMES if has_tirx() else _RELAY_HOMES:
+    """Yield the package, the name and the value of each of TVM's pass factories."""
+    graph_homes = (home for dialect in load_dialects() for home in dialect.pass_homes)
+    for home in (*graph_homes, *(f"{package}.transform" for package in TIR_PACKAGES)):
         for name, value in list(vars(import_module(f"tvm.{home}")).items()):
             is_class = inspect.isclass(value) and issubclass(value, tvm.transform.Pass)
             is_base = name.endswith("Pass") or name == "Sequential"
@@ -33,7 +33,10 @@ def factories() -> Iterator[tuple[str, str, Any]]:
 
 
 def default_makers(target: str) -> dict[str, list[Maker]]:
-    """A pass by itself comes before a sequence that holds it. `target` is an expression."""
+    """Return, by the name that each pass reports, source that makes it with default arguments.
+
+    A pass by itself comes before a sequence that holds it. `target` is a Python expression.
+    """
     found: dict[str, list[Maker]] = {}
     for home, name, factory in factories():
         arguments = _USUAL_ARGUMENTS.get(name, "").format(target=target)

@@ -1,4 +1,4 @@
-"""What made each pass. A pass does not expose its arguments, so they are noted as it is made."""
+"""Remembers the call that made each pass, since a pass does not expose its arguments."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 import tvm
 
 from relaywatch.data.recipe import Maker, Recipe
-from relaywatch.ir.passes.to_source import context_arguments, spell
-from relaywatch.ir.passes.user_code import Excerpt, imported, is_always_there, user_scopes
+from relaywatch.ir.passes.to_source import as_source, context_arguments
+from relaywatch.ir.passes.user_code import Excerpt, imported, is_standard_module, user_scopes
 
 _REMEMBERED_PASSES = 2048
 _REMEMBERED_INSTANCES = 4  # those of one class share their PassInfo
@@ -21,7 +21,7 @@ _REMEMBERED_INSTANCES = 4  # those of one class share their PassInfo
 
 @dataclass(frozen=True)
 class Origin:
-    """A call of a factory, a class or a decorator. It is spelled only if its pass is recorded."""
+    """A call of a factory, a class or a decorator. It is written as source only when needed."""
 
     callee: Any
     arguments: Sequence[Any] = ()
@@ -29,30 +29,34 @@ class Origin:
     decorates: bool = False  # the first argument is the function that the pass is made of
 
     def embedded(self) -> Maker:
+        """Return source that repeats the call, with a copy of any user code that it needs."""
         excerpt, arguments = Excerpt(), list(self.arguments)
         function = arguments.pop(0) if self.decorates else None
-        if function is not None and is_always_there(function.__module__):
+        if function is not None and is_standard_module(function.__module__):
             raise LookupError("one of TVM's own pipelines")
         first = [] if function is None else [excerpt.define(function, decorated=False)]
         listed = self._listed(excerpt, first, arguments)
-        return excerpt.maker(f"{excerpt.spell(self.callee)}({listed})")
+        return excerpt.maker(f"{excerpt.as_source(self.callee)}({listed})")
 
     def by_import(self) -> Maker:
+        """Return source that repeats the call, and imports the user's code from its module."""
         code = self.arguments[0] if self.decorates else self.callee
         scope, name = vars(sys.modules[code.__module__]), code.__name__
-        if is_always_there(code.__module__) or name not in scope:
+        if is_standard_module(code.__module__) or name not in scope:
             raise LookupError(name)
         if self.decorates and isinstance(scope[name], tvm.transform.Pass):
             return imported(scope, name, name)
         excerpt = Excerpt()
         listed = self._listed(excerpt, [name] * self.decorates, self.arguments[self.decorates :])
-        own = excerpt.maker(f"{excerpt.spell(self.callee) if self.decorates else name}({listed})")
+        own = excerpt.maker(
+            f"{excerpt.as_source(self.callee) if self.decorates else name}({listed})"
+        )
         found = imported(scope, name, own.expression)
         return Maker(own.expression, (*own.setup, *found.setup), found.path)
 
     def _listed(self, excerpt: Excerpt, first: list[str], arguments: Sequence[Any]) -> str:
-        named = (f"{key}={excerpt.spell(value)}" for key, value in self.keywords.items())
-        return ", ".join([*first, *map(excerpt.spell, arguments), *named])
+        named = (f"{key}={excerpt.as_source(value)}" for key, value in self.keywords.items())
+        return ", ".join([*first, *map(excerpt.as_source, arguments), *named])
 
 
 # TVM makes thousands of passes for its helper modules, which must not push out the user's.
@@ -60,6 +64,7 @@ _MADE: dict[bool, dict[Any, list[Origin]]] = {True: {}, False: {}}
 
 
 def remember(info: Any, origin: Origin, *, by_tvm: bool) -> None:
+    """Note the call that made the pass with this `PassInfo`. `by_tvm` says that TVM called."""
     made = _MADE[by_tvm]
     made[info] = [origin, *made.get(info, ())][:_REMEMBERED_INSTANCES]
     if len(made) > _REMEMBERED_PASSES:
@@ -67,12 +72,13 @@ def remember(info: Any, origin: Origin, *, by_tvm: bool) -> None:
 
 
 def forget_all() -> None:
+    """Drop every call that `remember` has noted."""
     for made in _MADE.values():
         made.clear()
 
 
 def members_of(made: Any) -> Iterator[Any]:
-    """A pass, and those that it is a sequence of."""
+    """Yield a pass and, if it is a `Sequential`, all the passes inside it."""
     yield made
     if isinstance(made, tvm.transform.Sequential):
         for member in getattr(made, "passes", ()):
@@ -80,7 +86,7 @@ def members_of(made: Any) -> Iterator[Any]:
 
 
 class Recipes:
-    """For the passes of one recording."""
+    """Makes and caches the recipes for the passes of one recording."""
 
     def __init__(self) -> None:
         self._makers: dict[Any, tuple[Maker, ...]] = {}
@@ -88,19 +94,22 @@ class Recipes:
         self._targets: dict[Any, str] = {}
 
     def recipe(self, infos: Sequence[Any]) -> Recipe | None:
-        """For a pass that is starting. `infos` are its own, then those of the passes round it."""
+        """Return how to apply the pass that is starting again, or None if that cannot be found.
+
+        `infos` has its own `PassInfo`, then those of the passes that enclose it.
+        """
         try:
             context, target = tvm.transform.PassContext.current(), tvm.target.Target.current(True)
             if context not in self._contexts:
                 self._contexts[context] = context_arguments(context)
             if target is not None and target not in self._targets:
-                self._targets[target] = spell(target)
+                self._targets[target] = as_source(target)
             outer = (replace(m, is_outer=True) for info in infos[1:] for m in self._makers_of(info))
             makers = (*self._makers_of(infos[0]), *outer)
             return Recipe(makers, self._contexts[context], self._targets.get(target))
         except InterruptedError:
             raise
-        except Exception:  # a recipe is a convenience, and must not cost the recording
+        except Exception:  # a recipe is optional, so the recording goes on without it
             return None
 
     def _makers_of(self, info: Any) -> tuple[Maker, ...]:

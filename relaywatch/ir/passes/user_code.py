@@ -1,4 +1,4 @@
-"""The user's own passes and callbacks, as source that can stand in another script."""
+"""Copies the user's own passes and callbacks as source that runs in another script."""
 
 from __future__ import annotations
 
@@ -18,54 +18,59 @@ from typing import Any
 
 import tvm
 
+import relaywatch
 from relaywatch.data.recipe import Maker
-from relaywatch.ir.passes.to_source import Unspellable, spell
+from relaywatch.ir.passes.to_source import NoSource, as_source
 
-_ALWAYS_THERE = {"tvm", "tvm_ffi", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_STANDARD_MODULES = {"tvm", "tvm_ffi", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _Scope = Mapping[str, Any]
 
 
 @cache
 def _library_folders() -> tuple[str, ...]:
     paths = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    return (*paths, str(Path(tvm.__file__).parent), str(Path(__file__).parents[2]))
+    return (*paths, str(Path(tvm.__file__).parent), str(Path(relaywatch.__file__).parent))
 
 
 def user_scopes() -> list[dict[str, Any]]:
-    """The globals of each module that is not an installed library."""
+    """Return the globals of each loaded module that is not an installed library."""
     scopes = (vars(m) for m in list(sys.modules.values()) if type(m) is ModuleType)
     folders = _library_folders()
     return [s for s in scopes if not str(s.get("__file__") or folders[0]).startswith(folders)]
 
 
-def is_always_there(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _ALWAYS_THERE
+def is_standard_module(module: str | None) -> bool:
+    """Whether any script can import the module: it is part of TVM, NumPy or Python."""
+    return (module or "").partition(".")[0] in _STANDARD_MODULES
 
 
 def imported(scope: _Scope, name: str, expression: str) -> Maker:
+    """Return a maker that imports `name` from the module whose globals are `scope`."""
     module, file = scope.get("__name__", "__main__"), Path(scope.get("__file__") or "")
     depth = module.count(".") + (file.stem == "__init__")
     if module == "__main__" or not file.is_file():
-        raise Unspellable(f"{name} cannot be imported")
+        raise NoSource(f"{name} cannot be imported")
     setup = (f"from {module} import {name}",)
     return Maker(expression, setup, str(file.absolute().parents[depth]))
 
 
 class Excerpt:
-    """Gathers statements, each after those that it needs."""
+    """Collects the statements that an expression needs, each after those that it depends on."""
 
     def __init__(self) -> None:
         self._statements: dict[str, None] = {}
         self._bound: dict[str, Any] = {}
 
     def maker(self, expression: str) -> Maker:
+        """Return the expression, with the statements collected so far as its setup."""
         return Maker(expression, tuple(self._statements))
 
-    def spell(self, value: Any) -> str:
-        return spell(value, self._code)
+    def as_source(self, value: Any) -> str:
+        """Return an expression for a value, and collect the definition of any code in it."""
+        return as_source(value, self._code)
 
     def library_name(self, module: str, name: str) -> str:
-        """By the shortest public path, such as `relax.transform.FuseOps`."""
+        """Import a library's object by its shortest path, such as `relax.transform.FuseOps`."""
         parts, value = module.split("."), getattr(sys.modules.get(module), name, None)
         if value is not None and getattr(tvm.transform, name, None) is value:
             return f"tvm.transform.{name}"
@@ -74,7 +79,7 @@ class Excerpt:
             (h for h in homes if getattr(sys.modules.get(".".join(h)), name, 0) is value), 0
         )
         if value is None or not isinstance(home, list):
-            raise Unspellable(f"{module}.{name} cannot be imported")
+            raise NoSource(f"{module}.{name} cannot be imported")
         if home[0] == "tvm" and len(home) > 1:
             self._statements[f"from tvm import {home[1]}"] = None
             return ".".join([*home[1:], name])
@@ -83,7 +88,7 @@ class Excerpt:
 
     def _code(self, value: Any) -> str:
         is_code = inspect.isroutine(value) or inspect.isclass(value)
-        if is_code and is_always_there(getattr(value, "__module__", None)):
+        if is_code and is_standard_module(getattr(value, "__module__", None)):
             return self.library_name(value.__module__, value.__name__)
         if is_code:
             return self.define(value)
@@ -91,10 +96,10 @@ class Excerpt:
         is_plain = not isinstance(value, tvm.runtime.Object) and kind.__module__.startswith("tvm.")
         if is_plain and getattr(value, "__dict__", None) == {}:
             return f"{self._code(kind)}()"
-        return spell(value)
+        return as_source(value)
 
     def define(self, code: Any, *, decorated: bool = True) -> str:
-        """The name of a function or a class, which is now defined."""
+        """Collect the definition of a function or a class, and return an expression for it."""
         name = code.__name__
         if not name.isidentifier():
             return self._lambda(code)
@@ -103,7 +108,7 @@ class Excerpt:
                 source = _source_of(code)
                 node = ast.parse(source).body[0]
             except (OSError, TypeError, SyntaxError) as error:
-                raise Unspellable(f"the source of {name} cannot be found") from error
+                raise NoSource(f"the source of {name} cannot be found") from error
             if not decorated:
                 source = "\n".join(source.splitlines()[node.lineno - 1 :])
             self._add(source, _scope_of(code))
@@ -115,24 +120,24 @@ class Excerpt:
         nodes = [n for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line]
         nodes = [node for node in nodes if [each.arg for each in node.args.args] == names]
         if len(nodes) != 1:
-            raise Unspellable("the source of a lambda cannot be found")
+            raise NoSource("the source of a lambda cannot be found")
         source = f"({ast.get_source_segment(text, nodes[0])})"
         self._need(source, _scope_of(code))
         return source
 
     def copy_global(self, scope: _Scope, name: str) -> None:
-        """The statement that made it. A pass does not lead back to its function."""
+        """Collect the statement that set a global, since a pass does not expose its function."""
         if not self._claim(name, scope[name]):
             return
         text, tree = _parsed(str(scope.get("__file__")))
         nodes = [node for node in tree.body if name in _names_bound(node)]
         if not nodes:
-            raise Unspellable(f"the source of {name} cannot be found")
+            raise NoSource(f"the source of {name} cannot be found")
         self._add(_statement(text, nodes[-1]), scope)
 
     def _claim(self, name: str, value: Any) -> bool:
         if name in self._bound and self._bound[name] is not value:
-            raise Unspellable(f"two things are called {name}")
+            raise NoSource(f"two things are called {name}")
         is_new = name not in self._bound
         self._bound[name] = value
         return is_new
@@ -152,14 +157,14 @@ class Excerpt:
         if _holds_a_pass(value):
             return self.copy_global(scope, name)
         if inspect.ismodule(value):
-            if not is_always_there(value.__name__):
-                raise Unspellable(f"it needs {value.__name__}")
+            if not is_standard_module(value.__name__):
+                raise NoSource(f"it needs {value.__name__}")
             parent, _, last = value.__name__.rpartition(".")
             statement = f"from {parent} import {last}" if parent else f"import {last}"
             statement += "" if last == name else f" as {name}"
         else:
-            spelled = self.spell(value)
-            statement = "" if spelled == name else f"{name} = {spelled}"
+            source = self.as_source(value)
+            statement = "" if source == name else f"{name} = {source}"
         if statement and self._claim(name, value):
             self._statements[statement] = None
         return None
@@ -204,7 +209,7 @@ def _functions_of(code: Any) -> list[Any]:
     inner = _closure(vars(code).get("__init__")).values()
     classes = [code, *(c for c in inner if inspect.isclass(c) and c.__name__ == code.__name__)]
     functions = (m for each in classes for m in vars(each).values() if inspect.isfunction(m))
-    return [f for f in functions if not is_always_there(f.__globals__.get("__name__"))]
+    return [f for f in functions if not is_standard_module(f.__globals__.get("__name__"))]
 
 
 def _closure(function: Any) -> dict[str, Any]:

@@ -1,7 +1,4 @@
-"""A Relax function as a `Graph`, with the functions that it calls inlined.
-
-Reading kernels is the slow part. Leave them out, and their calls only lack `constraints` and `writes`.
-"""
+"""Converts a Relax function to a `Graph`, with the functions that it calls inlined."""
 
 from __future__ import annotations
 
@@ -33,6 +30,11 @@ from relaywatch.ir.weights import WeightTable
 def dataflow_of(
     entry: str, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
 ) -> Graph:
+    """Return the graph of the function `entry`.
+
+    Reading `kernels` is the slow part. If they are left out, the nodes that call them only lack
+    `constraints` and `writes`.
+    """
     builder = _Builder(functions, kernels, weights)
     parameters = [
         builder.add(Node("parameter", str(variable.name), "parameter", to_type(variable.ty)))
@@ -132,13 +134,13 @@ class _Builder:
 
 @lru_cache(4096)
 def _shared(ty: Type) -> Type:
-    """One object for equal types, which then cross to the user's process once."""
+    """Return one object for all equal types, so that each is sent to the user's process once."""
     return ty
 
 
 @lru_cache(4096)
 def _uses(kernel: Kernel) -> tuple[tuple[ValueConstraint, ...], tuple[int, ...]]:
-    """What the kernel needs of each argument, and which it writes to."""
+    """Return the kernel's constraint on each argument, and the arguments that it writes to."""
     uses = ParameterUses(load(kernel).function)
     parameters = uses.signature("").parameters
     return tuple(uses.constraints()), tuple(i for i, p in enumerate(parameters) if p.access != "in")

@@ -8,13 +8,15 @@ import numpy as np
 import tvm
 from tvm import relax
 
-STORY = (
+from relaywatch.ir.protocol import Demo
+
+_DESCRIPTION = (
     "Compiling a batch-2 network in Keras's layout (conv2d, batch norm, relu, pool, dense), "
     "with the batch norm folded into the convolution."
 )
 
 
-def network() -> Any:
+def _network() -> Any:
     random = np.random.default_rng(0)
 
     def weight(*shape: int, mean: float = 0.0) -> Any:
@@ -35,6 +37,9 @@ def network() -> Any:
     return builder.finalize()
 
 
-def compile_network(module: Any) -> None:
+def _compile(module: Any) -> None:
     passes = [relax.transform.FoldBatchnormToConv2D(), relax.get_pipeline("zero")]
     tvm.compile(tvm.transform.Sequential(passes)(module), "llvm")
+
+
+DEMO = Demo(_DESCRIPTION, _network, _compile)

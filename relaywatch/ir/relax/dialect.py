@@ -1,4 +1,4 @@
-"""Saving and loading the Relax functions of a module."""
+"""The `Dialect` of Relax, which saves and loads the Relax functions of a module."""
 
 from __future__ import annotations
 
@@ -16,22 +16,40 @@ from relaywatch.errors import brief
 from relaywatch.ir.compat.arrays import is_tvm_tensor
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Program
+from relaywatch.ir.relax.build import RelaxBuilder
 from relaywatch.ir.relax.dataflow import dataflow_of
-from relaywatch.ir.relax.nodes import constant_data, constant_like, rebuild, to_type
+from relaywatch.ir.relax.demo import DEMO
+from relaywatch.ir.relax.editor import RelaxEditor
+from relaywatch.ir.relax.importers import RelaxImporters
+from relaywatch.ir.relax.nodes import (
+    replace_constants,
+    to_type,
+)
 from relaywatch.ir.relax.program import RelaxProgram
+from relaywatch.ir.relax.repro_source import RelaxReproSource
 from relaywatch.ir.tir import kernel as tir_kernel
 from relaywatch.ir.tir.nodes import attribute
 from relaywatch.ir.weights import WeightStripper, WeightTable
 
 
 class RelaxDialect:
+    """Implements `Dialect` for Relax."""
+
     name = "relax"
     scheduling_pass = None
+    pass_homes = ("relax.transform", "relax.backend")
+    editor = RelaxEditor()
+    build = RelaxBuilder()
+    importers = RelaxImporters()
+    repro_source = RelaxReproSource()
+    demo = DEMO
 
     def owns(self, function: Any) -> bool:
+        """Whether it is a Relax function, or a reference to an external one."""
         return isinstance(function, relax.Function | relax.ExternFunc)
 
     def save(self, module: ModuleView, keep_weight: Callable[[Any], Tensor]) -> GraphSource:
+        """Serialise the Relax functions as JSON, with markers for large constants."""
         stripper = WeightStripper(keep_weight)
         saved = {
             "variables": [module.variables[name] for name in sorted(module.variables)],
@@ -42,20 +60,12 @@ class RelaxDialect:
         return GraphSource(self.name, Blob.of(text.encode()), stripper.weights)
 
     def load(self, source: GraphSource) -> LoadedRelax:
+        """Read what `save` wrote."""
         return LoadedRelax(source)
 
 
-def _replace_constants(function: Any, data_for: Callable[[Any], Any | None]) -> Any:
-    def replaced(node: Any) -> Any:
-        data = constant_data(node)
-        new = None if data is None else data_for(data)
-        return node if new is None else constant_like(node, new)
-
-    return rebuild(function, replaced)
-
-
 def _strip(function: Any, stripper: WeightStripper) -> Any:
-    function = _replace_constants(function, stripper.marker_for)
+    function = replace_constants(function, stripper.marker_for)
     if attached := _attached_weights(function):
         markers = [stripper.marker_for(data) for data in attached]
         kept = [data if m is None else m for data, m in zip(attached, markers, strict=True)]
@@ -71,6 +81,8 @@ def _attached_weights(function: Any) -> list[Any]:
 
 
 class LoadedRelax:
+    """Implements `LoadedGraph` for Relax."""
+
     def __init__(self, source: GraphSource) -> None:
         saved = tvm.ir.load_json(source.source.text)
         self._variables = {str(variable.name_hint): variable for variable in saved["variables"]}
@@ -81,6 +93,7 @@ class LoadedRelax:
 
     @property
     def module(self) -> Any:
+        """The saved functions as an IRModule, with markers for weights and without kernels."""
         return self._module({})
 
     def _module(self, kernels: Mapping[str, Any]) -> Any:
@@ -89,14 +102,15 @@ class LoadedRelax:
         return tvm.IRModule(by_variable, global_infos=self._global_infos)
 
     def _full_size(self) -> Any:
-        """Lowering takes a constant's shape from its data, so a marker will not do."""
+        """Replace markers by full-size tensors, since lowering reads a constant's shape."""
         functions = {
-            self._variables[name]: _replace_constants(function, self._weights.stand_in)
+            self._variables[name]: replace_constants(function, self._weights.stand_in)
             for name, function in self._functions.items()
         }
         return tvm.IRModule(functions, global_infos=self._global_infos)
 
     def signatures(self) -> list[Signature]:
+        """Return each function's signature, with any weights that are attached to it."""
         functions = self._functions.items()
         return [self._signature(n, f) for n, f in functions if isinstance(f, relax.Function)]
 
@@ -123,6 +137,7 @@ class LoadedRelax:
         )
 
     def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
+        """Return the complaint of TVM's checker, if it has one."""
         known = {n: tir_kernel.load(k).function for n, k in kernels.items() if n in self._variables}
         try:
             relax.analysis.well_formed(self._module(known))
@@ -131,9 +146,11 @@ class LoadedRelax:
         return None
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
+        """Return a function as a `Graph`."""
         return dataflow_of(function, self._functions, kernels, self._weights)
 
     def program(self, *, traced: bool) -> Program:
+        """Return the module lowered for the VM. It is built once."""
         if traced not in self._programs:
             self._programs[traced] = RelaxProgram(self._full_size(), self._weights, traced=traced)
         return self._programs[traced]

@@ -1,4 +1,4 @@
-"""Cutting and resizing a Relax function. Types are inferred anew, so a bad edit raises."""
+"""Cuts and resizes a Relax function. Types are inferred again, so a bad edit raises."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import tvm
 from tvm import relax
 
 from relaywatch.data.cuts import Cut, Item, Sketch
 from relaywatch.errors import Unsupported
-from relaywatch.ir.editing.editor import Shapes, fitted_shape, tensor_data
+from relaywatch.ir.compat.arrays import tensor_data
+from relaywatch.ir.editing.shapes import fitted_shape
+from relaywatch.ir.protocol import Shapes
 from relaywatch.ir.relax.nodes import (
     bindings_of,
     callee_and_arguments,
     callee_name,
     constant_data,
-    constant_like,
     op_name,
     rebuild,
+    replace_constants,
     to_type,
 )
 from relaywatch.ir.tir.nodes import attribute, kind_of
@@ -27,27 +30,32 @@ _EXPLICIT_MEMORY = ("alloc_", "kill_", "vm.builtin")
 
 
 class RelaxEditor:
-    def with_constants(self, function: Any, data_for: Callable[[Any], Any | None]) -> Any:
-        def replaced(node: Any) -> Any:
-            data = constant_data(node)
-            new = None if data is None else data_for(data)
-            return node if new is None else constant_like(node, new)
+    """Implements `Editor` for Relax."""
 
-        function = rebuild(function, replaced)
+    def with_constants(self, function: Any, data_for: Callable[[Any], Any | None]) -> Any:
+        """Replace the data of constants, and drop the attribute `params`."""
+        function = replace_constants(function, data_for)
         # Attached weights reach the function as inputs, and may be markers.
         return (
             function if attribute(function, "params") is None else function.without_attr("params")
         )
 
     def callees(self, function: Any) -> list[Any]:
+        """Return the global variables that the function mentions."""
         leaves: list[Any] = []
         rebuild(function, lambda node: leaves.append(node) or node)  # type: ignore[func-returns-value]
         return [leaf for leaf in leaves if kind_of(leaf) == "GlobalVar"]
 
     def typed(self, module: Any) -> Any:
+        """Return the module as it is, since Relax infers types as it builds a function."""
         return module
 
+    def module_like(self, module: Any, functions: Mapping[Any, Any]) -> Any:
+        """Return an IRModule of `functions`, with the `global_infos` of `module`."""
+        return tvm.IRModule(dict(functions), global_infos=module.global_infos)
+
     def sketch(self, module: Any, entry: str) -> Sketch:
+        """Return the parameters and the bindings of `entry` as a list of values."""
         function = module[entry]
         places = {variable: index for index, variable in enumerate(function.params)}
         items = [Item(str(v.name), None, to_type(v.ty)) for v in function.params]
@@ -65,6 +73,7 @@ class RelaxEditor:
         )
 
     def cut(self, module: Any, entry: str, cut: Cut) -> Any:
+        """Return a function of only the bindings that `cut` keeps."""
         function = module[entry]
         old = [*function.params, *(binding.var for binding in bindings_of(function.body))]
         parameters = [old[index] for index in cut.parameters]
@@ -78,6 +87,7 @@ class RelaxEditor:
         return made.with_attr("num_input", cut.first_weight) if has_weights else made
 
     def resized(self, module: Any, entry: str, shapes: Shapes, sizes: Mapping[int, int]) -> Any:
+        """Return `entry` with its symbolic sizes bound, and for these shapes."""
         function = module[entry]
         pairs = zip(function.params, shapes, strict=True)
         symbols = {

@@ -1,4 +1,4 @@
-"""Operators that cannot be lowered until their arguments' shapes and types are known."""
+"""Handles operators that cannot be lowered until their arguments' shapes and types are known."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ _KNOWN_TO_THE_VM = ("relax.vm.", "relax.call_builtin_with_ctx", "relax.null_valu
 
 
 def is_left_over(call: Any) -> bool:
-    """For a value in a finished module."""
+    """Whether a value in a lowered module is a call of an operator that the VM cannot run."""
     name = op_name(call)
     return name is not None and name.startswith("relax.") and not name.startswith(_KNOWN_TO_THE_VM)
 
 
 def types_of(value: Any) -> Hashable:
+    """Return a key for the shapes and types of run-time arguments."""
     if isinstance(value, tuple):
         return tuple(map(types_of, value))
     return (value.shape, value.dtype) if isinstance(value, np.ndarray) else repr(value)
 
 
 def module_for(call: Any, arguments: Sequence[Any]) -> Any:
-    """A `main` that applies the operator to the tensors among `arguments`."""
+    """Return a module whose `main` applies the operator to the tensors among `arguments`."""
     parameters: list[Any] = []
 
     def operand(value: Any, written: Any) -> Any:

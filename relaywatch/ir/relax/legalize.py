@@ -1,4 +1,4 @@
-"""Lowering for operators that passes produce but stock TVM cannot build."""
+"""Lowers the operators that passes produce but stock TVM cannot build."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tvm import relax, te, topi
 
 
 def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
+    """Return the rules to give to `LegalizeOps`, by operator name."""
     return {
         "relax.nn.conv2d": _conv2d,
         "relax.nn.batch_norm": _batch_norm,
@@ -42,7 +43,7 @@ def _fused_multiply_add(builder: Any, call: Any) -> Any:
 
 
 def _conv2d(builder: Any, call: Any) -> Any:
-    """A convolution in blocked layouts such as NCHW4c is by definition the plain one."""
+    """Lower a convolution in a blocked layout, such as NCHW4c, by way of the plain layout."""
     attrs = call.attrs
     layouts = [str(attrs.data_layout), str(attrs.kernel_layout), str(attrs.out_layout)]
     is_plain = all(len(layout) == 4 for layout in layouts) and layouts[0] == layouts[2]

@@ -1,4 +1,4 @@
-"""The lowering that a Relax snapshot still lacks before the VM will take it, and no more."""
+"""The minimal lowering of a Relax snapshot: only the passes that the VM cannot do without."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SHAPE_CHECKS = ("vm.builtin.check_", "vm.builtin.match_", "vm.builtin.alloc_sha
 
 
 def make_sequential(module: Any) -> Any:
-    """Plain blocks with no purity rules, in which probes can be placed."""
+    """Remove dataflow blocks and purity checks, so that probes can be inserted anywhere."""
     functions = {}
     for variable, function in module.functions.items():
         if attribute(function, "Codegen") is not None:
@@ -28,8 +28,8 @@ def make_sequential(module: Any) -> Any:
     return _apply(module, [transform.ToNonDataflow(), transform.RemovePurityChecking()])
 
 
-def finish(module: Any) -> Any:
-    """`module` comes from `make_sequential`."""
+def lower_for_vm(module: Any) -> Any:
+    """Lower a module from `make_sequential` until the VM's code generator accepts it."""
     passes = [
         transform.LambdaLift(),
         relax.backend.DispatchSampling(),

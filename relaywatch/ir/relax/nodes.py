@@ -1,6 +1,6 @@
-"""Reading and rebuilding Relax nodes without normalising them.
+"""Reads and rebuilds Relax nodes without normalising them.
 
-TVM's own mutators infer types again, which can raise on an ill-formed module or mend it.
+TVM's own mutators infer types again, which can raise on an ill-formed module or repair it.
 """
 
 from __future__ import annotations
@@ -8,21 +8,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import tvm
 from tvm import relax
 
 from relaywatch.data.signature import Dim, Type
 from relaywatch.ir.compat.arrays import is_tvm_tensor
+from relaywatch.ir.compat.nodes import node_class
 from relaywatch.ir.tir.nodes import kind_of, to_dim
 
 KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad")
 PACKED_CALLS = ("relax.call_dps_packed", "relax.call_pure_packed", "relax.call_inplace_packed")
-_Constant: Any = getattr(relax, "Constant", None) or tvm.ir.GenericConst
-_StringImm: Any = getattr(relax, "StringImm", None) or tvm.ir.StringImm
+_Constant: Any = node_class(relax, "Constant", "GenericConst")
+_StringImm: Any = node_class(relax, "StringImm")
 
 
 def constant_data(expr: Any) -> Any | None:
-    """The TVM tensor of a constant; None for any other node."""
+    """Return the TVM tensor of a constant, or None for any other node."""
     if not isinstance(expr, _Constant):
         return None
     data = expr.data if kind_of(expr) == "Constant" else expr.value
@@ -30,26 +30,29 @@ def constant_data(expr: Any) -> Any | None:
 
 
 def constant_like(expr: Any, data: Any) -> Any:
-    """A constant that holds `data` but claims the type of `expr`."""
+    """Return a constant that holds `data` but has the type of `expr`."""
     return _Constant(data, expr.ty)
 
 
 def packed_call(name: str, label: str, arguments: list[Any], result: Any | None = None) -> Any:
+    """Return a call of the registered function `name`, whose first argument is `label`."""
     result = relax.TupleType([]) if result is None else result
     call = relax.Call(relax.ExternFunc(name), [_StringImm(label), *arguments], None, [result])
     return _typed(call, result)
 
 
 def discard(call: Any) -> Any:
+    """Return a binding that makes the call and ignores its result."""
     return relax.VarBinding(relax.Var("_", call.ty), call)
 
 
 def op_name(call: Any) -> str | None:
+    """Return the name of the operator that a node calls, or None if it calls none."""
     return str(call.op.name) if kind_of(call) == "Call" and kind_of(call.op) == "Op" else None
 
 
 def callee_and_arguments(call: Any) -> tuple[Any, list[Any]]:
-    """What a call really calls, seen through `call_tir` and its kin."""
+    """Return a call's real callee and arguments, looking through `call_tir` and the like."""
     name = op_name(call)
     if name in (*KERNEL_CALLS, "relax.call_dps_packed"):
         packed = call.args[1]
@@ -60,16 +63,19 @@ def callee_and_arguments(call: Any) -> tuple[Any, list[Any]]:
 
 
 def callee_name(callee: Any) -> str:
+    """Return the name of an operator, a global function or an external function."""
     field = {"GlobalVar": "name_hint", "ExternFunc": "global_symbol"}.get(kind_of(callee), "name")
     return str(getattr(callee, field, "function"))
 
 
 def bindings_of(body: Any) -> Iterator[Any]:
+    """Yield the bindings of a function's body in order, without those nested in them."""
     for block in body.blocks if kind_of(body) == "SeqExpr" else ():
         yield from block.bindings
 
 
 def to_type(ty: Any) -> Type:
+    """Convert a Relax type to a `Type`. An unknown dimension gets a name such as `?0`."""
     kind = kind_of(ty)
     if kind == "TupleType":
         return Type("tuple", fields=tuple(map(to_type, ty.fields)))
@@ -96,7 +102,7 @@ def rebuild(
     leaf: Callable[[Any], Any] = lambda node: node,
     expand: Callable[[Any], list[Any]] = lambda binding: [binding],
 ) -> Any:
-    """`expr` with each leaf replaced by `leaf`, and each binding by the list from `expand`."""
+    """Return `expr` with each leaf mapped by `leaf`, and each binding expanded by `expand`."""
 
     def visit_all(nodes: Any) -> list[Any] | None:
         old = list(nodes)
@@ -138,6 +144,17 @@ def rebuild(
         return node if new is None else _typed(new, node.ty)
 
     return visit(expr)
+
+
+def replace_constants(function: Any, data_for: Callable[[Any], Any | None]) -> Any:
+    """Return the function with each constant's data replaced, unless `data_for` gives None."""
+
+    def replaced(node: Any) -> Any:
+        data = constant_data(node)
+        new = None if data is None else data_for(data)
+        return node if new is None else constant_like(node, new)
+
+    return rebuild(function, replaced)
 
 
 def _typed(expr: Any, ty: Any) -> Any:

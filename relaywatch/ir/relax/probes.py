@@ -1,4 +1,4 @@
-"""Calls that show the runtime each binding's arguments and result, under the snapshot's names."""
+"""Inserts calls that pass each binding's arguments and result to the runtime."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.built
 
 
 def add_probes(module: Any) -> tuple[Any, list[Site]]:
-    """Each probe is labelled with the index of its site."""
+    """Return the module with probes, and their sites. A probe's label is its site's index."""
     sites: list[Site] = []
     graph_functions = {str(variable.name_hint) for variable in module.functions}
     aliases: dict[Any, str] = {}

@@ -17,12 +17,13 @@ from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
 from relaywatch.errors import Unsupported, brief
 from relaywatch.ir.compat.arrays import to_numpy, to_tvm
+from relaywatch.ir.compat.errors import missing_function
 from relaywatch.ir.compat.registry import find_function, register_function
 from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
-from relaywatch.ir.relax.lowering import finish, make_sequential
+from relaywatch.ir.relax.lowering import lower_for_vm, make_sequential
 from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
 from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
 from relaywatch.ir.tir.lowering.targets import host_target
@@ -33,10 +34,11 @@ from relaywatch.ir.weights import WeightTable
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
 _LATE = "relaywatch.late_operator"
 _REPEATABLE = re.compile(r"vm\.builtin\.(?!call_py_func)|relaywatch\.")
-_MISSING = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 
 class RelaxProgram:
+    """Implements `Program` for Relax. Each call of a kernel becomes a callback into Python."""
+
     # The VM finds functions by name in one registry, so the callbacks are shared.
     running: ClassVar[list[_Call]] = []
 
@@ -45,7 +47,7 @@ class RelaxProgram:
         self.sites: list[Site] = []
         if traced:
             module, self.sites = add_probes(module)
-        view = ModuleView.of(finish(module))
+        view = ModuleView.of(lower_for_vm(module))
         self.own_kernels: dict[str, Kernel] = {
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
         }
@@ -63,19 +65,19 @@ class RelaxProgram:
         detached = tvm.IRModule(functions, global_infos=view.global_infos)
         vm_build._vmcodegen(builder, detached, "bytecode")
         executable = vm_build._vmlink(builder, host_target(0))
-        # Given the executable and not its module, the VM would run a C compiler for nothing.
+        # Given the executable and not its module, the VM would run a C compiler needlessly.
         # The pooled allocator would hand back memory that still holds the last right answer.
         devices = [tvm.cpu()] * max(1, len((view.global_infos or {}).get("vdevice", ())))
         try:
             self._machine = relax.VirtualMachine(executable.mod, devices, memory_cfg="naive")
         except RuntimeError as error:
-            if missing := _MISSING.search(str(error)):
-                problem = f"it calls the external function {missing[1]}, which is not registered"
+            if missing := missing_function(error):
+                problem = f"it calls the external function {missing}, which is not registered"
                 raise Unsupported(problem) from error
             raise
 
     def _detach(self, node: Any) -> Any:
-        """The VM would share a constant with the module, and so with every later run."""
+        """Replace a constant by a callback. The VM would share it with every later run."""
         data = constant_data(node)
         if data is None:
             return node
@@ -103,25 +105,26 @@ class RelaxProgram:
         return [binding]
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
+        """Run a function on the VM, with `runtime` answering its callbacks."""
         call = _Call(self, runtime)
         RelaxProgram.running.append(call)
         try:
             return from_tvm_value(self._machine[function](*map(to_tvm_value, arguments)))
         except Exception as error:
-            if call.refusal is not None:  # TVM does not hand an exception back intact
-                raise call.refusal from error
+            if call.unsupported is not None:  # TVM does not hand an exception back intact
+                raise call.unsupported from error
             raise
         finally:
             RelaxProgram.running.pop()
 
 
 class _Call:
-    """What the VM calls back during one call of a program."""
+    """The functions that the VM calls back during one call of a program."""
 
     def __init__(self, program: RelaxProgram, runtime: Runtime) -> None:
         self._program, self._runtime = program, runtime
         self._inputs: list[list[Tensor]] = []
-        self.refusal: Unsupported | None = None
+        self.unsupported: Unsupported | None = None
 
     def kernel(self, name: str, *arguments: Any) -> Any:
         own = self._program.own_kernels.get(name)
@@ -178,8 +181,8 @@ def _register(name: str, method: Any) -> None:
         call = RelaxProgram.running[-1]
         try:
             return method(call, *arguments)
-        except Unsupported as refusal:
-            call.refusal = refusal
+        except Unsupported as unsupported:
+            call.unsupported = unsupported
             raise
 
     register_function(name, callback)

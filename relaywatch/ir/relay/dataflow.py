@@ -1,4 +1,4 @@
-"""A typed Relay function as a `Graph`, with the functions that it calls inlined."""
+"""Converts a typed Relay function to a `Graph`, with the functions that it calls inlined."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _ANONYMOUS = "function"
 def dataflow_of(
     entry: str, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
 ) -> Graph:
+    """Return the graph of the function `entry`."""
     builder = _Builder(functions, kernels, weights, entry)
     scope = {
         p: builder.add(Node("parameter", str(p.name_hint), "parameter", to_type(checked_type(p))))

@@ -8,12 +8,15 @@ import numpy as np
 import tvm
 from tvm import relay
 
+from relaywatch.ir.protocol import Demo
 from relaywatch.ir.tir.lowering.targets import host_target
 
-STORY = "Compiling a batch-2 network (batch norm with one pruned channel, relu, conv2d) at level 3."
+_DESCRIPTION = (
+    "Compiling a batch-2 network (batch norm with one pruned channel, relu, conv2d) at level 3."
+)
 
 
-def network() -> Any:
+def _network() -> Any:
     random = np.random.default_rng(0)
     scale, shift, mean, variance = random.uniform(0.5, 1.5, (4, 8)).astype("float32")
     scale[5] = 0
@@ -24,9 +27,12 @@ def network() -> Any:
     return tvm.IRModule.from_expr(x)
 
 
-def compile_network(module: Any) -> None:
+def _compile(module: Any) -> None:
     # Relay warns of every kernel that has no tuning log, and would download logs if it could.
     with tvm.autotvm.apply_history_best([]):
         was_silent, tvm.autotvm.GLOBAL_SCOPE.silent = tvm.autotvm.GLOBAL_SCOPE.silent, True
         relay.build(module, host_target(3))
         tvm.autotvm.GLOBAL_SCOPE.silent = was_silent
+
+
+DEMO = Demo(_DESCRIPTION, _network, _compile)

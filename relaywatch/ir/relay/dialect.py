@@ -1,4 +1,4 @@
-"""Saving and loading the Relay functions of a module."""
+"""The `Dialect` of Relay, which saves and loads the Relay functions of a module."""
 
 from __future__ import annotations
 
@@ -14,30 +14,48 @@ from relaywatch.data.signature import Parameter, Signature
 from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.errors import brief
+from relaywatch.ir.compat.features import has_relay_with_fields
+from relaywatch.ir.compat.nodes import structural_hash
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Program
+from relaywatch.ir.relay.build import RelayBuilder
 from relaywatch.ir.relay.dataflow import dataflow_of
+from relaywatch.ir.relay.demo import DEMO
+from relaywatch.ir.relay.editor import RelayEditor
+from relaywatch.ir.relay.importers import RelayImporters
 from relaywatch.ir.relay.nodes import checked_type, post_order, replace_constants, to_type
 from relaywatch.ir.relay.program import RelayProgram
+from relaywatch.ir.relay.repro_source import RelayReproSource
 from relaywatch.ir.relay.tuned_layouts import hidden_layout
 from relaywatch.ir.tir.nodes import attribute
-from relaywatch.ir.tir.source import structural_hash
 from relaywatch.ir.weights import WeightStripper, WeightTable
 
 
 class RelayDialect:
+    """Implements `Dialect` for Relay."""
+
     name = "relay"
     scheduling_pass = "LowerTE"
+    pass_homes = ("relay.transform", "relay.qnn.transform")
+    editor = RelayEditor()
+    build = RelayBuilder()
+    importers = RelayImporters()
+    repro_source = RelayReproSource()
+    demo = DEMO
 
     def owns(self, function: Any) -> bool:
+        """Whether it is a Relay function."""
         return isinstance(function, relay.Function)
 
     def save(self, module: ModuleView, keep_weight: Callable[[Any], Tensor]) -> GraphSource:
+        """Serialise the Relay functions as JSON, with markers for large constants."""
         stripper, functions = WeightStripper(keep_weight), {}
         layouts: list[Any] = []
         for name in sorted(module.graph):
-            nodes = post_order(module.graph[name])
-            functions[name] = replace_constants(module.graph[name], nodes, stripper.marker_for)
+            function = functions[name] = module.graph[name]
+            nodes = post_order(function)
+            if has_relay_with_fields():  # or the copy would lose its types, so the weights stay
+                functions[name] = replace_constants(function, nodes, stripper.marker_for)
             calls = (node for node in nodes if isinstance(node, relay.Call))
             layouts += [[call.attrs, layout] for call in calls if (layout := hidden_layout(call))]
         variables = [module.variables[name] for name in functions]
@@ -52,10 +70,13 @@ class RelayDialect:
         return GraphSource(self.name, Blob.of(text.encode()), stripper.weights, identity)
 
     def load(self, source: GraphSource) -> LoadedRelay:
+        """Read what `save` wrote."""
         return LoadedRelay(source)
 
 
 class LoadedRelay:
+    """Implements `LoadedGraph` for Relay."""
+
     def __init__(self, source: GraphSource) -> None:
         variables, functions, self._types, layouts = tvm.ir.load_json(source.source.text)
         self._saved = dict(zip(variables, functions, strict=True))
@@ -64,11 +85,12 @@ class LoadedRelay:
 
     @property
     def module(self) -> Any:
+        """The saved functions as an IRModule, with markers for weights and without kernels."""
         return tvm.IRModule(self._saved, self._types)
 
     @cached_property
     def _typed(self) -> dict[str, Any]:
-        """Raises if the types do not check. A typed function has passed in the user's process."""
+        """The functions with their types, inferred if need be. Raises on a type error."""
         functions = self._saved
         if any(checked_type(function) is None for function in functions.values()):
             full_size = {
@@ -79,6 +101,7 @@ class LoadedRelay:
         return {str(variable.name_hint): function for variable, function in functions.items()}
 
     def signatures(self) -> list[Signature]:
+        """Return each function's signature. Fused and generic functions are not public."""
         functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
         if any(_type_of(p) is None for function in functions.values() for p in function.params):
             functions = self._typed
@@ -93,6 +116,7 @@ class LoadedRelay:
         ]
 
     def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
+        """Return a description of an undefined variable or a type error, if there is one."""
         for variable, function in self._saved.items():
             if free := relay.analysis.free_vars(function):
                 return f"{variable.name_hint} uses {free[0].name_hint}, which nothing defines"
@@ -104,9 +128,11 @@ class LoadedRelay:
             return brief(error)
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
+        """Return a function as a `Graph`."""
         return dataflow_of(function, self._typed, kernels, self._weights)
 
     def program(self, *, traced: bool) -> Program:
+        """Return an evaluator of the module, which compiles each operator as it is reached."""
         functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
         return RelayProgram(functions, self._weights, self._tuned_layouts, traced=traced)
 

@@ -1,4 +1,4 @@
-"""Cutting and resizing a Relay function. Spans are dropped, and the model's layer names too."""
+"""Cuts and resizes a Relay function. Spans are dropped, and with them the model's layer names."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from tvm import relay
 
 from relaywatch.data.cuts import Cut, Item, Sketch
 from relaywatch.errors import Unsupported
-from relaywatch.ir.editing.editor import Shapes, fitted_shape, tensor_data
+from relaywatch.ir.compat.arrays import tensor_data
+from relaywatch.ir.compat.features import has_relay_with_fields
+from relaywatch.ir.compat.relay import inferred_type
+from relaywatch.ir.editing.shapes import fitted_shape
+from relaywatch.ir.protocol import Shapes
 from relaywatch.ir.relay.nodes import model_name, op_name, post_order, replace_constants, to_type
 from relaywatch.ir.tir.nodes import kind_of
 
@@ -20,19 +24,31 @@ _SIZE_ATTRIBUTES = ("channels", "units", "groups")
 
 
 class RelayEditor:
+    """Implements `Editor` for Relay."""
+
     def with_constants(self, function: Any, data_for: Callable[[Any], Any | None]) -> Any:
+        """Replace the data of constants."""
         if not isinstance(function, relay.Function):
             return function
+        if not has_relay_with_fields() and self.callees(function):
+            return function  # a copy would lose its types, and calls of kernels cannot be retyped
         return replace_constants(function, post_order(function), data_for)
 
     def callees(self, function: Any) -> list[Any]:
+        """Return the global variables that the function mentions."""
         nodes = post_order(function) if isinstance(function, relay.Function) else []
         return [node for node in nodes if kind_of(node) == "GlobalVar"]
 
     def typed(self, module: Any) -> Any:
+        """Apply `InferType`."""
         return relay.transform.InferType()(module)
 
+    def module_like(self, module: Any, functions: Mapping[Any, Any]) -> Any:
+        """Return an IRModule of `functions`, with the type definitions of `module`."""
+        return tvm.IRModule(dict(functions), type_definitions=module.type_definitions)
+
     def sketch(self, module: Any, entry: str) -> Sketch:
+        """Return the expressions of `entry` as a list of values. It must be plain dataflow."""
         function = module[entry]
         nodes, count = _nodes(function), len(function.params)
         places = {node: index for index, node in enumerate(nodes)}
@@ -48,6 +64,7 @@ class RelayEditor:
         return Sketch(tuple(items), count, count, (places[function.body],))
 
     def cut(self, module: Any, entry: str, cut: Cut) -> Any:
+        """Return a function of only the expressions that `cut` keeps."""
         nodes = _nodes(module[entry])
         parameters = _variables([nodes[index] for index in cut.parameters], None)
         new = {nodes[i]: made for i, made in zip(cut.parameters, parameters, strict=True)}
@@ -60,6 +77,7 @@ class RelayEditor:
         return relay.Function(parameters, results[0] if len(results) == 1 else relay.Tuple(results))
 
     def resized(self, module: Any, entry: str, shapes: Shapes, sizes: Mapping[int, int]) -> Any:
+        """Return `entry` for these shapes, with the attributes that repeat a size updated."""
         function = module[entry]
         parameters = _variables(function.params, shapes)
         new = dict(zip(function.params, parameters, strict=True))
@@ -80,7 +98,7 @@ def _operands(node: Any) -> list[Any]:
 
 
 def _nodes(function: Any) -> list[Any]:
-    """The parameters, then each value after its operands. Fused functions stay closed."""
+    """Return the parameters, then each value after its operands. A fused call is one value."""
     found = dict.fromkeys(function.params)
     pending = [function.body]
     while pending:
@@ -92,7 +110,7 @@ def _nodes(function: Any) -> list[Any]:
 
 
 def _variables(nodes: Sequence[Any], shapes: Shapes | None) -> list[Any]:
-    """With names that the text format can read."""
+    """Return new parameters for these nodes, with names that the text format can parse."""
     made: dict[str, Any] = {}
     for index, node in enumerate(nodes):
         name, shape = str(getattr(node, "name_hint", "")), shapes and shapes[index]
@@ -113,7 +131,7 @@ def _copy(node: Any, new: Mapping[Any, Any], sizes: Mapping[int, int]) -> Any:
 
 
 def _attributes(call: Any, operands: Sequence[Any], sizes: Mapping[int, int]) -> Any:
-    """Some attributes repeat what the shapes say."""
+    """Return a call's attributes, with those that repeat a changed size updated."""
     if not sizes or call.attrs is None:
         return call.attrs
     fields = {str(key): call.attrs[key] for key in call.attrs.keys()}  # noqa: SIM118
@@ -137,4 +155,4 @@ def _weight_axis(fields: Mapping[str, Any], key: str, weight: Any) -> int:
 
 
 def _shape_of(expr: Any) -> list[int]:
-    return [int(size) for size in relay.transform.InferTypeLocal(expr).shape]
+    return [int(size) for size in inferred_type(expr).shape]

@@ -1,4 +1,4 @@
-"""The operators that Relay's compilers introduce: calls of kernels, and the VM's memory."""
+"""Evaluates the operators that Relay's compilers introduce: kernel calls and the VM's memory."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NEEDS_DATA, _NEEDS_SHAPE = 1, 2
 
 
 def allocate(ty: Any, runtime: Runtime, shapes: Iterator[Any] | None = None) -> Any:
-    """Poisoned memory for a result. `shapes` are those of its tensors, if its type lacks them."""
+    """Return poisoned memory for a result. `shapes` are its tensors', if its type lacks them."""
     if isinstance(ty, relay.TupleType):
         return tuple(allocate(field, runtime, shapes) for field in ty.fields)
     shape = tuple(int(dim) for dim in (ty.shape if shapes is None else next(shapes)))
@@ -30,7 +30,7 @@ def allocate(ty: Any, runtime: Runtime, shapes: Iterator[Any] | None = None) -> 
 
 
 def call_kernel(name: str, call: Any, arguments: Any, runtime: Runtime) -> Any:
-    """A call that leaves it to the executor to allocate the result."""
+    """Allocate the result of a lowered call, as an executor would, and run its kernel."""
     result, inputs = call.checked_type, list(arrays_in(arguments))
     shapes = _result_shapes(call, arguments, runtime) if relay.ty.is_dynamic(result) else None
     outputs = allocate(result, runtime, shapes)

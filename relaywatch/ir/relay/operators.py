@@ -1,4 +1,4 @@
-"""One Relay operator, compiled by itself on the default schedule with no optimising pass."""
+"""Compiles one Relay operator by itself, on the default schedule and with no optimising pass."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Tensor
 from relaywatch.errors import Unsupported, brief
 from relaywatch.ir.compat.arrays import aligned_copy, to_tvm, tvm_dtype_name
+from relaywatch.ir.compat.relay import compile_engine
 from relaywatch.ir.compat.values import arrays_in
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.source import save_kernel
@@ -25,20 +26,22 @@ _CACHED_OPERATORS = 8192
 
 @dataclass(frozen=True)
 class Compiled:
+    """An operator as one kernel."""
+
     kernel: Kernel
     result: Any  # the type
 
 
 @dataclass(frozen=True)
 class Expanded:
-    """A function of the arguments, made of operators that can be compiled."""
+    """An operator as a function of its arguments, made of operators that can be compiled."""
 
     function: Any
 
 
 @dataclass(frozen=True)
 class Dynamic:
-    """The result's shape depends on values, so the Relay VM runs this one operator."""
+    """An operator whose result's shape depends on values, so that the Relay VM has to run it."""
 
     run: Callable[..., Any]
 
@@ -48,15 +51,18 @@ _OPERATORS: dict[Hashable, Operator] = {}
 
 
 def operator_key(call: Any, attrs_text: str, arguments: tuple[Any, ...]) -> Hashable:
+    """Return a key that is equal for calls which can share a compiled operator."""
     fixed = [Tensor.of(array) for array in arrays_in(arguments[1:]) if _is_fixed(call, array)]
     return str(call.op.name), attrs_text, _shapes(arguments), tuple(fixed)
 
 
 def known_operator(key: Hashable) -> Operator | None:
+    """Return the operator that was made for this key, if it is still cached."""
     return _OPERATORS.get(key)
 
 
 def make_operator(key: Hashable, call: Any, arguments: tuple[Any, ...]) -> Operator:
+    """Compile the operator for these arguments, and cache it. Raises `Unsupported`."""
     autotvm.GLOBAL_SCOPE.silent = True
     try:
         operator = _make(call, arguments)
@@ -138,12 +144,11 @@ def _kernel(call: Any, arguments: tuple[Any, ...], result: Any) -> Kernel:
 
 def _compute(call: Any, inputs: list[Any], result: Any) -> list[Any]:
     """Some operators exist only for the targets whose layout pass introduces them."""
-    engine = getattr(relay.backend, "te_compiler", None) or relay.backend.compile_engine
     errors = []
     for target in (host_target(0), "llvm -device=arm_cpu -mtriple=aarch64-linux-gnu", "cuda"):
         try:
             with tvm.target.Target(target) as scope:
-                _, outputs = engine.select_implementation(
+                _, outputs = compile_engine().select_implementation(
                     call.op, call.attrs, inputs, result, scope, use_autotvm=False
                 )
             return list(outputs)

@@ -1,6 +1,6 @@
 """Evaluates a Relay snapshot one operator at a time.
 
-`relay.build` would be no reference: it runs some of the suspect passes even at level 0.
+`relay.build` cannot be used, since it runs some of the passes under test even at level 0.
 """
 
 from __future__ import annotations
@@ -40,6 +40,8 @@ class _KernelName:
 
 @dataclass(frozen=True)
 class RelayProgram:
+    """Implements `Program` for Relay."""
+
     functions: Mapping[str, Any]
     weights: WeightTable
     tuned_layouts: Mapping[Any, str]
@@ -47,6 +49,7 @@ class RelayProgram:
     calls_out: bool = False
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
+        """Evaluate a function, with `runtime` running each kernel."""
         entry, evaluation = self.functions[function], _Evaluation(self, runtime)
         for parameter, argument in zip(entry.params, arguments, strict=True):
             evaluation.name(argument, str(parameter.name_hint))
@@ -57,7 +60,7 @@ class RelayProgram:
 
 
 class _Evaluation:
-    """It recurses once per operator, on the worker's very deep stack."""
+    """One call of a program. It recurses once per operator, so it needs the worker's deep stack."""
 
     def __init__(self, program: RelayProgram, runtime: Runtime) -> None:
         self._program, self._runtime = program, runtime

@@ -28,7 +28,7 @@ _WEIGHT_AXES = {
 
 
 def hidden_layout(call: Any) -> str:
-    """Empty for a plain weight."""
+    """Return the layout that a tuner gave to a call's weight, or "" if it is plain."""
     if op_name(call) not in _WEIGHT_AXES or call.attrs is None:
         return ""
     original_shape = find_function("relay.attrs.get_meta_schedule_original_shape")
@@ -39,7 +39,7 @@ def hidden_layout(call: Any) -> str:
 
 
 def plain_weight(call: Any, layout: str, weight: Array) -> Array:
-    """A layout such as "4j8k2j" lists each axis's factors, outermost first."""
+    """Undo a tuned layout. One such as "4j8k2j" lists each axis's factors, outermost first."""
     if layout == _BY_META_SCHEDULE:
         raise Unsupported("MetaSchedule has rewritten the layout of a Relay weight")
     axes = list(_WEIGHT_AXES[op_name(call) or ""])

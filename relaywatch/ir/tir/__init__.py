@@ -1,1 +1,1 @@
-"""Loop-level IR: `tvm.tirx` and `tvm.s_tir`, or `tvm.tir` before TVM 0.25."""
+"""Saves, analyses, lowers and interprets TIR: `tvm.tirx` and `tvm.s_tir`, or `tvm.tir`."""

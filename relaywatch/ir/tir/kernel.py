@@ -1,8 +1,7 @@
-"""A kernel in a worker: loaded once, then built for whichever engine is asked for."""
+"""Loads a saved kernel once in each worker, and builds it in the ways that the engines need."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
@@ -12,6 +11,8 @@ from weakref import WeakValueDictionary
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
+from relaywatch.ir.compat.errors import is_kernels_own_fault as is_kernels_own_fault
+from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form
 from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, pack, require_host_only
@@ -24,15 +25,17 @@ from relaywatch.ir.tir.nodes import (
     parameter_buffers,
     to_dim,
 )
-from relaywatch.ir.tir.source import load_kernel, structural_equal, structural_hash
+from relaywatch.ir.tir.source import load_kernel
 
 _CACHED_KERNELS = 4096
-_UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 
 
 @dataclass(frozen=True, eq=False)
 class LoweredKernel:
-    """Equal when the code is, which many snapshots of one kernel are once they are finished."""
+    """A module that is ready for code generation, compared by its structure.
+
+    Many snapshots of one kernel are equal once they are lowered, and so share one build.
+    """
 
     module: Any
     target: Any
@@ -40,6 +43,7 @@ class LoweredKernel:
 
     @staticmethod
     def of(module: Any, target: Any) -> LoweredKernel:
+        """Wrap a lowered module, and hash it."""
         hashes = (structural_hash(f, map_free_vars=True) for f in module.functions.values())
         return LoweredKernel(module, target, hash(frozenset(hashes)))
 
@@ -57,7 +61,10 @@ class LoweredKernel:
 
 @dataclass(eq=False)
 class Build:
-    """Machine code, which is not made while its results are known. `key` says what it computes."""
+    """A kernel's machine code, compiled on first use since its results may be cached already.
+
+    Builds with the same `key` compute the same thing.
+    """
 
     key: str
     make: Callable[[], Any]
@@ -65,15 +72,20 @@ class Build:
 
     @cached_property
     def function(self) -> Any:
+        """The compiled function."""
         return self.make()
 
     @property
     def is_made(self) -> bool:
+        """Whether it has been compiled yet."""
         return "function" in vars(self)
 
 
 class OutOfBounds(Exception):
-    """Scratch memory has no guard zones, so this is found by reading the kernel."""
+    """The kernel is sure to write outside its scratch memory.
+
+    That memory has no guard zones, so this is found by analysing the kernel.
+    """
 
 
 _BY_KEY: WeakValueDictionary[str, Build] = WeakValueDictionary()
@@ -81,6 +93,8 @@ _BY_CODE: WeakValueDictionary[LoweredKernel, Build] = WeakValueDictionary()
 
 
 class LoadedKernel:
+    """A saved kernel as a PrimFunc, with the kernels that it calls and with its builds."""
+
     def __init__(self, source: Blob) -> None:
         self._source = source
         self.function, self.callees = load_kernel(source.text)
@@ -88,6 +102,7 @@ class LoadedKernel:
         self._builds: dict[tuple[int, bool], Build] = {}
 
     def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
+        """Return its build for this CPU, with minimal lowering. Raises `OutOfBounds`."""
         if (opt_level, asserts) not in self._builds:
             self._builds[opt_level, asserts] = self._find_build(opt_level, asserts)
         return self._builds[opt_level, asserts]
@@ -105,12 +120,12 @@ class LoadedKernel:
         key = digest_of(
             f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
         )
-        finished = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
-        # Packed snapshots have no normal form, but are the same code as the last that has.
-        build = _BY_KEY.get(key) or _BY_CODE.get(finished)
-        make = partial(compile_function, finished.module, target, SYMBOL)
+        lowered = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
+        # A packed snapshot has no normal form, but lowers to the same code as an earlier one.
+        build = _BY_KEY.get(key) or _BY_CODE.get(lowered)
+        make = partial(compile_function, lowered.module, target, SYMBOL)
         build = build or Build(key, make, form.outputs if form else frozenset())
-        _BY_KEY[key] = _BY_CODE[finished] = build
+        _BY_KEY[key] = _BY_CODE[lowered] = build
         return build
 
     @cached_property
@@ -119,7 +134,7 @@ class LoadedKernel:
         return [None if k is None else (str(k.dtype), tuple(map(to_dim, k.shape))) for k in kinds]
 
     def is_sure_to_accept(self, arguments: Sequence[Value]) -> bool:
-        """Whether its asserts would pass. A packed kernel's were tried before it was packed."""
+        """Whether its asserts would pass. Those of a packed kernel were tried before packing."""
         if is_packed(self.function):
             return True
         given = [(a.dtype, a.shape) if isinstance(a, Tensor) else a for a in arguments]
@@ -127,11 +142,13 @@ class LoadedKernel:
 
     @cached_property
     def users_build(self) -> Build:
+        """The build of a fully lowered kernel, for the target that the user gave it."""
         require_host_only(self.contents)
         return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
 
     @cached_property
     def widened(self) -> LoadedKernel | None:
+        """The same kernel in float64, or None if that would change its meaning."""
         text = None if is_packed(self.function) else widen(self._source.text, self.contents)
         return None if text is None else _load(Blob.of(text.encode()))
 
@@ -142,16 +159,9 @@ class LoadedKernel:
 
     @property
     def is_ready_for_codegen(self) -> bool:
+        """Whether it is a host function that needs no more lowering."""
         is_host = not is_device_kernel(self.function)
         return is_host and is_packed(self.function) and "device_type" not in self.contents.strings
-
-
-def is_kernels_own_fault(build_error: Exception) -> bool:
-    """Whether a failed build shows the kernel to be ill-formed, and not just beyond our lowering.
-
-    TVM's verifier cannot say: it rejects kernels from the middle of the stock pipelines too.
-    """
-    return _UNDEFINED_VARIABLE.search(str(build_error)) is not None
 
 
 @lru_cache(_CACHED_KERNELS)
@@ -160,4 +170,5 @@ def _load(source: Blob) -> LoadedKernel:
 
 
 def load(kernel: Kernel) -> LoadedKernel:
+    """Return the loaded form of a kernel, from a cache if possible."""
     return _load(kernel.source)

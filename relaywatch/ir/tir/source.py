@@ -1,4 +1,4 @@
-"""A kernel as saved text, with the kernels that it calls."""
+"""Saves a kernel as text, with the kernels that it calls, and loads it again."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import tvm
 
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob
+from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.nodes import is_device_kernel, kind_of, post_order
 
 _LAUNCH = re.compile("call_ffi_kernel|tvm_call_packed")
 
 
 def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
-    """The kernel, and those of `siblings` that were saved with it."""
+    """Return the saved kernel, and those of `siblings` that it calls and was saved with."""
     text = tvm.ir.save_json(_as_array([function]))
     callees = _callees(function, siblings) if 'GlobalVar"' in text else {}
     if _LAUNCH.search(text):
@@ -28,30 +29,14 @@ def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dic
 
 
 def load_kernel(text: str) -> tuple[Any, dict[Any, Any]]:
-    """The function, and its callees by global variable."""
+    """Return the function, and its callees by global variable."""
     function, *rest = tvm.ir.load_json(text)
     return function, dict(zip(rest[::2], rest[1::2], strict=True))
 
 
 def is_same_kernel(first: Any, second: Any) -> bool:
-    """Equality alone would do, but old versions compare floats with a tolerance."""
+    """Whether two kernels are equal. Hashes are compared too, as old TVMs round floats."""
     return structural_equal(first, second) and structural_hash(first) == structural_hash(second)
-
-
-def structural_hash(node: Any, *, map_free_vars: bool = False) -> int:
-    return int(_structural().structural_hash(node, map_free_vars))
-
-
-def structural_equal(first: Any, second: Any, *, map_free_vars: bool = False) -> bool:
-    return bool(_structural().structural_equal(first, second, map_free_vars))
-
-
-def _structural() -> Any:
-    if hasattr(tvm.ir, "structural_hash"):
-        return tvm.ir
-    import tvm_ffi
-
-    return tvm_ffi
 
 
 def _as_array(items: list[Any]) -> Any:
@@ -59,7 +44,7 @@ def _as_array(items: list[Any]) -> Any:
 
 
 def _launched(function: Any, siblings: Mapping[str, Any]) -> dict[str, Any]:
-    """Once host and device are split, a kernel is called by its name."""
+    """Return the device kernels that a host function launches, which it does by name."""
     names = {str(node.value) for node in post_order(function.body) if kind_of(node) == "StringImm"}
     launched = (name for name in sorted(names & set(siblings)) if is_device_kernel(siblings[name]))
     return {name: tvm.ir.GlobalVar(name) for name in launched}

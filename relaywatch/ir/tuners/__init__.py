@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from relaywatch.results.tuning import Tuner
 
 ENTRY = "main"
-_MODULES = {
-    Tuner.META_SCHEDULE: "meta_schedule",
-    Tuner.AUTOTVM: "autotvm",
-    Tuner.GRAPH_TUNER: "autotvm",
-    Tuner.AUTO_SCHEDULER: "auto_scheduler",
-}
 
 
-class Stage(NamedTuple):
-    """A module with one kernel, `ENTRY`, and what was last done to it."""
+class ScheduleStep(NamedTuple):
+    """A module whose one kernel is `ENTRY`, at one point in applying a record's schedule."""
 
-    label: str
+    label: str  # what was last done to it
     module: Any
+    is_tensorize: bool = False  # that was MetaSchedule's `tensorize` instruction
 
 
 def adapter(tuner: Tuner) -> Any:
-    """A module with `stages`, `as_measured`, `held_records`, `workload_of` and `applying`."""
-    return import_module(f"{__name__}.{_MODULES[tuner]}")
+    """Return the module for a tuner. Each is imported only when needed, since TVM may lack it.
+
+    All have `stages`, `as_measured`, `held_records`, `workload_of` and `applying`.
+    """
+    if tuner is Tuner.META_SCHEDULE:
+        from relaywatch.ir.tuners import meta_schedule
+
+        return meta_schedule
+    if tuner is Tuner.AUTO_SCHEDULER:
+        from relaywatch.ir.tuners import auto_scheduler
+
+        return auto_scheduler
+    from relaywatch.ir.tuners import autotvm  # which also serves the graph tuner
+
+    return autotvm

@@ -1,4 +1,4 @@
-"""auto_scheduler's workloads, states and contexts."""
+"""Reads and applies auto_scheduler's workloads, states and contexts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tvm.driver.build_module import schedule_to_module
 
 from relaywatch.data.tuning import Record, Workload, auto_scheduler_workload, is_dag_hash
 from relaywatch.errors import Unsupported, brief
-from relaywatch.ir.tuners import ENTRY, Stage
+from relaywatch.ir.tuners import ENTRY, ScheduleStep
 from relaywatch.ir.tuners.autotvm import unscheduled
 from relaywatch.ir.tuners.building import logged_target
 from relaywatch.ir.tuners.common_workloads import find_tensors
@@ -26,11 +26,12 @@ _HARDWARE = [1, 64, 64, 0, 0, 0, 0, 0]
 
 
 def workload_of(key: str) -> Workload:
+    """Return the workload that a workload key names."""
     return auto_scheduler_workload(str(key))
 
 
 def sources_in(module: Any, target: Any) -> dict[str, str]:
-    """By key, the computations of a model, of which a log has only hashes."""
+    """Return the computations of a model by workload key. A log has only their hashes."""
     tasks, _ = auto_scheduler.extract_tasks(module, {}, target, include_simple_tasks=True)
     return {
         workload_of(task.workload_key).key: tvm.ir.save_json(task.compute_dag.tensors)
@@ -66,15 +67,16 @@ def _apply(record: Record, rewrite: int) -> Any:
     return schedule_to_module(schedule, list(tensors), ENTRY)
 
 
-def stages(record: Record, target: Any) -> list[Stage]:
-    """Weights keep their layout, so that both kernels take the same arguments."""
+def stages(record: Record, target: Any) -> list[ScheduleStep]:
+    """Return the kernel before and after scheduling. Weights keep their layout in both."""
     with target:
         plain = unscheduled(list(_dag(record.workload).tensors))
         scheduled = _apply(record, auto_scheduler.LayoutRewriteOption.NO_REWRITE)
-    return [Stage("unscheduled", plain), Stage("", scheduled)]
+    return [ScheduleStep("unscheduled", plain), ScheduleStep("", scheduled)]
 
 
 def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
+    """Return the kernel as the tuner timed it, or unscheduled if there is no record."""
     with target:
         if record is None:
             return unscheduled(list(_dag(workload).tensors))
@@ -83,7 +85,7 @@ def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
 
 
 def held_records(context: Any) -> list[tuple[Record, Any]]:
-    """Each with the state that a query returns for it. Their targets are not kept."""
+    """Return a context's records, each with the state that a query returns. They have no target."""
     task, result = _load("[]", "llvm", [], 0.0)
     found = []
     for table in (context.best_by_targetkey, context.best_by_model):
@@ -102,7 +104,7 @@ def held_records(context: Any) -> list[tuple[Record, Any]]:
 def applying(
     records: Sequence[Record], complain: Callable[[Record, str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Gives the settings that the pass context needs."""
+    """Open a context that applies the records. Yields the config that the `PassContext` needs."""
     pairs = []
     for record in records:
         try:

@@ -1,4 +1,7 @@
-"""AutoTVM's templates and contexts. Records are built from plain JSON, not by TVM's decoder."""
+"""Reads and applies AutoTVM's templates and contexts.
+
+Records are built from plain JSON, and not by TVM's decoder.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tvm.driver.build_module import schedule_to_module
 
 from relaywatch.data.tuning import Record, Workload, autotvm_workload, mean_seconds
 from relaywatch.errors import Unsupported, brief
-from relaywatch.ir.tuners import ENTRY, Stage
+from relaywatch.ir.tuners import ENTRY, ScheduleStep
 from relaywatch.ir.tuners.building import logged_target
 from relaywatch.results.tuning import Tuner
 
@@ -23,6 +26,7 @@ import_module("tvm.topi")  # which registers TVM's own templates
 
 
 def workload_of(workload: Sequence[Any]) -> Workload:
+    """Convert AutoTVM's tuple for a workload."""
     return autotvm_workload(workload[0], workload[1:])
 
 
@@ -53,7 +57,7 @@ def _config(record: Record | None) -> Any:
 
 
 def _instantiate(task: Any, config: Any) -> tuple[Any, list[Any]]:
-    """With the tensors in the template's order, which AutoTVM's own order need not be."""
+    """Return the schedule and the tensors, in the template's order and not AutoTVM's."""
     config.flop, template = 0, task.func
     with autotvm.task.ApplyConfig(config):
         if template.fcustomized is not None:
@@ -69,12 +73,16 @@ def _instantiate(task: Any, config: Any) -> tuple[Any, list[Any]]:
 
 
 def unscheduled(tensors: Sequence[Any]) -> Any:
+    """Return a module that computes the tensors on the default schedule."""
     results = [item.op for item in tensors if not isinstance(item.op, te.PlaceholderOp)]
     return schedule_to_module(te.create_schedule(list(dict.fromkeys(results))), tensors, ENTRY)
 
 
-def stages(record: Record, target: Any) -> list[Stage]:
-    """A configuration can change what a template computes, so the default one is the reference."""
+def stages(record: Record, target: Any) -> list[ScheduleStep]:
+    """Return the kernel before and after scheduling.
+
+    A configuration can change what a template computes, so the first uses the default one.
+    """
     task = _known_task(record.workload)
     with target:
         schedule, tensors = _instantiate(task, _config(record))
@@ -84,7 +92,7 @@ def stages(record: Record, target: Any) -> list[Stage]:
             usual[-1] = _blocked_like(usual[-1], tensors[-1])
             reference = usual if _types(usual) == _types(tensors) else tensors
         scheduled = schedule_to_module(schedule, tensors, ENTRY)
-        return [Stage("unscheduled", unscheduled(reference)), Stage("", scheduled)]
+        return [ScheduleStep("unscheduled", unscheduled(reference)), ScheduleStep("", scheduled)]
 
 
 def _types(tensors: Sequence[Any]) -> list[str]:
@@ -92,7 +100,7 @@ def _types(tensors: Sequence[Any]) -> list[str]:
 
 
 def _blocked_like(result: Any, model: Any) -> Any:
-    """An NCHWc result, in the other's blocks of channels."""
+    """Return an NCHWc result with its channels in blocks of the size that `model` has."""
     if "NCHWc" not in result.op.tag or len(model.shape) != 5 or _types([result]) == _types([model]):
         return result
     old, new = result.shape[4], model.shape[4]
@@ -105,7 +113,7 @@ def _blocked_like(result: Any, model: Any) -> Any:
 
 
 def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
-    """While tuning, templates leave out the packing that Relay does ahead of time."""
+    """Return the kernel as the tuner timed it, without the packing that Relay does in advance."""
     task, scope = _known_task(workload), autotvm.GLOBAL_SCOPE
     was_tuning, scope.in_tuning = scope.in_tuning, True
     try:
@@ -117,7 +125,7 @@ def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
 
 
 def held_records(context: Any) -> list[tuple[Record, Any]]:
-    """Each with the object that a query returns for it."""
+    """Return a context's records, each with the configuration that a query returns for it."""
     if isinstance(context, autotvm.task.ApplyGraphBest):
         pairs = list(context._records)
     else:
@@ -137,7 +145,7 @@ def _held(tried: Any, result: Any) -> Record:
 def applying(
     records: Sequence[Record], complain: Callable[[Record, str], None], by_position: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """Gives the settings that the pass context needs."""
+    """Open a context that applies the records. Yields the config that the `PassContext` needs."""
     pairs = []
     for record in records:
         try:

@@ -1,12 +1,11 @@
-"""Building and timing what a log describes. This runs in a helper process."""
+"""Builds and times the kernels and models of a tuning log. This runs in a child process."""
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,27 +16,28 @@ from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.tuning import target_settings
 from relaywatch.errors import Unsupported
 from relaywatch.ir.building import parse_target
-from relaywatch.ir.compat import devices
+from relaywatch.ir.compat import devices, targets
 from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
-from relaywatch.ir.compat.features import has_tirx
-from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.dialects import dialect_of_module
+from relaywatch.ir.editing.listing import to_json
+from relaywatch.ir.importers import from_json
+from relaywatch.ir.passes.observer import Hook, observer
 from relaywatch.ir.tir.lowering.targets import require_this_machine
 from relaywatch.ir.tir.nodes import buffer_type, kind_of, parameter_buffers, tir
 from relaywatch.ir.tuners import ENTRY
 
 Timer = Callable[[], float]
-_Hook = Callable[[Any, Any], None]
 _LEAST_MILLISECONDS = 20
 _SESSION_SECONDS = 4 * 3600
 _NOT_FROM_A_LOG = ("cl-opt", "host", "features")  # LLVM's own options can write files
 
 
 def logged_target(text: str) -> Any:
-    """Without the options that this TVM does not know. With no text, this machine."""
+    """Return a log's target without options that this TVM lacks, or this machine's for ""."""
     settings = target_settings(text) if text else {}
     if not settings:
         return parse_target(None)
-    known = {*map(str, tvm.target.TargetKind.options_from_name(settings["kind"])), "kind"}
+    known = {*targets.option_types(settings["kind"]), "kind"}
     kept = {k: v for k, v in settings.items() if k in known and k not in _NOT_FROM_A_LOG}
     if text.startswith("{"):
         return tvm.target.Target(kept)
@@ -47,34 +47,26 @@ def logged_target(text: str) -> Any:
 
 
 @contextmanager
-def observed(before: _Hook, after: _Hook, settings: Mapping[str, Any]) -> Iterator[None]:
-    @tvm.ir.instrument.pass_instrument
-    class Observer:
-        def run_before_pass(self, module: Any, info: Any) -> None:
-            before(module, info)
-
-        def run_after_pass(self, module: Any, info: Any) -> None:
-            after(module, info)
-
-    with tvm.transform.PassContext(3, instruments=[Observer()], config=dict(settings)):
+def observed(before: Hook, after: Hook, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Open a level-3 `PassContext` with this config, and call the hooks around each pass."""
+    with tvm.transform.PassContext(3, instruments=[observer(before, after)], config=dict(settings)):
         yield
 
 
 def build_kernel(module: Any, target: Any) -> Any:
-    if not has_tirx():
-        return tvm.build(module, target=target)
-    return tir.build(tvm.IRModule({ENTRY: module[ENTRY].with_attr("global_symbol", ENTRY)}), target)
+    """Build a module of the kernel `ENTRY` with TVM's whole pipeline."""
+    return targets.build_kernel(module, ENTRY, target)
 
 
 class Bench:
-    """The device that things are timed on."""
+    """Times kernels and models on a device, which may be remote."""
 
     def __init__(self, choice: DeviceChoice) -> None:
         self._choice, self._uploads = choice, 0
         self._session: Any = choice.remote and devices.connect(choice.remote, _SESSION_SECONDS)
 
     def load(self, library: Any, target: Any) -> tuple[Any, Any]:
-        """The library as the device has it, and the device."""
+        """Upload the library if the device is remote. Return the loaded library and the device."""
         kind, index = device_kind(target.kind.name), self._choice.index
         if self._choice.kind not in (None, kind):
             raise Unsupported(f"it is for {target.kind.name}, not for {self._choice.kind}")
@@ -89,11 +81,13 @@ class Bench:
         return self._session.load_module(name), self._session.device(kind, index)
 
     def require_runnable(self, target: Any) -> None:
+        """Raise `CannotRunHere` if the device is this CPU, and the target is another."""
         if self._session is None and target.kind.name == "llvm":
             empty = tir.PrimFunc([], tir.Evaluate(0)).with_attr("global_symbol", ENTRY)
             require_this_machine(build_kernel(tvm.IRModule({ENTRY: empty}), target), target)
 
     def kernel_timer(self, module: Any, target: Any) -> Timer:
+        """Build a kernel, and return a function that measures its seconds per call."""
         self.require_runnable(target)
         with tvm.transform.PassContext(3):
             library, device = self.load(build_kernel(module, target), target)
@@ -104,19 +98,12 @@ class Bench:
         return _timer(library, ENTRY, device, [_sample(k.shape, k.dtype, device) for k in kinds])
 
     def model_timer(self, built: Any, module: Any, target: Any) -> Timer:
+        """Return a function that measures the seconds per run of `build_model`'s result."""
         self.require_runnable(target)
-        if has_tirx():
-            library, device = self.load(built if self._session else built.jit(), target)
-            machine = import_module("tvm.relax").VirtualMachine(library, device)
-            kinds = [getattr(p, "struct_info", None) or p.ty for p in module[ENTRY].params]
-            machine.set_input(ENTRY, *(_sample(k.shape.values, k.dtype, device) for k in kinds))
-            return _timer(machine.module, "invoke_stateful", device, [ENTRY])
-        library, device = self.load(built, target)
-        executor = library["default"](device)
-        for parameter in module[ENTRY].params:
-            kind = parameter.type_annotation
-            executor["set_input"](parameter.name_hint, _sample(kind.shape, kind.dtype, device))
-        return _timer(executor, "run", device, [])
+        build = dialect_of_module(module).build
+        library, device = self.load(built if self._session else build.local_library(built), target)
+        call = build.timed_call(library, device, module[ENTRY], partial(_sample, device=device))
+        return _timer(call.module, call.name, device, call.arguments)
 
 
 def _timer(library: Any, name: str, device: Any, arguments: list[Any]) -> Timer:
@@ -125,7 +112,7 @@ def _timer(library: Any, name: str, device: Any, arguments: list[Any]) -> Timer:
 
 
 def _sample(shape: Any, dtype: Any, device: Any) -> Any:
-    """Integers are zero, since they may be indices."""
+    """Return a random tensor on the device. Integers are zero, since they may be indices."""
     if any(kind_of(size) not in ("int", "IntImm") for size in shape):
         raise Unsupported("its shapes are not fixed")
     values = np.random.default_rng(0).random([int(size) for size in shape]) * is_float(str(dtype))
@@ -133,32 +120,15 @@ def _sample(shape: Any, dtype: Any, device: Any) -> Any:
 
 
 def build_model(module: Any, target: Any) -> tuple[Any, Counter[str]]:
-    """What was built, and how often it calls each kernel."""
-    if not has_tirx():
-        built = import_module("tvm.relay").build(module, target=target)
-        nodes = json.loads(built.get_graph_json())["nodes"]
-        return built, Counter(n["attrs"]["func_name"] for n in nodes if n["op"] == "tvm_op")
-    relax, calls = import_module("tvm.relax"), Counter[str]()
-
-    def count(node: Any) -> None:
-        if kind_of(node) == "Call" and node.args and kind_of(node.args[0]) == "GlobalVar":
-            calls[str(node.args[0].name_hint)] += 1
-
-    with target:
-        module = relax.get_pipeline("zero")(module)
-        if not import_module("tvm.s_tir.meta_schedule").Database.current():
-            # The pipeline skips an empty database, but its misses are the untuned kernels.
-            module = relax.transform.MetaScheduleApplyDatabase()(module)
-    for function in ModuleView.of(module).graph.values():
-        relax.analysis.post_order_visit(function, count)
-    pipeline = relax.get_default_pipeline(target) if "gpu" in target.keys else "default"
-    return tvm.compile(module, target, relax_pipeline=pipeline), calls
+    """Compile a model. Return what was built, and how often it calls each kernel."""
+    return dialect_of_module(module).build.compile_to_time(module, target)
 
 
 def module_to_text(module: Any) -> str:
-    return str(tvm.ir.save_json(module))
+    """Serialise a module, to send it to a child process."""
+    return to_json(module)
 
 
 def module_from_text(text: str) -> Any:
-    import_module("tvm.relax" if has_tirx() else "tvm.relay")
-    return tvm.ir.load_json(text)
+    """Read what `module_to_text` wrote."""
+    return from_json(text)

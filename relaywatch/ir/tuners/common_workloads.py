@@ -1,4 +1,4 @@
-"""Finding the computation behind an auto_scheduler key, which is a hash and some shapes.
+"""Finds the computation behind an auto_scheduler key, which is only a hash and some shapes.
 
 Common operators are tried on those shapes until one has that key, and so would get the record.
 """
@@ -21,6 +21,7 @@ _STRIDES = (1, 2, 3, 4)
 
 @lru_cache(256)
 def find_tensors(digest: str, shapes: tuple[_Shape, ...]) -> list[Any] | None:
+    """Return the inputs and the output of a computation with this key, or None."""
     if len(shapes) < 2 or not all(isinstance(size, int) for shape in shapes for size in shape):
         return None
     *given, wanted = shapes
@@ -44,7 +45,7 @@ def _epilogues(result: Any, others: Sequence[Any]) -> Iterator[Any]:
 
 
 def _relu(x: Any) -> Any:
-    """Names count in the hash, and these are Relay's."""
+    """Return a ReLU with Relay's names for the tensor and its axes, since names affect the hash."""
     axes = [f"ax{axis}" for axis in range(len(x.shape))]
     return te.compute(x.shape, lambda *i: te.max(x(*i), 0.0), "T_relu", varargs_names=axes)
 
@@ -54,7 +55,7 @@ def _relu6(x: Any) -> Any:
 
 
 def _operators(given: Sequence[_Shape], wanted: _Shape) -> Iterator[tuple[int, _Operator]]:
-    """Each with the number of inputs that it takes."""
+    """Yield the operators that may fit the shapes, each after its number of inputs."""
     ranks = [len(shape) for shape in given[:2]]
     if ranks == [2, 2]:
         yield 2, topi.nn.dense

@@ -1,4 +1,4 @@
-"""MetaSchedule's workloads, traces and databases, on current TVM."""
+"""Reads and applies MetaSchedule's workloads, traces and databases, on TVM 0.26 and later."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ from relaywatch.data.tuning import (
 )
 from relaywatch.errors import Unsupported
 from relaywatch.ir.compat.devices import target_text
+from relaywatch.ir.compat.errors import trace_error
+from relaywatch.ir.compat.nodes import structural_hash
 from relaywatch.ir.compat.registry import find_function
 from relaywatch.ir.tir.nodes import BLOCKS, buffer_type, kind_of, parameter_buffers, post_order
-from relaywatch.ir.tir.source import structural_hash
-from relaywatch.ir.tuners import Stage
+from relaywatch.ir.tuners import ScheduleStep
 from relaywatch.results.tuning import Tuner
 
 _CALLS_OUT = re.compile(r'"tirx?\.(\w*(?:extern|packed|ffi_kernel)\w*)"|"(pragma_import\w*)"')
@@ -37,12 +38,13 @@ _STOCK_DATABASES = ("JSONDatabase", "MemoryDatabase")
 
 
 def read_workload(text: str) -> tuple[Workload, frozenset[str]]:
-    """From a line of the workload file. Also gives the names of its blocks."""
+    """Parse a line of the workload file. Return the workload, and the names of its blocks."""
     module = ms.database.Workload.from_json(json.loads(text)).mod
     return _describe(module, text), frozenset(["root", *_block_names(_function(module))])
 
 
 def workload_of(kernel: Any) -> Workload:
+    """Return the workload under which a database would look up a PrimFunc."""
     normalise = find_function("tvm.s_tir.meta_schedule.normalize_mod")
     assert normalise is not None
     return _as_workload(normalise(kernel))
@@ -82,7 +84,7 @@ def _module_of(workload: Workload) -> Any:
 
 
 def _load(record: Record) -> Any:
-    """Through files, since only TVM's own parser gives a trace's numbers the types they need."""
+    """Load a record through files, since only TVM's parser gives its numbers the right types."""
     _module_of(record.workload)
     if any(instruction[0] == "Tensorize" for instruction in record.schedule[0]):
         import_module("tvm.s_tir.tensor_intrin")  # slow, so only when it is needed
@@ -92,13 +94,13 @@ def _load(record: Record) -> Any:
         (Path(folder) / RECORDS_FILE).write_text(f"{line}\n")
         try:
             return ms.database.JSONDatabase(work_dir=folder).get_all_tuning_records()[0]
-        except Exception as error:  # TVM's message starts with the whole record
-            cause = " ".join(str(error).rpartition("The error is:")[2].split())
+        except Exception as error:
+            cause = trace_error(error)
             raise Unsupported(f"this TVM cannot replay its trace: {cause[:200]}") from error
 
 
-def stages(record: Record, target: Any = None) -> list[Stage]:
-    """The unscheduled kernel, then the kernel after each instruction that changes it."""
+def stages(record: Record, target: Any = None) -> list[ScheduleStep]:
+    """Return the unscheduled kernel, then the kernel after each instruction that changes it."""
     loaded = _load(record)
     schedule, states = s_tir.Schedule(loaded.workload.mod), []
 
@@ -109,20 +111,24 @@ def stages(record: Record, target: Any = None) -> list[Stage]:
     loaded.trace.apply_to_schedule(schedule, False, keep)
     states.append(_function(schedule.mod))
     lines = [str(line) for line in loaded.trace.as_python()]
-    found = [Stage("unscheduled", tvm.IRModule({"main": states[0]}))]
+    found = [ScheduleStep("unscheduled", tvm.IRModule({"main": states[0]}))]
     for number, (line, before, after) in enumerate(zip(lines, states, states[1:], strict=False), 1):
         if not after.same_as(before):
             label = f"{number} of {len(lines)}: {line}"
-            found.append(Stage(label, tvm.IRModule({"main": after})))
+            is_tensorize = line.startswith("sch.tensorize(")
+            found.append(ScheduleStep(label, tvm.IRModule({"main": after}), is_tensorize))
     return found
 
 
-def require_self_contained(found: Sequence[Stage]) -> None:
-    """A kernel from a log may compute, and no more. TVM's own tensor intrinsics may call out."""
+def require_self_contained(found: Sequence[ScheduleStep]) -> None:
+    """Raise `Unsupported` if a kernel from a log calls external code.
+
+    TVM's own tensor intrinsics are allowed to.
+    """
     allowed: set[tuple[str, str]] = set()
     for stage in found:
         calls = set(_CALLS_OUT.findall(tvm.ir.save_json(stage.module)))
-        if stage.label.partition(": ")[2].startswith("sch.tensorize("):
+        if stage.is_tensorize:
             allowed |= calls
         if foreign := sorted(calls - allowed):
             name = "".join(foreign[0])
@@ -130,8 +136,8 @@ def require_self_contained(found: Sequence[Stage]) -> None:
 
 
 def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
-    """As the tuner timed it: a weight's new layout is made once, outside the kernel."""
-    found = [Stage("", _module_of(workload))] if record is None else stages(record)
+    """Return the kernel as the tuner timed it, without the block that lays out a weight."""
+    found = [ScheduleStep("", _module_of(workload))] if record is None else stages(record)
     require_self_contained(found)
     module = found[-1].module
     if record is not None:
@@ -145,22 +151,25 @@ def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
 
 
 def files_of(database: Any) -> tuple[Path, Path] | None:
+    """Return the files of a JSON database's records and workloads, or None for another kind."""
     if kind_of(database) != "JSONDatabase":
         return None
     return Path(str(database.path_tuning_record)), Path(str(database.path_workload))
 
 
 def members_of(database: Any) -> list[Any]:
+    """Return the databases that a union is made of, or else the database itself."""
     inner = getattr(database, "databases", None)
     return [database] if inner is None else [leaf for item in inner for leaf in members_of(item)]
 
 
 def is_readable(database: Any) -> bool:
-    """Asking a database of the user's own making may have effects."""
+    """Whether it is one of TVM's own databases. Querying the user's own may have side effects."""
     return kind_of(database) in _STOCK_DATABASES
 
 
 def held_records(database: Any) -> list[Record]:
+    """Return a database's records, each with TVM's own record as its `schedule`."""
     if not is_readable(database):
         return []
     workloads: dict[Any, Workload] = {}
@@ -175,7 +184,7 @@ def held_records(database: Any) -> list[Record]:
 
 
 def with_trace(record: Record) -> Record:
-    """A held record, with its trace as a log has it."""
+    """Return a record from `held_records` with its trace as JSON, as in a log."""
     if isinstance(record.schedule, list):
         return record
     with tempfile.TemporaryDirectory() as folder:
@@ -186,7 +195,10 @@ def with_trace(record: Record) -> Record:
 
 
 def matched_workload(database: Any, workload: Workload, target: Any) -> Workload | None:
-    """A database may be set to match kernels that only share their anchor block."""
+    """Return the workload whose record the database gives for this one.
+
+    They may differ, since a database can be set to match kernels that share an anchor block.
+    """
     if not is_readable(database):
         return None
     found = database.query_tuning_record(_module_of(workload), target, "main")
@@ -197,7 +209,7 @@ def matched_workload(database: Any, workload: Workload, target: Any) -> Workload
 def applying(
     records: Sequence[Record], complain: Callable[[Record, str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Gives the settings that the pass context needs."""
+    """Open a database of the records. Yields the config that the `PassContext` needs."""
     database = ms.database.MemoryDatabase()
     for record in records:
         try:

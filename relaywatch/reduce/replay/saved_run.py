@@ -1,4 +1,4 @@
-"""What a run folder knows about its culprit."""
+"""Reads what a reduction needs from a run folder."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass, replace
 
 from relaywatch import options
-from relaywatch.data.recording import INPUT, RecordedModule, RecordedStep
+from relaywatch.data.recording import RecordedModule, RecordedStep
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError, brief
@@ -15,7 +15,7 @@ from relaywatch.ir.compat import environment
 from relaywatch.ir.compat.devices import target_of
 from relaywatch.judge.tolerance import Tolerance
 from relaywatch.options import Options
-from relaywatch.results import Finding, Report
+from relaywatch.results import Finding, Report, StepKind
 from relaywatch.runfolder.arrays import read_inputs, read_reference
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.runfolder.journal import read_recording
@@ -36,7 +36,11 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class SavedRun:
-    """`position` is the culprit's among the module's steps: -1 for `input`, last for `codegen`."""
+    """A run's culprit, with the recording of its module and the run's options and inputs.
+
+    `position` is the culprit's index in the module's steps: -1 for `input`, and one past the end
+    for `codegen`.
+    """
 
     report: Report
     finding: Finding
@@ -46,7 +50,13 @@ class SavedRun:
     options: Options
     inputs: tuple[dict[str, Array], ...]  # of each call of each entry, by name
 
+    @property
+    def step_kind(self) -> StepKind:
+        """Whether the culprit is a pass, or a step such as `input` or `codegen`."""
+        return self.report.steps[self.finding.step].kind
+
     def snapshot_before(self, position: int) -> Snapshot:
+        """Return the module as the step at `position` received it."""
         steps = reversed(self.module.steps[: max(position, 0)])
         changed = (step.snapshot for step in steps if isinstance(step, RecordedStep))
         found = next(filter(None, changed), self.module.original)
@@ -54,12 +64,13 @@ class SavedRun:
         return found
 
     def changes(self, start: int) -> list[int]:
-        """The positions of the steps that changed the module, from `start` up to the culprit."""
+        """Return the positions of the changed steps, from `start` up to the culprit."""
         steps = self.module.steps
         return [at for at in range(start, self.position) if getattr(steps[at], "snapshot", None)]
 
 
 def open_culprit(report: Report) -> SavedRun:
+    """Load the run behind a report. Raises `UsageError` if it cannot be reduced here."""
     finding = report.culprit
     if finding is None:
         raise UsageError(
@@ -81,9 +92,8 @@ def open_culprit(report: Report) -> SavedRun:
         if module.target is not None:
             target_of(module.target)
         inputs = tuple(read_inputs(folder, number)) or ({},)
-        return SavedRun(
-            report, finding, folder, module, position, _options(folder, finding), inputs
-        )
+        saved_options = _options(folder, report.steps[finding.step].kind)
+        return SavedRun(report, finding, folder, module, position, saved_options, inputs)
     except _DAMAGE as error:
         raise UsageError(
             f"Cannot read the snapshots in {folder.path} ({brief(error, 200)}). "
@@ -101,7 +111,7 @@ def _require_like_tvm(report: Report) -> None:
         )
 
 
-def _options(folder: RunFolder, finding: Finding) -> Options:
+def _options(folder: RunFolder, step_kind: StepKind) -> Options:
     saved = read_settings(folder)
     parsed = options.parse(
         entry=saved.entry, seed=saved.seed, timeout=saved.timeout, device=saved.device, jobs=1
@@ -112,5 +122,5 @@ def _options(folder: RunFolder, finding: Finding) -> Options:
         tolerance=budgets[0],
         reference_tolerance=budgets[1],
         sizes={str(name): int(size) for name, size in dict(saved.sizes).items()},
-        reference=read_reference(folder) if finding.pass_name == INPUT else None,
+        reference=read_reference(folder) if step_kind is StepKind.INPUT else None,
     )

@@ -1,4 +1,4 @@
-"""What the lab does. Each function runs in a process of its own."""
+"""The functions that the replay server runs, each in a fork of its own."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ import gc
 import runpy
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import numpy as np
-import tvm
 
 from relaywatch.data.cuts import Cut, Listing, Sketch
 from relaywatch.data.recording import RecordedModule
@@ -19,19 +17,16 @@ from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.errors import brief
 from relaywatch.intercept.contexts import in_current_context, in_new_contexts
-from relaywatch.ir.dialects import load_dialects
+from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing import listing as listings
-from relaywatch.ir.editing.editor import (
-    Shapes,
-    constants_of,
-    editor,
-    restore,
-    with_entry,
-    with_new_constants,
-)
+from relaywatch.ir.editing.rebuild import constants_of, restore, with_entry, with_new_constants
+from relaywatch.ir.editing.tvmscript import load_parser, with_sizes
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.passes.builtin import factories
+from relaywatch.ir.passes.from_source import remake
+from relaywatch.ir.passes.observer import observer
 from relaywatch.ir.printing import module_text
+from relaywatch.ir.protocol import Shapes
 from relaywatch.process.forkserver import note
 from relaywatch.record.recorder import Recorder
 from relaywatch.record.snapshotter import Snapshotter
@@ -40,12 +35,9 @@ from relaywatch.runfolder.journal import Journal
 
 
 def warm_up() -> None:
-    """What every task would otherwise import for itself."""
-    load_dialects()
-    editor()
+    """Import once, before forking, what every task would otherwise import for itself."""
     list(factories())
-    with suppress(Exception):  # the parsers load as they are first used
-        tvm.script.from_source("")
+    load_parser()
     sys.setrecursionlimit(100_000)
     gc.freeze()
 
@@ -54,39 +46,15 @@ def _saved(module: Any) -> Snapshot:
     return Snapshotter().snapshot(ModuleView.of(module))
 
 
-@tvm.ir.instrument.pass_instrument
-class _Listener:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._caller = recorder, sys._getframe(2)
-
-    def run_before_pass(self, module: Any, info: Any) -> None:
-        self._recorder.before_pass(module, info, self._caller)
-
-    def run_after_pass(self, module: Any, info: Any) -> None:
-        self._recorder.after_pass(module, info)
-
-
 def replay(snapshot: Snapshot, passes: Sequence[Pass]) -> RecordedModule:
-    """Recorded just as the user's compile was, so that it can be checked in the same way."""
+    """Apply the passes, and record them as the user's compile was, so that it is checked alike."""
     journal, module, error = Journal(), restore(snapshot), None
     recorder = Recorder(journal, on_pass=lambda place: note(place and place[1]))
-    listener: Any = _Listener(recorder)
-    scope: dict[str, Any] = {"tvm": tvm, "np": np, "__name__": "repro"}
-    made = []
-    for step in passes:
-        sys.path += [step.maker.path] if step.maker.path else []
-        exec("\n".join(step.maker.setup), scope)
-        context = f"tvm.transform.PassContext({step.recipe.context}, instruments=[listener])"
-        scopes = [
-            eval(s, scope, {"listener": listener}) for s in (step.recipe.target, context) if s
-        ]
-        made.append((eval(step.maker.expression, scope), scopes))
+    before = partial(recorder.before_pass, caller=sys._getframe())
+    made = remake(((p.maker, p.recipe) for p in passes), observer(before, recorder.after_pass))
     try:
-        for apply, scopes in made:
-            with ExitStack() as stack:
-                for each in scopes:
-                    stack.enter_context(each)
-                module = apply(module)
+        for each in made:
+            module = each.apply(module)
     except Exception as raised:
         error = brief(raised)
     recorder.end(error)
@@ -94,80 +62,84 @@ def replay(snapshot: Snapshot, passes: Sequence[Pass]) -> RecordedModule:
 
 
 def sketch(snapshot: Snapshot, entry: str) -> Sketch:
-    return editor().sketch(restore(snapshot), entry)
+    """Return the function `entry` as a list of values."""
+    return dialect_of_snapshot(snapshot).editor.sketch(restore(snapshot), entry)
 
 
 def cut(snapshot: Snapshot, entry: str, plan: Cut) -> Snapshot:
+    """Return a module of only the part of `entry` that `plan` keeps."""
     module = restore(snapshot)
-    return _saved(with_entry(module, entry, editor().cut(module, entry, plan)))
-
-
-def constants(snapshot: Snapshot, entry: str) -> list[Tensor]:
-    functions = {} if entry in snapshot.kernels else ModuleView.of(restore(snapshot)).graph
-    return list(
-        dict.fromkeys(c for name in sorted(functions) for c in constants_of(functions[name]))
+    return _saved(
+        with_entry(module, entry, dialect_of_snapshot(snapshot).editor.cut(module, entry, plan))
     )
 
 
+def constants(snapshot: Snapshot, entry: str) -> list[Tensor]:
+    """Return the distinct constants of the graph, or none if the entry is a kernel."""
+    return [] if entry in snapshot.kernels else constants_of(restore(snapshot))
+
+
 @dataclass(frozen=True)
-class Change:
-    """New shapes for the parameters, and new constants. `sizes` maps the dimensions, old to new."""
+class TensorEdit:
+    """New shapes for the parameters, and new constants. `sizes` maps old dimensions to new."""
 
     shapes: Shapes
     constants: Mapping[Tensor, Tensor]
     sizes: Mapping[int, int]
 
 
-def changed(snapshot: Snapshot, entry: str, changes: Sequence[Change]) -> tuple[int, Snapshot]:
-    """The first of the changes whose types work out, and its result."""
+def changed(snapshot: Snapshot, entry: str, changes: Sequence[TensorEdit]) -> tuple[int, Snapshot]:
+    """Apply the first of the changes that is well typed. Return its index, and the module."""
     module = restore(snapshot)
     for index, change in enumerate(changes):
         with suppress(Exception):  # type inference raises anything
             if entry in snapshot.kernels:
-                return index, _saved(listings.with_sizes(module, dict(change.sizes)))
+                return index, _saved(with_sizes(module, dict(change.sizes)))
             edited = with_new_constants(module, change.constants)
-            function = editor().resized(edited, entry, change.shapes, change.sizes)
+            function = dialect_of_snapshot(snapshot).editor.resized(
+                edited, entry, change.shapes, change.sizes
+            )
             return index, _saved(with_entry(edited, entry, function))
     raise LookupError("none of the changes is well typed")
 
 
 def listing(snapshot: Snapshot) -> Listing | None:
+    """Return readable source that parses as the same module, if there is any."""
     return listings.listing(restore(snapshot))
 
 
 def loose_listing(snapshot: Snapshot) -> Listing | None:
+    """Return readable source that parses, though perhaps as a different module."""
     return listings.listing(restore(snapshot), exact=False)
 
 
 def json_listing(snapshot: Snapshot) -> Listing:
+    """Return source that loads the module from JSON."""
     return listings.json_listing(restore(snapshot))
 
 
 def text_of(snapshot: Snapshot) -> str:
+    """Return the module as text."""
     return module_text(restore(snapshot))
 
 
 def json_of(snapshot: Snapshot) -> str:
-    return str(tvm.ir.save_json(restore(snapshot)))
-
-
-@tvm.ir.instrument.pass_instrument
-class _Names:
-    def __init__(self, names: set[str]) -> None:
-        self._names = names
-
-    def run_before_pass(self, _module: Any, info: Any) -> None:
-        if (name := str(info.name).strip()) not in self._names:
-            self._names.add(name)
-            note(name)
+    """Return the module in TVM's JSON format."""
+    return listings.to_json(restore(snapshot))
 
 
 def try_script(path: str, search_path: Sequence[str]) -> tuple[bool, set[str]]:
-    """Whether the script's `main` is content, and the passes that ran."""
+    """Run a script's `main`. Return whether it returned 0, and the names of the passes that ran."""
     names: set[str] = set()
-    listener: Any = _Names(names)
+
+    def note_pass(_module: Any, info: Any) -> None:
+        if (name := str(info.name).strip()) not in names:
+            names.add(name)
+            note(name)
+
+    instrument = observer(note_pass)
     sys.path += search_path
-    with in_current_context(listener), in_new_contexts(lambda: listener):
+    with in_current_context(instrument), in_new_contexts(lambda: instrument):
         main = runpy.run_path(path)["main"]
         note(None)  # a death from here on is the failure itself
         return main() == 0, names

@@ -1,91 +1,80 @@
-"""Choosing a script that fails for the right reason."""
+"""Chooses a script that fails for the right reason."""
 
 from __future__ import annotations
 
-import io
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-
-import numpy as np
 
 from relaywatch.data.cuts import Listing
-from relaywatch.data.recording import CODEGEN, INPUT, Interruption, RecordedStep
+from relaywatch.data.recording import Interruption, RecordedStep
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Tensor, Uninitialised
 from relaywatch.execute.jobs import FindLowered
-from relaywatch.ir.editing.runners import (
-    Runner,
-    Subject,
-    built_runner,
+from relaywatch.ir.dialects import dialect_of_snapshot
+from relaywatch.ir.editing.kernel_runners import (
+    KernelToRun,
+    built_kernel_runner,
+    kernel_runners,
     plain_target,
-    runners,
-    well_formed_check,
 )
-from relaywatch.process.child import TaskEnd, TaskFailed
-from relaywatch.process.launch import TVM_ENVIRONMENT
+from relaywatch.ir.protocol import Runner
+from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.replay import tasks
-from relaywatch.reduce.repro.script import FAILED, Script, Written, tolerance_for, write
+from relaywatch.reduce.repro.running import Reproducer, ScriptRunner, files_of
+from relaywatch.reduce.repro.script import ReproScript, tolerance_for
 from relaywatch.report.visible import visible
-from relaywatch.results import FindingKind, Status
-from relaywatch.runfolder.folder import SCRIPT, SCRIPT_DATA
+from relaywatch.results import FindingKind, Status, StepKind
 
-_FRESH_SECONDS = 600
 _FLAKY_RUNS = 6
 _MAY_DIE = (FindingKind.DIED, FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS)
 
 
-@dataclass(frozen=True)
-class Reproducer:
-    """`output` is what the script printed in a fresh process; `doubt` says why it did not fail."""
-
-    files: dict[str, bytes]
-    output: str = ""
-    doubt: str | None = None
-    has_control: bool = False  # it was seen to exit 0 without the pass
-
-
 class ScriptMaker:
+    """Tries candidate scripts for the oracle's best case. `target` is a Python expression."""
+
     def __init__(self, oracle: Oracle, target: str, device: str) -> None:
         self._oracle, self._failing = oracle, oracle.best
         self._case, self._finding = oracle.best.case, oracle.best.finding
         self._target, self._device = plain_target() if device == "cpu" else target, device
-        self._search_path = [step.maker.path for step in self._case.passes if step.maker.path]
-        self._attempts = _FLAKY_RUNS if oracle.is_flaky else 1
+        self._step_kind = oracle.best.step_kind
+        self._source = dialect_of_snapshot(self._case.snapshot).repro_source
+        search_path = [step.maker.path for step in self._case.passes if step.maker.path]
+        attempts = _FLAKY_RUNS if oracle.is_flaky else 1
+        self._script_runner = ScriptRunner(oracle.server, search_path, attempts)
 
     def make(self) -> Reproducer:
-        """A script that fails without the pass too will do only if its own build runs that pass."""
+        """Return the first script that fails, and whose control (without the culprit) succeeds.
+
+        One whose control fails too is accepted only if the script's own build runs the culprit.
+        """
         first = fallback = None
         for script, control in self._candidates():
             first = first or script
             if fallback is not None and script.listing != fallback.listing:
-                break  # readable text is worth more than a control
-            if not self._fails(script):
+                break  # prefer readable IR without a control to JSON with one
+            if not self._script_runner.fails(script):
                 continue
-            is_content, passes = self._run(control) if control else (False, set())
-            if is_content:
-                return replace(self._confirmed(script), has_control=True)
+            succeeds, passes = self._script_runner.run(control) if control else (False, set())
+            if succeeds:
+                return replace(self._script_runner.confirm(script), has_control=True)
             if fallback is None and (control is None or self._finding.pass_name in passes):
                 fallback = script
-            if fallback is not None and (control is None or is_content is None):
+            if fallback is not None and (control is None or succeeds is None):
                 break
         if fallback is not None:
-            return self._confirmed(fallback)
+            return self._script_runner.confirm(fallback)
         if first is None:
-            return Reproducer({}, doubt="the module cannot be written as a script")
-        doubt = "no build that needs only TVM shows what RelayWatch's own execution does"
-        return Reproducer(_files(write(first)), doubt=doubt)
+            return Reproducer({}, problem="the module cannot be written as a script")
+        problem = "no build that needs only TVM shows what RelayWatch's own execution does"
+        return Reproducer(files_of(first), problem=problem)
 
-    def _candidates(self) -> Iterator[tuple[Script, Script | None]]:
-        """Each with the same script less the culprit, where there is such a thing."""
-        case, name = self._case, self._finding.pass_name
+    def _candidates(self) -> Iterator[tuple[ReproScript, ReproScript | None]]:
+        """Yield each script, with its control if the culprit can be left out."""
+        case = self._case
+        is_pass = self._step_kind not in (StepKind.INPUT, StepKind.CODEGEN)
         for listing in self._listings(case.after or case.snapshot):
             for script in self._scripts(listing):
                 control = replace(script, passes=case.passes[:-1])
@@ -93,35 +82,39 @@ class ScriptMaker:
                     before = next(self._listings(case.snapshot), None)
                     yield script, replace(script, listing=before) if before else None
                 else:
-                    is_mandatory = name in (INPUT, CODEGEN) or case.passes[-1].is_whole_build
+                    is_mandatory = not is_pass or case.passes[-1].is_whole_build
                     yield script, None if is_mandatory else control
 
     def _listings(self, snapshot: Snapshot) -> Iterator[Listing]:
-        """The text may not parse as the same module, and yet show the same failure."""
+        """Yield the module as text, then as JSON. Inexact text may still show the failure."""
         for forms in ((tasks.listing, tasks.loose_listing), (tasks.json_listing,)):
             with suppress(TaskFailed):
                 found = (self._oracle.server.call(task, snapshot) for task in forms)
                 yield from islice(filter(None, found), 1)
 
-    def _scripts(self, listing: Listing) -> Iterator[Script]:
+    def _scripts(self, listing: Listing) -> Iterator[ReproScript]:
         finding, case = self._finding, self._case
         may_die = finding.kind in _MAY_DIE
         is_crash = finding.status is Status.CRASH
-        script = Script(self._title(), listing, case.passes, device=self._device, may_die=may_die)
+        script = ReproScript(
+            self._title(), listing, case.passes, device=self._device, may_die=may_die
+        )
         script = replace(script, may_raise=is_crash and not may_die)
         blamed = self._failing.recorded.steps[finding.step - 1 : finding.step]
         if any(isinstance(step, Interruption) for step in blamed):
             yield script
             return
         if finding.kind is FindingKind.ILL_FORMED and not case.is_kernel:
-            yield replace(script, runner=well_formed_check())
+            yield replace(script, runner=self._source.well_formed_check())
         expected, outputs = self._expected()
         if expected is None:
             return
         figures = [*self._failing.report.steps[finding.step].outputs]
         errors = [item.max_abs_error or 0.0 for item in figures if item.status.is_wrong]
-        options = self._oracle.options
-        given = (finding.pass_name == INPUT and options.reference_tolerance) or options.tolerance
+        options = self._oracle.runner.options
+        given = (
+            self._step_kind is StepKind.INPUT and options.reference_tolerance
+        ) or options.tolerance
         tolerance = tolerance_for(expected, max(errors, default=None))
         script = replace(script, inputs=case.inputs, expected=expected, outputs=outputs)
         script = replace(script, tolerance=(given.rtol, given.atol) if given else tolerance)
@@ -130,7 +123,7 @@ class ScriptMaker:
     def _title(self) -> str:
         finding, name = self._finding, visible(self._finding.pass_name)
         verb = "crashes" if finding.status is Status.CRASH else "changes the result"
-        if finding.pass_name == INPUT:
+        if self._step_kind is StepKind.INPUT:
             return "The module's results differ from its reference's. Exits 1 until they agree."
         if self._case.after is not None:
             return f"The module as {name} left it. EXPECTED is what it gave before that pass."
@@ -138,8 +131,8 @@ class ScriptMaker:
 
     def _expected(self) -> tuple[Sequence[Tensor] | None, Sequence[int]]:
         case, oracle = self._case, self._oracle
-        result = oracle.interpret(case) if case.snapshot.kernels else None
-        result = result or oracle.run(case.snapshot, case.entry, case.inputs)
+        result = oracle.runner.interpret(case) if case.snapshot.kernels else None
+        result = result or oracle.runner.run(case.snapshot, case.entry, case.inputs)
         if result is None:
             return None, ()
         pairs = enumerate(zip(case.inputs, result.arguments, strict=True))
@@ -149,7 +142,7 @@ class ScriptMaker:
             if new and (isinstance(old, Uninitialised) or new != old)
         }
         values = list(written.values() if case.is_kernel else result.outputs)
-        if isinstance(reference := oracle.options.reference, tuple):
+        if isinstance(reference := oracle.runner.options.reference, tuple):
             values = [Tensor.of(array) for array in reference]
         return values, list(written)
 
@@ -157,71 +150,15 @@ class ScriptMaker:
         case, oracle = self._case, self._oracle
         steps = self._failing.recorded.steps
         if case.passes and case.passes[-1].is_whole_build:
-            return [built_runner(case.entry, is_kernel=case.is_kernel)]
+            built_runner = built_kernel_runner if case.is_kernel else self._source.built_runner
+            return [built_runner(case.entry)]
+        if not case.is_kernel:
+            return self._source.runners(case.entry, self._target)
         changed = [s.snapshot for s in steps if isinstance(s, RecordedStep) and s.snapshot]
         after, text = changed[-1] if changed else case.snapshot, ""
         with suppress(TaskFailed):
             text = oracle.server.call(tasks.text_of, after)
             text += oracle.server.call(tasks.text_of, case.snapshot)
-        lowered = oracle.pool.ask(FindLowered(after.kernels))
+        lowered = oracle.runner.pool.ask(FindLowered(after.kernels))
         is_ready = isinstance(lowered, frozenset) and case.entry in lowered
-        is_packed = '"calling_conv": 1' in text
-        return runners(Subject(case.entry, self._target, case.is_kernel, text, is_packed, is_ready))
-
-    def _fails(self, script: Script) -> bool:
-        return any(self._run(script)[0] is False for _ in range(self._attempts))
-
-    def _run(self, script: Script) -> tuple[bool | None, set[str]]:
-        """Whether it is content (None if it breaks in another way), and the passes that ran."""
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                path = str(_placed(_files(write(script)), folder))
-                return self._oracle.server.call(tasks.try_script, path, self._search_path)
-            except TaskFailed as refusal:
-                is_expected = (
-                    script.may_die and refusal.end is TaskEnd.DIED and None in refusal.notes
-                )
-                return False if is_expected else None, set(refusal.notes)
-
-    def _confirmed(self, script: Script) -> Reproducer:
-        files = _files(write(script))
-        search_path = filter(None, [os.environ.get("PYTHONPATH"), *self._search_path])
-        absolute = [str(Path(p).absolute()) for each in search_path for p in each.split(os.pathsep)]
-        environment = {**os.environ, **TVM_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(absolute)}
-        doubt = None
-        for _ in range(self._attempts):
-            with tempfile.TemporaryDirectory() as folder:
-                command = [sys.executable, _placed(files, folder).name]
-                try:
-                    done = subprocess.run(
-                        command,
-                        cwd=folder,
-                        env=environment,
-                        stdin=subprocess.DEVNULL,
-                        capture_output=True,
-                        timeout=_FRESH_SECONDS,
-                    )
-                except subprocess.TimeoutExpired:
-                    return Reproducer(files, doubt=f"it did not end within {_FRESH_SECONDS} s")
-            output = done.stdout.decode(errors="replace")
-            if done.returncode == 1 and FAILED in output:
-                return Reproducer(files, output[output.index(FAILED) :])
-            last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
-            doubt = f"in a fresh process it exits {done.returncode}"
-            doubt += f" ({last})" if done.returncode and last else ""
-        return Reproducer(files, doubt=doubt)
-
-
-def _files(written: Written) -> dict[str, bytes]:
-    files = {SCRIPT: written.text.encode(errors="backslashreplace")}
-    if written.arrays:
-        archive = io.BytesIO()
-        np.savez_compressed(archive, **written.arrays)  # type: ignore[arg-type]
-        files[SCRIPT_DATA] = archive.getvalue()
-    return files
-
-
-def _placed(files: dict[str, bytes], folder: str) -> Path:
-    for name, content in files.items():
-        (Path(folder) / name).write_bytes(content)
-    return Path(folder) / SCRIPT
+        return kernel_runners(KernelToRun(case.entry, self._target, text, is_ready))

@@ -1,4 +1,4 @@
-"""The text of `repro.py`."""
+"""Writes the text of `repro.py`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from relaywatch.data.cuts import Listing
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.literals import array_literal, float_literal, quoted
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
-from relaywatch.ir.editing.runners import Runner, tensor_function
+from relaywatch.ir.compat.arrays import TO_TENSOR
+from relaywatch.ir.protocol import Runner
 from relaywatch.reduce.case import Pass
 from relaywatch.runfolder.folder import SCRIPT_DATA
 
@@ -50,8 +51,12 @@ sys.exit(code != 0)"""
 
 
 @dataclass(frozen=True)
-class Script:
-    """Without `expected`, it only applies the passes, and then `runner` if there is one."""
+class ReproScript:
+    """What a script is to do.
+
+    Without `expected` it compares nothing: it applies the passes, and then `runner` if there is
+    one.
+    """
 
     title: str
     listing: Listing
@@ -67,13 +72,14 @@ class Script:
 
 
 @dataclass
-class Written:
-    """`arrays` are those that are too large for the text."""
+class ScriptText:
+    """The text of a script, and the arrays that are too large to be written in it."""
 
     text: str = ""
     arrays: dict[str, Array] = field(default_factory=dict)
 
     def literal(self, value: Value) -> str:
+        """Return an expression for a value. A large tensor is added to `arrays`."""
         if isinstance(value, tuple):
             return f"({', '.join(map(self.literal, value))},)"
         if isinstance(value, Shape):
@@ -89,8 +95,9 @@ class Written:
         return f'DATA["{name}"]' + ("" if is_portable else f".astype({quoted(value.dtype)})")
 
 
-def write(script: Script) -> Written:
-    written = Written()
+def write(script: ReproScript) -> ScriptText:
+    """Return the text of a script, and its large arrays."""
+    written = ScriptText()
     constants = [
         _wrapped(f"c{index} = {written.literal(constant)}")
         for index, constant in enumerate(script.listing.constants)
@@ -135,7 +142,7 @@ def _imports(given: Sequence[str], body: str) -> str:
     return "\n".join(lines)
 
 
-def _data(script: Script, written: Written) -> list[str]:
+def _data(script: ReproScript, written: ScriptText) -> list[str]:
     lines = []
     for name, values in (("INPUTS", script.inputs), ("EXPECTED", script.expected or ())):
         items = [written.literal(value) for value in values]
@@ -145,20 +152,20 @@ def _data(script: Script, written: Written) -> list[str]:
     return lines
 
 
-def _helpers(script: Script) -> list[str]:
+def _helpers(script: ReproScript) -> list[str]:
     device = "" if script.device == "cpu" else f", {_device(script)}"
-    tensor = f"{tensor_function()}(v{device})"
+    tensor = f"{TO_TENSOR}(v{device})"
     if not all(isinstance(value, Tensor | Uninitialised) for value in script.inputs):
         tensor += " if isinstance(v, np.ndarray) else\n"
         tensor += "            tuple(tensors(v)) if type(v) is tuple else v"
     return [f"def tensors(values):\n    return [{tensor} for v in values]", _RESULTS]
 
 
-def _device(script: Script) -> str:
+def _device(script: ReproScript) -> str:
     return "tvm.cpu()" if script.device == "cpu" else f"tvm.device({quoted(script.device)})"
 
 
-def _main(script: Script) -> str:
+def _main(script: ReproScript) -> str:
     steps = ["mod = Module", *_applied(script.passes)]
     if script.runner is not None:
         body = script.runner.body.replace("DEVICE", _device(script))
@@ -172,7 +179,7 @@ def _main(script: Script) -> str:
     return f"{text}\n{_COMPARE.format(same=_same(script))}"
 
 
-def _same(script: Script) -> str:
+def _same(script: ReproScript) -> str:
     dtypes = {tensor.dtype for tensor in script.expected or ()}
     if not any(map(is_float, dtypes)) and not any(script.tolerance):
         return "np.array_equal(actual, expected)"
@@ -198,7 +205,11 @@ def _applied(passes: Sequence[Pass]) -> Iterator[str]:
 
 
 def tolerance_for(expected: Sequence[Tensor], error: float | None) -> tuple[float, float]:
-    """Well under the bug's `error`, and otherwise wide enough for a fix that rounds differently."""
+    """Return a script's `rtol` and `atol`.
+
+    They are well under the bug's `error`, but otherwise wide enough for a fix that rounds
+    differently.
+    """
     floats = [t.array.astype(float) for t in expected if is_float(t.dtype)]
     if not floats:
         return 0.0, 0.0

@@ -1,4 +1,4 @@
-"""Smaller shapes. Tensors keep their leading elements."""
+"""Shrinks shapes. Tensors keep their leading elements."""
 
 from __future__ import annotations
 
@@ -21,27 +21,30 @@ _MOST_GROUPS = 150
 
 
 def fix_symbolic_sizes(oracle: Oracle) -> None:
-    """A cut could leave a symbol that nothing defines."""
+    """Bind symbolic sizes to those of the inputs, since a cut could leave one undefined."""
     case = oracle.best.case
     with suppress(TaskFailed):
-        change = tasks.Change(case.shapes, {}, {})
+        change = tasks.TensorEdit(case.shapes, {}, {})
         _, snapshot = oracle.server.call(tasks.changed, case.snapshot, case.entry, [change])
         oracle.accepts(replace(case, snapshot=snapshot))
 
 
 class SizeShrinker:
+    """Shrinks the dimensions of the oracle's best case."""
+
     def __init__(self, oracle: Oracle, names: Sequence[str]) -> None:
-        """`names` are the parameters'."""
+        """`names` are those of the entry's parameters."""
         self._oracle, self._names = oracle, names
         self._survived: set[_Move] = set()  # well typed, and the failure went away
         self._tensors: list[Value] = []
 
     def shrink(self) -> None:
+        """Make dimensions smaller until none can be."""
         while self._round():
             pass
 
     def needs(self) -> list[str]:
-        """Only what was tried on the final case."""
+        """Describe the sizes that the failure needs, going by what was tried on the final case."""
         found = {}
         for axes, size in sorted(self._survived, key=lambda move: (move[1], -len(move[0]))):
             tensor, axis = axes[0]
@@ -69,11 +72,11 @@ class SizeShrinker:
                 return False
             inputs = tuple(self._sliced(i, moves[index]) for i in range(len(case.inputs)))
             smaller = case.on(snapshot, inputs)
-            # A kernel's numbers were changed blindly, so each of its accesses has to be checked.
-            if not case.is_kernel or oracle.interpret(smaller) is not None:
+            # A kernel was resized by editing its text, so the interpreter must check its accesses.
+            if not case.is_kernel or oracle.runner.interpret(smaller) is not None:
                 if oracle.accepts(smaller):
                     return True
-                if oracle.last_was_sound:
+                if oracle.runner.last_was_clean:
                     self._survived.add(moves[index])
             del moves[: index + 1]
         return False
@@ -99,7 +102,7 @@ class SizeShrinker:
             ]
             yield from ((group, new) for new in _smaller(size) for group in some)
 
-    def _change(self, case: Case, move: _Move) -> tasks.Change:
+    def _change(self, case: Case, move: _Move) -> tasks.TensorEdit:
         (tensor, axis), count = move[0][0], len(case.inputs)
         shapes = [s and self._new_shape(index, move) for index, s in enumerate(case.shapes)]
         touched = {index for index, _ in move[0]}
@@ -109,7 +112,7 @@ class SizeShrinker:
             if isinstance(old, Tensor) and (index in touched or old.dtype.startswith("int"))
             if isinstance(new := self._sliced(index, move), Tensor) and new != old
         }
-        return tasks.Change(shapes, constants, {self._shape(tensor)[axis]: move[1]})
+        return tasks.TensorEdit(shapes, constants, {self._shape(tensor)[axis]: move[1]})
 
     def _new_shape(self, tensor: int, move: _Move) -> tuple[int, ...]:
         sizes = enumerate(self._shape(tensor))

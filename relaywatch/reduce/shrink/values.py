@@ -1,4 +1,4 @@
-"""Simpler values. Made-up ones are short to write, and give nothing of the model away."""
+"""Simplifies values. Made-up ones are short to write, and reveal nothing about the model."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.process.child import TaskFailed
-from relaywatch.reduce.case import tensors_in
 from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.replay import tasks
 
@@ -19,21 +18,15 @@ _PATTERNS = ((1, 2, 3, 4, 5, 6, 7), (1, -2, 3, -1, 2, -3, 0.5), (0.5, 0.25, 0.75
 
 
 def is_made_up(tensor: Tensor) -> bool:
+    """Whether a tensor is all zeros or one of this module's patterns."""
     return tensor in _made_up(tensor) or not tensor.blob.data.any()
 
 
-def all_tensors(oracle: Oracle) -> list[Tensor]:
-    case = oracle.best.case
-    try:
-        constants = oracle.server.call(tasks.constants, case.snapshot, case.entry)
-    except TaskFailed:
-        constants = list(case.snapshot.graph.weights) if case.snapshot.graph else []
-    return list(dict.fromkeys([*tensors_in(case.inputs), *constants]))
-
-
 def simplify_values(oracle: Oracle) -> None:
-    """Integers stay as they are, since they may be indices or shapes."""
-    floats = [tensor for tensor in all_tensors(oracle) if is_float(tensor.dtype)]
+    """Replace float tensors by patterns, or round them. Integers may be indices, so they stay."""
+    floats = [
+        tensor for tensor in oracle.runner.tensors(oracle.best.case) if is_float(tensor.dtype)
+    ]
     for pattern in range(len(_PATTERNS) - 1) if len(floats) > 1 else ():
         new = {old: _pattern(old, pattern, shift) for shift, old in enumerate(floats)}
         if _try(oracle, new):
@@ -54,7 +47,7 @@ def _try(oracle: Oracle, new: Mapping[Tensor, Tensor]) -> bool:
     if case.is_kernel or set(new) <= set(case.inputs) - set(_constants(oracle)):
         return inputs != case.inputs and oracle.accepts(replace(case, inputs=inputs))
     try:
-        change = tasks.Change([None] * len(inputs), new, {})
+        change = tasks.TensorEdit([None] * len(inputs), new, {})
         _, snapshot = oracle.server.call(tasks.changed, case.snapshot, case.entry, [change])
     except TaskFailed:
         return False

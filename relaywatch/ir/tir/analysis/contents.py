@@ -1,4 +1,4 @@
-"""What a kernel contains, read from its JSON, which is far quicker than walking it from Python."""
+"""Finds what a kernel contains from its JSON, which is far quicker than walking it from Python."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _NULL = 0
 
 
 class KernelContents:
-    """Reads both of TVM's JSON layouts. A field that refers to a node holds that node's index."""
+    """The kinds of node, the names and the types that occur in a saved kernel.
+
+    It reads both of TVM's JSON layouts. In each, a field that refers to a node holds its index.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -27,6 +30,7 @@ class KernelContents:
         return _parsed(self._text)[0]
 
     def has(self, *kinds: str) -> bool:
+        """Whether it has a node of any of these kinds, such as "For"."""
         return not self._kinds.isdisjoint(kinds)
 
     def _all(self, *kinds: str) -> Iterator[Any]:
@@ -59,19 +63,23 @@ class KernelContents:
         return frozenset(direct + [item for item in fields if isinstance(item, str)])
 
     def calls(self, *names: str) -> bool:
+        """Whether it calls any of these intrinsics, named without the `tir.` prefix."""
         return any(f"{home}.{name}" in self.strings for name in names for home in ("tir", "tirx"))
 
     def block_has(self, field: str) -> bool:
+        """Whether any block has this field, such as "init", set and not empty."""
         if field == "init":
             return any(self._is_set(block[field]) for block in self._all(*BLOCKS))
         return any(self._at(block[field]) for block in self._all(*BLOCKS))
 
     @cached_property
     def loop_kinds(self) -> frozenset[int]:
+        """The `ForKind`s of its loops."""
         return frozenset(int(loop["kind"]) for loop in self._all("For"))
 
     @cached_property
     def needs_flattening(self) -> bool:
+        """Whether a buffer has several dimensions, strides or an offset."""
         for access in self._all("BufferStore", "AllocBuffer", *LOADS):
             buffer = self._at(access["source" if "source" in access else "buffer"])
             buffer = self._at(buffer["ty"]) if "ty" in buffer else buffer
@@ -84,11 +92,12 @@ class KernelContents:
 
     @cached_property
     def dtypes(self) -> frozenset[str]:
+        """The element types of its buffers, casts and float literals."""
         return frozenset(map(self._dtype, self._all("PrimType", "Buffer", "Cast", "FloatImm")))
 
     @cached_property
     def stored_dtypes(self) -> frozenset[str]:
-        """Of all that is loaded or stored."""
+        """The element types of all that it loads or stores."""
         stored = (self._at(store["value"]) for store in self._all("BufferStore"))
         return frozenset(map(self._dtype, [*self._all(*LOADS), *stored]))
 
@@ -111,13 +120,16 @@ class KernelContents:
 
     @cached_property
     def float_literals(self) -> frozenset[tuple[str, str]]:
+        """The type and the text of each float literal."""
         literals = ((self._dtype(item), str(item["value"])) for item in self._all("FloatImm"))
         return frozenset(literal for literal in literals if _is_known(literal[0]))
 
 
 @lru_cache(8)
 def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
-    """The nodes, and their fields by kind. They take ten times the text, so few are kept."""
+    """Return the nodes, and their fields by kind. Few are cached: they are ten times the text's
+    size.
+    """
     nodes = json.loads(text)["nodes"]
     by_kind: dict[str, list[Any]] = defaultdict(list)
     for node in nodes:

@@ -17,17 +17,19 @@ class Atom:
 
 @dataclass(frozen=True)
 class Index:
-    """In unbounded integers. Whoever builds one checks that each part fits its type."""
+    """A constant plus multiples of atoms, in unbounded integers. The caller checks for overflow."""
 
     constant: int = 0
     terms: tuple[tuple[Atom, int], ...] = ()
 
     @staticmethod
     def of(constant: int, factors: Mapping[Atom, int]) -> Index:
+        """Return the sum of a constant and of each atom times its factor."""
         return Index(constant, tuple(sorted(item for item in factors.items() if item[1])))
 
     @staticmethod
     def variable(name: str, low: int, high: int) -> Index:
+        """Return a variable that ranges from `low` to `high`, or a constant if they are equal."""
         return Index(low) if low == high else Index(0, ((Atom(name, low, high), 1),))
 
     def __add__(self, other: Index) -> Index:
@@ -56,10 +58,12 @@ class Index:
 
     @property
     def low(self) -> int:
+        """A lower bound on its value."""
         return self.constant + sum(f * (a.low if f > 0 else a.high) for a, f in self.terms)
 
     @property
     def high(self) -> int:
+        """An upper bound on its value."""
         return self.constant + sum(f * (a.high if f > 0 else a.low) for a, f in self.terms)
 
     def __str__(self) -> str:
@@ -70,18 +74,20 @@ class Index:
 
 @dataclass(frozen=True)
 class Condition:
-    """All of `parts` hold. Each is about indices alone, so their order does not matter."""
+    """A conjunction of `parts`. Each is about indices alone, so their order does not matter."""
 
     parts: frozenset[str] = frozenset()
 
     @staticmethod
     def not_negative(index: Index) -> Condition:
+        """Return the condition `index >= 0`, decided already if the bounds allow."""
         if index.low >= 0:
             return ALWAYS
         return NEVER if index.high < 0 else Condition(frozenset([f"{index}>=0"]))
 
     @staticmethod
     def zero(index: Index) -> Condition:
+        """Return the condition `index == 0`."""
         return Condition.not_negative(index) & Condition.not_negative(index * -1)
 
     def __and__(self, other: Condition) -> Condition:

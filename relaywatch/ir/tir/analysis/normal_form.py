@@ -1,8 +1,8 @@
-"""What a flat kernel does, apart from how its index arithmetic is written.
+"""Describes what a flat kernel does, in a way that ignores how its index arithmetic is written.
 
-Two kernels with one normal form make the same loads, computations and stores in the same order, so
-one's results are the other's. Most loop-level passes change nothing else. No TVM analysis is used,
-and a kernel with anything unforeseen in it has no normal form.
+Two kernels with the same normal form make the same loads, computations and stores in the same
+order, so they can share their results. Most TIR passes change nothing else. No TVM analysis is
+used, and a kernel that has any construct not handled here has no normal form.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_buffer_variables, has_flat_allocations
 from relaywatch.ir.tir.analysis.index_form import ALWAYS, NEVER, Condition, Index
 from relaywatch.ir.tir.nodes import (
     LOADS,
     attribute,
     buffer_of,
     buffer_type,
+    buffer_variable,
     dtype_of,
     identity,
     kind_of,
@@ -42,16 +43,19 @@ _ACCESS = re.compile(r"\bm(\d+)<")
 _STORE = re.compile(r"^m(\d+)<", re.MULTILINE)
 _ACCUMULATION = re.compile(r"^(m\d+<(\w+)>\[[^\[\]]*\]) = \2:Add<\2>\(\2:\1,", re.MULTILINE)
 _LONGEST_CALL = 3  # arithmetic has few operands; the rest may take pointers or names
-_IDLE_ATTRIBUTES = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit")
+_IGNORED_ATTRIBUTES = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit")
 
 
-class _Unforeseen(Exception):
+class _NoNormalForm(Exception):
     pass
 
 
 @dataclass(frozen=True)
 class NormalForm:
-    """`outputs` are the parameters that are written, and are read only to add to an element."""
+    """A kernel's normal form.
+
+    `outputs` are the parameters that are written, and are read only to add to an element.
+    """
 
     text: str
     outputs: frozenset[int]
@@ -59,10 +63,11 @@ class NormalForm:
 
 
 def normal_form(function: Any) -> NormalForm | None:
+    """Return the normal form of a flat PrimFunc, or None if it has none."""
     try:
         writer = _Writer(function)
         text = writer.text()
-    except _Unforeseen:
+    except _NoNormalForm:
         return None
     written = set(_STORE.findall(text))
     read = set(_ACCESS.findall(_STORE.sub("", _ACCUMULATION.sub("", text))))
@@ -79,7 +84,7 @@ class _Writer:
         self._lines: list[str] = []
         self._count = 0
         self._scratch: dict[tuple[str, str], int] = {}  # elements, by name and type
-        self._doubts = 0  # the branches, and loops of varying length, that are open
+        self._open_branches = 0  # the branches, and loops of varying length, that are open
         self.out_of_bounds_write: str | None = None
 
     def text(self) -> str:
@@ -87,9 +92,9 @@ class _Writer:
             self._lines.append(str(attribute(self._function, key)))
         for buffer in parameter_buffers(self._function):
             if buffer is None:
-                raise _Unforeseen
+                raise _NoNormalForm
             kind = buffer_type(buffer)
-            self._declare(buffer if has_tirx() else buffer.data, "take", kind.dtype, kind.shape)
+            self._declare(buffer_variable(buffer), "take", kind.dtype, kind.shape)
         self._scoped(self._function.body, 0)
         return "\n".join(self._lines)
 
@@ -104,7 +109,7 @@ class _Writer:
         self._lines.append(f"{self._place(store)} = {self._typed(store.value)}")
         index, buffer = self._form(store.indices[0]), store.buffer
         size = self._scratch.get((self._memory_of(buffer), str(buffer_type(buffer).dtype)))
-        if size is None or self._doubts or not isinstance(index, Index):
+        if size is None or self._open_branches or not isinstance(index, Index):
             return
         is_reached = all(atom.name.isidentifier() for atom, _ in index.terms)
         if is_reached and not 0 <= index.low <= index.high < size:
@@ -117,7 +122,7 @@ class _Writer:
         return f"{prefix}{self._count}"
 
     def _scoped(self, body: Any, depth: int, bound: dict[int, _Form] | None = None) -> None:
-        """A name used outside its scope makes a kernel ill-formed, which must not be hidden."""
+        """Write a statement in a scope of its own, so that a name used out of scope is noticed."""
         outer = self._values, self._memories
         self._values, self._memories = {**outer[0], **(bound or {})}, dict(outer[1])
         self._statement(body, depth)
@@ -138,24 +143,24 @@ class _Writer:
             self._bind(node, depth)
         elif kind in ("AllocBuffer", "Allocate", "DeclBuffer"):
             self._memory(node, depth)
-        elif kind == "AttrStmt" and str(node.attr_key) in _IDLE_ATTRIBUTES:
+        elif kind == "AttrStmt" and str(node.attr_key) in _IGNORED_ATTRIBUTES:
             self._scoped(node.body, depth)
         elif kind != "Evaluate" or kind_of(node.value) != "IntImm":
-            raise _Unforeseen
+            raise _NoNormalForm
 
     def _loop(self, loop: Any, depth: int) -> None:
         start, extent = self._index(loop.min), self._index(loop.extent)
         if int(loop.kind) or getattr(loop, "step", None) is not None or extent.high < 1:
-            raise _Unforeseen
+            raise _NoNormalForm
         self._fitting(start + extent, dtype_of(loop.loop_var))
         counter = Index.variable(f"i{depth}", 0, extent.high - 1)
         bound: dict[int, _Form] = {identity(loop.loop_var): start + counter}
         if extent == Index(1):
             return self._scoped(loop.body, depth, bound)
         self._lines.append(f"for {extent}")
-        self._doubts += bool(extent.terms)
+        self._open_branches += bool(extent.terms)
         self._scoped(loop.body, depth + 1, bound)
-        self._doubts -= bool(extent.terms)
+        self._open_branches -= bool(extent.terms)
         return self._lines.append("end")
 
     def _branch(self, node: Any, depth: int) -> None:
@@ -163,18 +168,18 @@ class _Writer:
         if condition == ALWAYS and node.else_case is None:
             return self._scoped(node.then_case, depth)
         self._lines.append(f"if {self._typed(node.condition)}")
-        self._doubts += 1
+        self._open_branches += 1
         for case, end in ((node.then_case, "else"), (node.else_case, "end")):
             if case is not None:
                 self._scoped(case, depth)
             self._lines.append(end)
-        self._doubts -= 1
+        self._open_branches -= 1
         return None
 
     def _bind(self, node: Any, depth: int) -> None:
         value = self._form(node.value)
         if dtype_of(node.var) != dtype_of(node.value):
-            raise _Unforeseen
+            raise _NoNormalForm
         if isinstance(value, str):  # it may read memory, or trap, so it keeps its place
             self._lines.append(f"{(name := self._fresh('v'))} = {value}")
             value = name
@@ -187,36 +192,36 @@ class _Writer:
         kind = kind_of(node)
         if kind == "Allocate":
             if self._form(node.condition) != ALWAYS:
-                raise _Unforeseen
+                raise _NoNormalForm
             self._declare(node.buffer_var, "allocate", node.dtype, node.extents)
         elif kind == "AllocBuffer":
             self._declare(node.buffer, "allocate", node.buffer.ty.dtype, node.buffer.ty.shape)
-        elif has_tirx():
+        elif has_buffer_variables():
             pointer: Any = getattr(node, "data", None)
             if kind_of(pointer) != "Call" or not str(pointer.op.name).endswith("buffer_data"):
-                raise _Unforeseen
+                raise _NoNormalForm
             self._memories[identity(node.buffer)] = self._memory_of(pointer.args[0])
-        if not has_tirx():
+        if not has_flat_allocations():
             self._scoped(node.body, depth)
 
     def _memory_of(self, buffer: Any) -> str:
         kind = buffer_type(buffer)
-        name = self._memories.get(identity(buffer if has_tirx() else buffer.data))
+        name = self._memories.get(identity(buffer_variable(buffer)))
         if name is None or len(kind.strides) or self._index(kind.elem_offset) != Index():
-            raise _Unforeseen
+            raise _NoNormalForm
         return name
 
     def _place(self, access: Any) -> str:
         buffer, indices = buffer_of(access), list(access.indices)
         if len(indices) != 1 or getattr(access, "predicate", None) is not None:
-            raise _Unforeseen
+            raise _NoNormalForm
         index = self._form(indices[0])
         return f"{self._memory_of(buffer)}<{buffer_type(buffer).dtype}>[{index}]"
 
     def _index(self, expr: Any) -> Index:
         form = self._form(expr)
         if not isinstance(form, Index):
-            raise _Unforeseen
+            raise _NoNormalForm
         return form
 
     def _typed(self, expr: Any) -> str:
@@ -224,7 +229,7 @@ class _Writer:
 
     def _fitting(self, index: Index, dtype: str) -> Index:
         if not -_LIMITS.get(dtype, 0) <= index.low <= index.high < _LIMITS.get(dtype, 0):
-            raise _Unforeseen  # it may wrap, as narrowing a type too far would make it
+            raise _NoNormalForm  # it may wrap, as narrowing a type too far would make it
         return index
 
     def _form(self, expr: Any) -> _Form:
@@ -242,11 +247,11 @@ class _Writer:
         if kind == "Call" and kind_of(expr.op) == "Op" and 0 < len(expr.args) <= _LONGEST_CALL:
             name, operands = str(expr.op.name), list(expr.args)
             if getattr(expr, "attrs", None) is not None:
-                raise _Unforeseen
+                raise _NoNormalForm
         elif kind in _OPERANDS:
             name, operands = kind, [getattr(expr, field) for field in _OPERANDS[kind]]
         else:
-            raise _Unforeseen
+            raise _NoNormalForm
         forms, dtype = [self._form(operand) for operand in operands], dtype_of(expr)
         if name.endswith(".if_then_else") and forms[0] == ALWAYS:
             return forms[1]

@@ -1,4 +1,4 @@
-"""How a kernel uses its parameters: which it writes, and what their values must be."""
+"""Finds how a kernel uses its parameters: which it writes, and what their values must be."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from relaywatch.data.graph import ValueConstraint
 from relaywatch.data.signature import Parameter, Signature, Type
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_buffer_variables
 from relaywatch.ir.tir.nodes import (
     BLOCKS,
     LOADS,
     attribute,
     buffer_of,
     buffer_type,
+    buffer_variable,
     dtype_of,
     identity,
     kind_of,
@@ -30,6 +31,8 @@ _REDUCTION_AXIS = 2
 
 
 class ParameterUses:
+    """Analyses the parameters of a PrimFunc that has not been packed."""
+
     def __init__(self, function: Any) -> None:
         self._function = function
         self._buffers = parameter_buffers(function)
@@ -43,7 +46,7 @@ class ParameterUses:
         kind = kind_of(node)
         if kind in ("Bind", "LetStmt", "Let"):
             self._bound[identity(node.var)] = node.value
-        elif kind == "DeclBuffer" and has_tirx():
+        elif kind == "DeclBuffer" and has_buffer_variables():
             for source in post_order(node.data):
                 if identity(source) in self._owner:
                     self._owner[_key(node.buffer)] = self._owner[identity(source)]
@@ -62,6 +65,7 @@ class ParameterUses:
         return found
 
     def accesses(self) -> list[Literal["in", "out", "inout"]]:
+        """Return, for each parameter, whether the kernel reads it, writes it or does both."""
         first_was_read: dict[int | None, bool] = {}
         written, declared = set(), set()
         for node in self._nodes:
@@ -84,14 +88,15 @@ class ParameterUses:
         ]
 
     def constraints(self) -> list[ValueConstraint]:
+        """Return, for each parameter, the values that suit its use as an index, a divisor, etc."""
         constraints: dict[int, ValueConstraint] = defaultdict(ValueConstraint)
         for node in self._nodes:
-            for indices, constraint in self._needs_of(node):
+            for indices, constraint in self._constraints_of(node):
                 for index in indices:
                     constraints[index] |= constraint
         return [constraints[index] for index in range(len(self._buffers))]
 
-    def _needs_of(self, node: Any) -> list[tuple[list[int], ValueConstraint]]:
+    def _constraints_of(self, node: Any) -> list[tuple[list[int], ValueConstraint]]:
         kind = kind_of(node)
         name = str(getattr(node.op, "name", "")).rpartition(".")[2] if kind == "Call" else ""
         if kind == "BufferStore" or kind in LOADS:
@@ -115,7 +120,9 @@ class ParameterUses:
         return []
 
     def _direct(self, expr: Any) -> list[int]:
-        """Only a parameter that is the whole operand, give or take constants, decides its sign."""
+        """Return the parameter that is the whole operand apart from constants, and so sets its
+        sign.
+        """
         loaded = self._loaded_in(expr)
         has_calls = any(kind_of(node) == "Call" for node in post_order(expr))
         return loaded if len(loaded) == 1 and not has_calls else []
@@ -136,6 +143,7 @@ class ParameterUses:
         ]
 
     def signature(self, name: str) -> Signature:
+        """Return the kernel's signature, under this name."""
         parameters = []
         for variable, buffer, access in zip(
             self._function.params, self._buffers, self.accesses(), strict=True
@@ -154,4 +162,4 @@ class ParameterUses:
 
 
 def _key(buffer: Any) -> int:
-    return identity(buffer if has_tirx() else buffer.data)
+    return identity(buffer_variable(buffer))

@@ -1,6 +1,6 @@
-"""The lowering that a kernel still lacks before LLVM will take it, and no more.
+"""The minimal lowering of a kernel for the CPU: only the passes that LLVM cannot do without.
 
-The optimising passes are the suspects, so none of them is used.
+The optimising passes are under test, so none of them is used.
 """
 
 from __future__ import annotations
@@ -11,21 +11,33 @@ import tvm
 
 from relaywatch.data.device import GPU_LIBRARY
 from relaywatch.errors import NeedsGpu
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_te_schedules, needs_flattening_for_bool
+from relaywatch.ir.compat.nodes import node_class, with_loop_kind, without_attributes
+from relaywatch.ir.compat.targets import PACKED_PREFIX
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.lowering.poison import poison_scratch
-from relaywatch.ir.tir.nodes import BLOCKS, attribute, find_pass, is_packed, kind_of, rewrite, tir
+from relaywatch.ir.tir.nodes import (
+    BLOCKS,
+    attribute,
+    dtype_of,
+    find_pass,
+    is_packed,
+    kind_of,
+    rewrite,
+    tir,
+)
 
 SYMBOL = "kernel"
 _SERIAL, _THREAD_BINDING = 0, 4
-_StringImm: Any = getattr(tir, "StringImm", None) or tvm.ir.StringImm
+_StringImm: Any = node_class(tir, "StringImm")
 _ARGUMENTS = {"StorageFlatten": (64,), "NarrowDataType": (32,)}
-_IDLE_ATTRIBUTES = ("op_pattern", "tirx.is_entry_func", "tir.is_entry_func")
+_IGNORED_ATTRIBUTES = ("op_pattern", "tirx.is_entry_func", "tir.is_entry_func")
 _DEVICE_MARKS = {"thread_extent", "__tvm_set_device"}
 _DEVICE_CALLS = ("tvm_storage_sync", "tvm_thread_allreduce", "call_ffi_kernel")
 
 
 def is_gpu_code(contents: KernelContents) -> bool:
+    """Whether the kernel is scheduled or lowered for a GPU."""
     return _THREAD_BINDING in contents.loop_kinds or _is_lowered_for_gpu(contents)
 
 
@@ -35,11 +47,15 @@ def _is_lowered_for_gpu(contents: KernelContents) -> bool:
 
 
 def calls_gpu_library(contents: KernelContents) -> bool:
+    """Whether the kernel calls a GPU library, such as cuBLAS."""
     return any(map(GPU_LIBRARY.match, contents.strings))
 
 
 def require_host_only(contents: KernelContents) -> None:
-    """Threads can be run as plain loops only while the blocks still have their iterators."""
+    """Raise `NeedsGpu` unless the kernel can run on a CPU.
+
+    Threads can be run as plain loops only while the blocks still have their iterators.
+    """
     if _is_lowered_for_gpu(contents) or (
         is_gpu_code(contents) and not contents.block_has("iter_vars")
     ):
@@ -47,7 +63,7 @@ def require_host_only(contents: KernelContents) -> None:
 
 
 def flatten(function: Any, callees: dict[Any, Any], contents: KernelContents, target: Any) -> Any:
-    """A module of serial loops over flat buffers, whose entry is `SYMBOL`."""
+    """Lower a kernel to a module of serial loops over flat buffers, whose entry is `SYMBOL`."""
     require_host_only(contents)
     packed = is_packed(function)
     function = function.with_attr("global_symbol", symbol_for(packed))
@@ -67,9 +83,10 @@ def flatten(function: Any, callees: dict[Any, Any], contents: KernelContents, ta
 def pack(
     flat: Any, contents: KernelContents, *, asserts: bool = True, poison_byte: int | None = None
 ) -> Any:
-    """Ready for code generation. In TVM's own order, so that its later snapshots come out equal.
+    """Lower the result of `flatten` until it is ready for code generation.
 
-    Scratch memory starts as `poison_byte`, or by default as whatever `set_scratch_poison` was last given.
+    The passes are in TVM's own order, so that later snapshots of the kernel come out equal. Scratch
+    memory starts as `poison_byte`, or by default as the last byte given to `set_scratch_poison`.
     """
     packed = is_packed(flat[SYMBOL])
     lowering = [*([] if packed else ["MakePackedAPI"]), *legalizers(contents, "Storage")]
@@ -88,7 +105,7 @@ def pack(
 
 
 def _anonymous(function: Any) -> Any:
-    """Without the kernel's name, and without the attributes that code generation does not read."""
+    """Remove the kernel's name, and the attributes that code generation does not read."""
 
     def unnamed(node: Any) -> Any:
         if node.attr_key != "compute_scope":
@@ -97,13 +114,13 @@ def _anonymous(function: Any) -> Any:
 
     if not is_packed(function):
         return function
-    for key in _IDLE_ATTRIBUTES:
-        function = function.without_attr(key)
+    function = without_attributes(function, _IGNORED_ATTRIBUTES)
     return function.with_body(rewrite(function.body, ["AttrStmt"], unnamed))
 
 
 def symbol_for(packed: bool) -> str:
-    return f"__tvm_ffi_{SYMBOL}" if packed and has_tirx() else SYMBOL
+    """Return the `global_symbol` under which a kernel will be found as `SYMBOL`."""
+    return PACKED_PREFIX + SYMBOL if packed else SYMBOL
 
 
 def _allocates(contents: KernelContents) -> bool:
@@ -116,13 +133,18 @@ def _with_target(function: Any, target: Any) -> Any:
     return function.with_attr("target", tvm.target.Target(target, target) if wrap else target)
 
 
+def is_from_te_schedule(function: Any) -> bool:
+    """Whether a TE schedule made the kernel, so that `StorageFlatten` is what flattens it."""
+    return has_te_schedules() and bool(attribute(function, "from_legacy_te_schedule"))
+
+
 def _flattening(function: Any, contents: KernelContents) -> list[str]:
     unflat = contents.needs_flattening or contents.block_has("match_buffers")
-    if not has_tirx():
+    if needs_flattening_for_bool():
         unflat |= "bool" in contents.stored_dtypes  # which flattening turns into int8
-        if attribute(function, "from_legacy_te_schedule"):
-            realized = contents.has("BufferRealize") or "buffer_bind_scope" in contents.strings
-            return ["StorageFlatten"] if unflat or realized else []
+    if is_from_te_schedule(function):
+        realized = contents.has("BufferRealize") or "buffer_bind_scope" in contents.strings
+        return ["StorageFlatten"] if unflat or realized else []
     needed = {
         "LowerInitBlock": contents.block_has("init"),
         "ConvertBlocksToOpaque": contents.block_has("iter_vars"),
@@ -134,12 +156,14 @@ def _flattening(function: Any, contents: KernelContents) -> list[str]:
 
 
 def legalizers(contents: KernelContents, stage: str) -> list[str]:
+    """Return the passes that legalize the kernel's types. `stage` is "Compute" or "Storage"."""
     marks = {"FP8": "float8", "BF16": "bfloat16"}
     present = [name for name, mark in marks.items() if any(mark in d for d in contents.dtypes)]
     return [f"{name}{stage}Legalize" for name in present]
 
 
 def apply_passes(module: Any, names: list[str]) -> Any:
+    """Apply TIR passes by name, and skip those that this version does not have."""
     for name in names:
         factory = find_pass(name)
         if factory is not None:  # not every version has every pass
@@ -148,7 +172,7 @@ def apply_passes(module: Any, names: list[str]) -> Any:
 
 
 def without_hints(function: Any) -> Any:
-    """The simplifier usually removes `likely`, and older code generators do not know it."""
+    """Remove `likely`, which the simplifier usually does. Older code generators reject it."""
 
     def plain(call: Any) -> Any:
         return call.args[0] if str(getattr(call.op, "name", "")).endswith(".likely") else call
@@ -159,10 +183,9 @@ def without_hints(function: Any) -> Any:
 def _serial_loops(function: Any) -> Any:
     def plain(node: Any) -> Any:
         if kind_of(node) == "For":
-            step = {"step": node.step} if has_tirx() else {}
-            return tir.For(node.loop_var, node.min, node.extent, _SERIAL, node.body, **step)
+            return with_loop_kind(node, _SERIAL)
         if node.attr_key == "virtual_thread":
-            start = tir.const(0, str(node.value.ty if has_tirx() else node.value.dtype))
+            start = tir.const(0, dtype_of(node.value))
             return tir.For(node.node.var, start, node.value, _SERIAL, node.body)
         return node
 

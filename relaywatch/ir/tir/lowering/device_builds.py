@@ -1,4 +1,4 @@
-"""Building a kernel for a GPU, or for a machine at the other end of an RPC link."""
+"""Builds a kernel for a GPU, or for a machine at the other end of an RPC link."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from relaywatch.data.device import CPU, Device, device_kind
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Blob
 from relaywatch.ir.compat.devices import exported, load_libraries, target_of
+from relaywatch.ir.compat.targets import PACKED_PREFIX
 from relaywatch.ir.tir.kernel import LoadedKernel, LoweredKernel
 from relaywatch.ir.tir.lowering import gpu
 from relaywatch.ir.tir.lowering.cpu import (
@@ -31,7 +32,7 @@ from relaywatch.ir.tir.lowering.targets import (
 from relaywatch.ir.tir.nodes import attribute, is_device_kernel, is_packed
 
 _CACHED_BUILDS = 1024
-_REMOTE_POISON_BYTE = 0xFF  # this process cannot tell a remote kernel which fill to use
+_REMOTE_POISON_BYTE = 0xFF  # this process cannot tell a remote kernel which byte to use
 _WARP_CALLS = ("tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up")
 
 
@@ -41,7 +42,7 @@ class CannotWork(Exception):
 
 @dataclass(eq=False)
 class DeviceBuild:
-    """`memory` is the kind of device that its tensors must be on."""
+    """A compiled kernel. `memory` is the kind of device that its tensors must be on."""
 
     library: Any
     symbol: str
@@ -50,16 +51,18 @@ class DeviceBuild:
 
     @cached_property
     def function(self) -> Any:
+        """The kernel, to call in this process."""
         return self.library[self.symbol]
 
     @cached_property
     def file(self) -> tuple[str, Blob]:
+        """The suffix and the content of a library to upload to an RPC server."""
         suffix, content = exported(self.library)
         return suffix, Blob.of(content)
 
 
 def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> DeviceBuild | None:
-    """None for a kernel that is better run on this machine's CPU."""
+    """Build a kernel for the device. Return None if it is better run on this machine's CPU."""
     load_libraries(device.libraries)
     has_threads = is_gpu_code(loaded.contents)
     if device.kind == CPU:
@@ -81,8 +84,8 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
         return None
     try:
         function = gpu.fallback_schedule(loaded.function, _target(device))
-        return function and _finished(function, loaded, frozenset(), device)
-    except Exception:  # the fallback suits most kernels, and the CPU suits them all
+        return function and _lowered_build(function, loaded, frozenset(), device)
+    except Exception:  # the fallback schedule fails on some kernels, which then run on the CPU
         return None
 
 
@@ -102,14 +105,14 @@ def _scheduled(loaded: LoadedKernel, kernel: Kernel, device: Device) -> DeviceBu
     ):
         raise CannotRunHere(f"it uses intrinsics of {own}, so it cannot run on {device.kind}")
     try:
-        return _finished(loaded.function, loaded, kernel.lowered_by, device)
+        return _lowered_build(loaded.function, loaded, kernel.lowered_by, device)
     except gpu.RunsOnTheHost as error:
         if loaded.contents.block_has("iter_vars"):
             return None
         raise unbound from error
 
 
-def _finished(
+def _lowered_build(
     function: Any, loaded: LoadedKernel, done: frozenset[str], device: Device
 ) -> DeviceBuild:
     target = _target(device)
@@ -119,12 +122,12 @@ def _finished(
 
 
 @lru_cache(_CACHED_BUILDS)
-def _compile(finished: LoweredKernel, memory: str) -> DeviceBuild:
-    return DeviceBuild(_linked(finished.module), SYMBOL, memory)
+def _compile(lowered: LoweredKernel, memory: str) -> DeviceBuild:
+    return DeviceBuild(_linked(lowered.module), SYMBOL, memory)
 
 
 def build_as_user(loaded: LoadedKernel, device: Device | None) -> DeviceBuild:
-    """A fully lowered kernel as it is. Without a device, it is only to see if that can be done."""
+    """Compile a fully lowered kernel as it is. With no device, this only tests that it compiles."""
     function, memory = loaded.function, _own_device(loaded) or CPU
     if memory == CPU and is_gpu_code(loaded.contents) and device is not None:
         memory = device.kind  # it launches nothing itself, but calls a library that does
@@ -133,7 +136,7 @@ def build_as_user(loaded: LoadedKernel, device: Device | None) -> DeviceBuild:
     target = attribute(function, "target")
     if target is None or target.kind.name != "llvm":
         raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
-    symbol = str(attribute(function, "global_symbol")).removeprefix("__tvm_ffi_")
+    symbol = str(attribute(function, "global_symbol")).removeprefix(PACKED_PREFIX)
     library = _linked(tvm.IRModule({**loaded.callees, tvm.ir.GlobalVar(symbol): function}))
     if device is not None and not device.is_remote:
         require_this_machine(library, target)
@@ -153,7 +156,7 @@ def _target_in(module: Any) -> Any:
 
 
 def _own_device(loaded: LoadedKernel) -> str | None:
-    """The kind of device that the user's build has bound it to, if it has yet."""
+    """Return the kind of device that the user's build has bound the kernel to, if any."""
     kernels = [*filter(is_device_kernel, loaded.callees.values()), loaded.function]
     target = attribute(kernels[0], "target")
     return None if target is None else device_kind(str(target.kind.name))
@@ -169,7 +172,7 @@ def _target(device: Device) -> Any:
 
 @cache
 def _host(device: Device) -> Any:
-    """A remote machine is the user's target, with the optimiser off, since it is a suspect."""
+    """Return the host's target. For a remote one that is the user's, without LLVM's optimiser."""
     users = target_of(device.target) if device.is_remote and device.target else None
     if users is not None and users.kind.name != "llvm":
         users = users.host

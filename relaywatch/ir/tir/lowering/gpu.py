@@ -1,4 +1,4 @@
-"""The lowering that a GPU kernel still lacks.
+"""The minimal lowering of a kernel for a GPU.
 
 A pass that the user's pipeline has run is never run again, since that could repair the kernel: a
 second `ThreadSync` puts back a barrier that was dropped.
@@ -14,11 +14,12 @@ import tvm
 
 from relaywatch.data.snapshot import SYNC_SCOPES, sync_mark
 from relaywatch.errors import Unsupported
-from relaywatch.ir.compat.features import has_module, has_tirx
+from relaywatch.ir.compat.features import merges_shared_memory_before_split, supports_dlight
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.lowering.cpu import (
     SYMBOL,
     apply_passes,
+    is_from_te_schedule,
     legalizers,
     symbol_for,
     without_hints,
@@ -49,8 +50,8 @@ class RunsOnTheHost(Unsupported):
 
 
 def fallback_schedule(function: Any, target: Any) -> Any | None:
-    """One thread for each element. None if the kernel is not made of plain blocks."""
-    if not has_module("tvm.s_tir") or attribute(function, "tirx.is_host_func"):
+    """Schedule one thread for each element. Return None unless the kernel has plain blocks."""
+    if not supports_dlight() or attribute(function, "tirx.is_host_func"):
         return None
     limits = {"max_num_threads", "max_threads_per_block"} & set(map(str, target.kind.options))
     modest = tvm.target.Target({**target.export(), **dict.fromkeys(limits, _FALLBACK_THREADS)})
@@ -65,7 +66,10 @@ def lower_for_gpu(
     target: Any,
     done: frozenset[str],
 ) -> tuple[Any, Any]:
-    """The host's module, whose entry is `SYMBOL`, and the device's. `target` has a host."""
+    """Return the host's module, whose entry is `SYMBOL`, and the device's module.
+
+    `target` must have a host. `done` names the passes that the user's pipeline has run.
+    """
     packed = is_packed(function)
     entry = function.with_attr("global_symbol", symbol_for(packed))
     functions = {
@@ -100,6 +104,7 @@ def lower_for_gpu(
 
 
 def split_by_side(module: Any) -> tuple[Any, Any]:
+    """Return a module of the host's functions and one of the device's, going by their targets."""
     sides: tuple[dict[Any, Any], dict[Any, Any]] = ({}, {})
     for variable, function in module.functions.items():
         sides[function.attrs["target"].kind.name not in ("llvm", "c")][variable] = function
@@ -107,7 +112,7 @@ def split_by_side(module: Any) -> tuple[Any, Any]:
 
 
 def _flattening(function: Any, contents: KernelContents, target: Any) -> Iterator[str]:
-    if not has_tirx() and attribute(function, "from_legacy_te_schedule"):
+    if is_from_te_schedule(function):
         yield "StorageFlatten"
     elif contents.has(*BLOCKS):
         yield from (*_BLOCK_PASSES, "FlattenBuffer")
@@ -116,13 +121,13 @@ def _flattening(function: Any, contents: KernelContents, target: Any) -> Iterato
     yield from legalizers(contents, "Compute")
     if target.kind.name in _NO_64_BIT_INDICES:
         yield "NarrowDataType"
-    # StorageRewrite is no mere optimisation here: it lifts shared memory to the kernel's top.
+    # StorageRewrite is required here, since it lifts shared memory to the top of the kernel.
     yield from ("VectorizeLoop", "InjectVirtualThread", "StorageRewrite")
 
 
 def _splitting() -> tuple[str, ...]:
     reductions = ("InferFragment", "LowerThreadAllreduce")
-    if has_tirx():
+    if merges_shared_memory_before_split():
         return (
             *reductions,
             "MergeSharedMemoryAllocations",

@@ -1,4 +1,4 @@
-"""Fill a kernel's scratch memory where it is allocated; stale stack data often looks right."""
+"""Poisons a kernel's scratch memory where it is allocated, since stale data often looks right."""
 
 from __future__ import annotations
 
@@ -9,25 +9,28 @@ from typing import Any
 
 import tvm
 
-from relaywatch.ir.compat.features import has_tirx
+from relaywatch.ir.compat.features import has_flat_allocations
+from relaywatch.ir.compat.nodes import pointer_type
 from relaywatch.ir.tir.nodes import dtype_of, kind_of, rewrite, tir
 
 # The C library keeps this number for us and does nothing else with it. Compiled code can read it,
-# so one build of a kernel serves every fill.
-_READ_FILL, _SET_FILL = "pthread_getconcurrency", "pthread_setconcurrency"
+# so one build of a kernel serves every poison byte.
+_READ_POISON, _SET_POISON = "pthread_getconcurrency", "pthread_setconcurrency"
 _LIBC = ctypes.CDLL(None)
 _THREADS = 64
 _WORKSPACE_POISON = {"float16": 6e4, "float32": 1e30, "float64": 1e30, "int32": 12345}
 
 
 def set_scratch_poison(byte: int) -> None:
-    getattr(_LIBC, _SET_FILL)(byte)
+    """Set the byte that compiled kernels write over their scratch memory from now on."""
+    getattr(_LIBC, _SET_POISON)(byte)
 
 
 def poison_scratch(function: Any, poison_byte: int | None = None) -> Any:
-    kinds = ["SeqStmt", "Call"] if has_tirx() else ["Allocate", "Call"]
+    """Add a `memset` after each allocation: of `poison_byte`, or of `set_scratch_poison`'s byte."""
+    kinds = ["SeqStmt", "Call"] if has_flat_allocations() else ["Allocate", "Call"]
     byte = (
-        tir.call_extern("int32", _READ_FILL)
+        tir.call_extern("int32", _READ_POISON)
         if poison_byte is None
         else tir.const(poison_byte, "int32")
     )
@@ -41,10 +44,10 @@ def _poisoned(byte: Any, node: Any) -> Any:
             return node
         return _memset(node, byte, node.args[2])  # memset returns its pointer
     if kind == "Allocate":
-        poison_byte = _fill(node.buffer_var, byte, node.extents, str(node.dtype))
-        body = tir.SeqStmt([poison_byte, node.body])
+        poisoning = _poisoning(node.buffer_var, byte, node.extents, str(node.dtype))
+        body = tir.SeqStmt([poisoning, node.body])
         return tir.Allocate(node.buffer_var, node.dtype, node.extents, node.condition, body)
-    return _after_allocations(node, lambda b: _fill(b.data, byte, b.ty.shape, str(b.ty.dtype)))
+    return _after_allocations(node, lambda b: _poisoning(b.data, byte, b.ty.shape, str(b.ty.dtype)))
 
 
 def _after_allocations(sequence: Any, statement_for: Callable[[Any], Any | None]) -> Any:
@@ -56,7 +59,7 @@ def _after_allocations(sequence: Any, statement_for: Callable[[Any], Any | None]
     return tir.SeqStmt(statements) if len(statements) > len(sequence.seq) else sequence
 
 
-def _fill(pointer: Any, byte: Any, extents: Any, dtype: str) -> Any:
+def _poisoning(pointer: Any, byte: Any, extents: Any, dtype: str) -> Any:
     element = tvm.DataType(dtype)
     size = tir.const((element.bits + 7) // 8 * element.lanes, "int64")
     for extent in extents:
@@ -65,19 +68,21 @@ def _fill(pointer: Any, byte: Any, extents: Any, dtype: str) -> Any:
 
 
 def _memset(pointer: Any, byte: Any, size: Any) -> Any:
-    result = pointer.ty if has_tirx() else "handle"
     size = size if dtype_of(size) == "int64" else tir.Cast("int64", size)
-    return tir.call_extern(result, "memset", pointer, byte, size)
+    return tir.call_extern(pointer_type(pointer), "memset", pointer, byte, size)
 
 
 def poison_workspaces(function: Any) -> Any:
-    """For a flat GPU kernel. Its workspaces come from a pool that holds the last run's results."""
-    if not has_tirx() or kind_of(function.body) != "SeqStmt":
+    """Poison the global buffers that a flat GPU kernel allocates.
+
+    They come from a pool, which still holds the results of the last run.
+    """
+    if not has_flat_allocations() or kind_of(function.body) != "SeqStmt":
         return function
-    return function.with_body(_after_allocations(function.body, _filling_launch))
+    return function.with_body(_after_allocations(function.body, _poisoning_launch))
 
 
-def _filling_launch(buffer: Any) -> Any | None:
+def _poisoning_launch(buffer: Any) -> Any | None:
     dtype, shape = str(buffer.ty.dtype), buffer.ty.shape
     if buffer.scope() != "global" or len(shape) != 1 or dtype not in _WORKSPACE_POISON:
         return None

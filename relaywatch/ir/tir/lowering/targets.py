@@ -1,4 +1,4 @@
-"""Code generation, for this machine or for the user's target."""
+"""Generates code, for this machine or for the user's target."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 import tvm
 
 from relaywatch.errors import Unsupported
-from relaywatch.ir.compat.features import has_tirx
 from relaywatch.ir.compat.registry import find_function
+from relaywatch.ir.compat.targets import PACKED_PREFIX, host_triple, llvm_source, option_types
 from relaywatch.ir.tir.nodes import attribute
 
 _SAME_MACHINE = {"arm64": "aarch64", "amd64": "x86_64"}
@@ -19,20 +19,19 @@ _SAME_MACHINE = {"arm64": "aarch64", "amd64": "x86_64"}
 
 @cache
 def host_target(opt_level: int, *, native: bool = False) -> Any:
-    """`native` enables this CPU's own instructions, for kernels that name some."""
+    """Return this machine's target. `native` enables this CPU's own instructions."""
     settings: dict[str, Any] = {"kind": "llvm"}
-    if "opt-level" in tvm.target.Target("llvm").kind.options:
+    if "opt-level" in option_types("llvm"):
         settings["opt-level"] = opt_level
-    if not has_tirx() and platform.system() == "Linux":
-        # On some vendors' builds a bare "llvm" means their own chip.
-        settings["mtriple"] = f"{platform.machine()}-linux-gnu"
+    if triple := host_triple():
+        settings["mtriple"] = triple
     if native and (system_cpu := find_function("target.llvm_get_system_cpu")):
         settings["mcpu"] = str(system_cpu())
     return tvm.target.Target(settings)
 
 
 def compile_function(module: Any, target: Any, symbol: str) -> Any:
-    """The callable, compiled now: the JIT would otherwise wait for the first call."""
+    """Compile a lowered module and return `symbol`. Looking it up makes the JIT run now."""
     library = generate(module, target)
     return library[symbol]
 
@@ -42,7 +41,7 @@ def compile_as_user(function: Any, callees: dict[Any, Any]) -> Any:
     target = attribute(function, "target")
     if target is None or target.kind.name != "llvm":
         raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
-    symbol = str(attribute(function, "global_symbol")).removeprefix("__tvm_ffi_")
+    symbol = str(attribute(function, "global_symbol")).removeprefix(PACKED_PREFIX)
     library = generate(tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol): function}), target)
     require_this_machine(library, target)
     return library[symbol]
@@ -53,6 +52,7 @@ class CannotRunHere(Unsupported):
 
 
 def generate(module: Any, target: Any) -> Any:
+    """Run only the target's code generator on a lowered module, and return the library."""
     build = find_function(f"target.build.{target.kind.name}")
     if build is None:
         raise Unsupported(f"this TVM was built without a code generator for {target.kind.name}")
@@ -61,8 +61,7 @@ def generate(module: Any, target: Any) -> Any:
 
 def _triple(library: Any) -> list[str]:
     # Only the generated code knows: a target without a triple means whatever LLVM was built for.
-    source = library.inspect_source("ll") if has_tirx() else library.get_source("ll")
-    triple = re.search(r'target triple = "([^"]*)"', source)
+    triple = re.search(r'target triple = "([^"]*)"', llvm_source(library))
     return triple.group(1).split("-") if triple else []
 
 
@@ -72,11 +71,13 @@ def _is_this_machine(name: str) -> bool:
 
 
 def is_for_this_system(library: Any) -> bool:
+    """Whether the library is for this architecture and GNU/Linux, and so links here."""
     parts = _triple(library)
     return bool(parts) and _is_this_machine(parts[0]) and parts[-2:] == ["linux", "gnu"]
 
 
 def require_this_machine(library: Any, target: Any) -> None:
+    """Raise `CannotRunHere` if the library needs another architecture or a better CPU."""
     parts, here = _triple(library), platform.machine().lower()
     if parts and not _is_this_machine(parts[0]):
         raise CannotRunHere(f"code for {parts[0]} cannot run on this {here} machine")

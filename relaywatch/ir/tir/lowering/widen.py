@@ -1,4 +1,4 @@
-"""The same kernel with every float type replaced by float64."""
+"""Replaces every float type in a saved kernel by float64."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _WIDTH_BOUND = (
 
 
 def widen(text: str, contents: KernelContents) -> str | None:
-    """The JSON of the widened kernel, or None if it would not mean the same."""
+    """Return the JSON of the widened kernel, or None if it would not mean the same."""
     if (
         contents.calls(*_WIDTH_BOUND)
         or contents.has("AllocateConst")

@@ -1,0 +1,60 @@
+"""Writes a reduction's files into the run folder, with the bug report and its picture."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from relaywatch.errors import RelayWatchError, UsageError
+from relaywatch.ir.compat.build_info import bug_report_facts
+from relaywatch.reduce.replay.saved_run import SavedRun
+from relaywatch.reduce.repro.running import Reproducer
+from relaywatch.report.text.issue import Issue, render_issue
+from relaywatch.results import FORMAT, Report
+from relaywatch.results.reduction import Reduction
+from relaywatch.runfolder import folder as names
+
+
+def require_own_files(folder: Path) -> None:
+    """Raise `UsageError` if a reduction would overwrite a file that RelayWatch did not write."""
+    for name in (*names.REDUCED_FILES, names.REDUCED):
+        if (folder / name).exists() and name not in names.reduced_files(folder):
+            raise UsageError(f"{folder / name} was not written by RelayWatch. Move it away first.")
+
+
+def publish(
+    run: SavedRun, reduction: Reduction, files: dict[str, bytes], made: Reproducer, shown: Report
+) -> None:
+    """Replace the folder's last reduction by `files`, and by a bug report about `shown`."""
+    folder, files = run.folder, dict(files)
+    with suppress(LookupError, RelayWatchError), tempfile.TemporaryDirectory() as scratch:
+        shown.diff().save(picture := Path(scratch) / names.ISSUE_PICTURE)
+        files[names.ISSUE_PICTURE] = picture.read_bytes()
+    environment = {**run.report.environment, **bug_report_facts(run.module.target)}
+    issue = Issue(
+        shown,
+        environment,
+        script=files.get(names.SCRIPT, b"").decode() if reduction.reproduces else "",
+        output=made.output,
+        attachments=[name for name in files if name not in (names.SCRIPT, names.ISSUE_PICTURE)],
+        picture=names.ISSUE_PICTURE if names.ISSUE_PICTURE in files else None,
+        remarks=[
+            *reduction.needs,
+            *([f"is flaky: {reduction.flaky}"] if reduction.flaky else []),
+        ],
+        notes=reduction.notes,
+        has_real_values=reduction.has_real_values or any(n in files for n in names.MODULE_FILES),
+        has_control=made.has_control,
+    )
+    files[names.ISSUE] = render_issue(issue).encode(errors="backslashreplace")
+    with folder.writing():
+        names.clear_reduction(folder.path)
+    folder.write(names.REDUCED, json.dumps({"format": FORMAT, "files": list(files)}).encode())
+    for name, content in files.items():
+        folder.write(name, content)
+    if folder.error is not None:
+        raise UsageError(
+            f"Cannot write into {folder.path}: {folder.error}. Copy the run folder elsewhere."
+        )

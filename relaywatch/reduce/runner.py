@@ -1,0 +1,149 @@
+"""Replays a case, and checks the recording as that of any compile is checked."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relaywatch.check import check
+from relaywatch.data.device import TargetText
+from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
+from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
+from relaywatch.data.signature import Signature
+from relaywatch.data.snapshot import Engine, Snapshot
+from relaywatch.data.tensors import Tensor, Value
+from relaywatch.errors import UsageError
+from relaywatch.execute.jobs import GetSignatures, RunProgram, Signatures
+from relaywatch.execute.pool import Pool
+from relaywatch.options import Options
+from relaywatch.process.child import TaskFailed
+from relaywatch.reduce.case import Case, Symptom, as_given, tensors_in
+from relaywatch.reduce.replay import tasks
+from relaywatch.reduce.replay.server import ReplayServer
+from relaywatch.results import Finding, Report, SkipCode, StepKind, Verdict, WarningCode
+
+_UNDEFINED = {
+    WarningCode.UNINITIALISED_ORIGINAL,
+    WarningCode.UNREPEATABLE_ORIGINAL,
+    WarningCode.ALL_NAN,
+    SkipCode.BASELINE_FAILED,
+}
+_INTERPRETED_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class Failing:
+    """A case that fails, with the recording of its replay and the report on that."""
+
+    case: Case
+    report: Report
+    finding: Finding
+    recorded: RecordedModule
+
+    @property
+    def step_kind(self) -> StepKind:
+        """Whether the culprit is a pass, or a step such as `input` or `codegen`."""
+        return self.report.steps[self.finding.step].kind
+
+    @property
+    def symptom(self) -> Symptom:
+        """The part of the finding that a smaller case must keep."""
+        return Symptom.of(self.report, self.finding)
+
+    @property
+    def undefined(self) -> set[object]:
+        """The signs that the module's results are undefined even before the culprit."""
+        skips = (step.skip_code for step in self.report.steps[: self.finding.step])
+        return {code for code in (*self.report.warning_codes, *skips) if code in _UNDEFINED}
+
+
+class CaseRunner:
+    """Replays and checks cases. It owns the replay server and one worker, and must be closed."""
+
+    def __init__(self, options: Options, target: TargetText | None) -> None:
+        self.server, self.pool = ReplayServer(), Pool(1)
+        self.options, self._target = options, target
+        self.last_was_clean = False  # the last case given to `failure` was checked, and is right
+
+    def close(self) -> None:
+        """End the replay server, and release the worker."""
+        self.server.close()
+        if sys.exc_info()[1] is not None:
+            self.pool.cancel()  # a worker in the middle of a job cannot serve another check
+        self.pool.close()
+
+    def recover(self) -> None:
+        """Replace both processes after Ctrl-C, which may have interrupted a job in either."""
+        self.pool.cancel()
+        self.pool.close()
+        self.pool = Pool(1)
+        self.server.restart()
+
+    def failure(self, case: Case, pass_name: str) -> Failing | None:
+        """Replay and check a case. Return None unless `pass_name` is the first to be blamed."""
+        self.last_was_clean = False
+        recorded = self._record(case, pass_name)
+        if recorded is None:
+            return None
+        recorded.target = recorded.target or self._target
+        options = replace(self.options, inputs=tuple(map(as_given, case.inputs)), entry=case.entry)
+        try:
+            report = check(Recording([recorded]), options, self.pool)
+        except UsageError:  # the inputs do not fit
+            return None
+        finding, self.last_was_clean = report.culprit, report.verdict is Verdict.CLEAN
+        if finding is None or finding.pass_name != pass_name:
+            return None
+        return Failing(case, report, finding, recorded)
+
+    def _record(self, case: Case, pass_name: str) -> RecordedModule | None:
+        if case.after is not None:
+            return RecordedModule(case.snapshot, [RecordedStep(pass_name, snapshot=case.after)])
+        try:
+            return self.server.call(tasks.replay, case.snapshot, case.passes)
+        except TaskFailed as failure:
+            open_pass = failure.notes[-1] if failure.notes else None
+            return None if open_pass is None else RecordedModule(case.snapshot, [open_pass])
+
+    def run(
+        self, snapshot: Snapshot, entry: str, inputs: Sequence[Value], **options: Any
+    ) -> CallResult | None:
+        """Call a function of a snapshot, or return None if that fails. `options` go to the job."""
+        job = RunProgram(snapshot, entry, (Call(tuple(inputs), POISON_BYTES[0]),), **options)
+        run = self.pool.ask(job, self.options.timeout or 600)
+        return run.calls[0] if isinstance(run, Run) else None
+
+    def interpret(self, case: Case) -> CallResult | None:
+        """Run a case on the TIR interpreter, which needs no lowering and checks every access.
+
+        Return None if that fails, or if the inputs are too large.
+        """
+        if sum(tensor.size for tensor in tensors_in(case.inputs)) > _INTERPRETED_ELEMENTS:
+            return None
+        kernels = {n: k.run_by(Engine.INTERPRETER) for n, k in case.snapshot.kernels.items()}
+        return self.run(case.snapshot.with_kernels(kernels), case.entry, case.inputs)
+
+    def signatures(self, snapshot: Snapshot) -> Mapping[str, Signature]:
+        """Return the signature of each function by name, or none if the snapshot does not load."""
+        found = self.pool.ask(GetSignatures(snapshot))
+        return found.signatures if isinstance(found, Signatures) else {}
+
+    def operators(self, case: Case) -> tuple[str, ...] | None:
+        """Return the operators of a case's entry, or None for a kernel or what cannot be cut."""
+        if case.is_kernel:
+            return None
+        try:
+            sketch = self.server.call(tasks.sketch, case.snapshot, case.entry)
+        except TaskFailed:
+            return None
+        return tuple(str(sketch.items[index].op) for index in sketch.operators)
+
+    def tensors(self, case: Case) -> list[Tensor]:
+        """Return the distinct tensors of a case: its inputs, then its constants."""
+        try:
+            constants = self.server.call(tasks.constants, case.snapshot, case.entry)
+        except TaskFailed:
+            constants = list(case.snapshot.graph.weights) if case.snapshot.graph else []
+        return list(dict.fromkeys([*tensors_in(case.inputs), *constants]))
