@@ -86,6 +86,18 @@ def test_doctor_passes_a_working_install():
     ]
 
 
+def test_doctor_goes_on_after_a_probe_kills_its_process(monkeypatch):
+    Path("site").mkdir()  # saving crashes, as it does with the wrong tvm-ffi
+    crash = "import os, tvm; tvm.ir.load_json = lambda text: os.abort()"
+    Path("site/sitecustomize.py").write_text(crash)
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
+    done = run_cli("doctor")
+    assert done.returncode == 1
+    assert "✗ tvm-ffi   the test crashed or hung (status -6)" in done.stdout
+    assert "TVM and its FFI library do not match." in done.stdout
+    assert "✓ devices" in done.stdout
+
+
 def test_a_tvm_from_before_pass_instruments_is_refused_clearly():
     Path("tvm").mkdir()  # found first, as a user's old source build would be
     Path("tvm/__init__.py").write_text("__version__ = '0.7.0'")
