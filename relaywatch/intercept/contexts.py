@@ -29,7 +29,7 @@ def in_new_contexts(instrument: Callable[[], Any | None]) -> AbstractContextMana
 
 @contextmanager
 def in_current_context(instrument: Any) -> Iterator[None]:
-    """Add an instrument to the current context, such as a thread's default one."""
+    """Add an instrument to a thread's default context, which is never entered or left."""
     context = tvm.transform.PassContext.current()
     own = list(context.instruments)
     context.override_instruments([*own, instrument])

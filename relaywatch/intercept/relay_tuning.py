@@ -153,6 +153,6 @@ def _being_altered(recorded: tuple[Any, ...]) -> tuple[Any, ...]:
     attributes, tensors = caller.f_locals["attrs"], caller.f_locals["tinfos"]
     geometry = [attributes.get_int_tuple(name) for name in _GEOMETRY]
     if len(recorded[4]) == 2 and geometry[1] == tuple(recorded[4]) * 2:
-        geometry[1] = recorded[4]  # the same padding, spelled as it once was
+        geometry[1] = recorded[4]  # the same padding, written as old logs have it
     asked = autotvm.task.args_to_workload([*tensors[:2], *geometry], recorded[0])
     return (*asked, *recorded[len(asked) :])

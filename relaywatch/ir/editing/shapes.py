@@ -1,4 +1,4 @@
-"""Repairs the shapes that operators spell out, after their inputs have been resized."""
+"""Repairs the target shape of a reshape, after its input has been resized."""
 
 from __future__ import annotations
 

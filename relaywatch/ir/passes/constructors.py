@@ -127,7 +127,7 @@ class Recipes:
 
     @cached_property
     def _globals(self) -> dict[Any, list[Callable[[], Maker]]]:
-        """Passes that were made before the watch are often kept in a module's variables."""
+        """The passes in the user's global variables, which may have been made before the watch."""
         found: dict[Any, list[Callable[[], Maker]]] = {}
         for scope in user_scopes():
             for name, value in list(scope.items()):

@@ -203,7 +203,10 @@ def _statement(text: str, node: ast.stmt) -> str:
 
 
 def _functions_of(code: Any) -> list[Any]:
-    """The user's own. A decorator's class holds the user's in the closure of its `__init__`."""
+    """Return the user's own functions in a function or a class.
+
+    A decorator's class holds the user's class in the closure of its `__init__`.
+    """
     if not inspect.isclass(code):
         return [code]
     inner = _closure(vars(code).get("__init__")).values()

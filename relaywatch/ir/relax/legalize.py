@@ -61,7 +61,7 @@ def _conv2d(builder: Any, call: Any) -> Any:
 
 
 def _axes(layout: str) -> tuple[list[str], dict[str, int]]:
-    """For "NCHW4c": N, C, H, W, c, and the size of the block of C."""
+    """Parse a layout. For "NCHW4c", return N, C, H, W, c, and the size of the block of C."""
     parts = re.findall(r"(\d*)([A-Za-z])", layout)
     return [axis for _, axis in parts], {axis.upper(): int(size) for size, axis in parts if size}
 

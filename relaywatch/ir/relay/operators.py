@@ -143,7 +143,7 @@ def _kernel(call: Any, arguments: tuple[Any, ...], result: Any) -> Kernel:
 
 
 def _compute(call: Any, inputs: list[Any], result: Any) -> list[Any]:
-    """Some operators exist only for the targets whose layout pass introduces them."""
+    """Apply the compute rule. Some exist only for the target whose layout pass adds them."""
     errors = []
     for target in (host_target(0), "llvm -device=arm_cpu -mtriple=aarch64-linux-gnu", "cuda"):
         try:

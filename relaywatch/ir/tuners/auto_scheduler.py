@@ -68,7 +68,10 @@ def _apply(record: Record, rewrite: int) -> Any:
 
 
 def stages(record: Record, target: Any) -> list[ScheduleStep]:
-    """Return the kernel before and after scheduling. Weights keep their layout in both."""
+    """Return the kernel before and after scheduling.
+
+    Weights keep their layout, so that both kernels take the same arguments.
+    """
     with target:
         plain = unscheduled(list(_dag(record.workload).tensors))
         scheduled = _apply(record, auto_scheduler.LayoutRewriteOption.NO_REWRITE)

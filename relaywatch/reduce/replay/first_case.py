@@ -105,7 +105,10 @@ class FirstCases:
             yield from ((*earlier, way) for way in self._ways(self._position))
 
     def _ways(self, position: int) -> list[Pass]:
-        """Return the ways to make a step's pass. Those by an enclosing pass come last."""
+        """Return the ways to make a step's pass.
+
+        Captured arguments may be those of an enclosing pass, so its own defaults come before those.
+        """
         step, recipe = self._steps[position], self._recipe(position)
         own = [maker for maker in recipe.makers if not maker.is_outer]
         outer = [maker for maker in recipe.makers if maker.is_outer]

@@ -16,7 +16,7 @@ from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.shrink.cut_plan import Bypasses, outputs_left, plan_cut, unpacked
 
 _SMALL = 8  # in more operators than this, another wrong operator may be another bug
-_MOST_SUSPECTS = 6
+_MOST_ROOTS = 6
 _REACHES = (1, 3, 8)
 
 
@@ -58,9 +58,9 @@ class GraphShrinker:
         name, op = finding.tensor and finding.tensor.name, plain_op_name(finding.op or "")
         alike = [i for i in self._kept if plain_op_name(items[i].op or "") == op]
         named = [i for i in self._kept if items[i].name == name]
-        suspects = list(dict.fromkeys([*(i for i in named if i in alike), *alike, *named]))
+        roots = list(dict.fromkeys([*(i for i in named if i in alike), *alike, *named]))
         for reach in _REACHES:
-            yield from (self._ancestors([suspect], reach) for suspect in suspects[:_MOST_SUSPECTS])
+            yield from (self._ancestors([root], reach) for root in roots[:_MOST_ROOTS])
         yield self._ancestors(self._results, len(items))
 
     def _ancestors(self, roots: Iterable[int], reach: int) -> list[int]:

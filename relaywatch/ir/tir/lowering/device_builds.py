@@ -172,7 +172,10 @@ def _target(device: Device) -> Any:
 
 @cache
 def _host(device: Device) -> Any:
-    """Return the host's target. For a remote one that is the user's, without LLVM's optimiser."""
+    """Return the host's target, which is the user's if the device is remote.
+
+    LLVM's optimiser is off, since it is under test.
+    """
     users = target_of(device.target) if device.is_remote and device.target else None
     if users is not None and users.kind.name != "llvm":
         users = users.host

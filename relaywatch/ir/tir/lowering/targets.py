@@ -86,7 +86,7 @@ def require_this_machine(library: Any, target: Any) -> None:
 
 
 def _missing_features(target: Any) -> list[str]:
-    """Vector extensions only: a CPU model also lists features that no kernel would use."""
+    """Return the vector extensions that this CPU lacks. Kernels use no other features."""
     features = find_function("target.llvm_get_cpu_features")
     if features is None or not (target.attrs.get("mcpu") or target.attrs.get("mattr")):
         return []
