@@ -37,6 +37,20 @@ def test_none_of_our_modules_is_imported_by_a_string_that_the_contracts_cannot_s
     assert places(is_in_code_for_a_child) == []
 
 
-def test_only_compat_asks_which_modules_tvm_has():
-    found = places(lambda node: called_name(node) in ("has_tirx", "has_module"))
-    assert [place for place in found if not place.startswith("ir/compat/")] == []
+def test_only_compat_asks_which_modules_or_version_tvm_has():
+    def is_probe(node):
+        text = ast.unparse(node) if isinstance(node, ast.Call | ast.Compare) else ""
+        return re.match(r"[\w.]*find_spec\(.*tvm|hasattr\(tvm\b|[\w.()]*__version__ [<>=]", text)
+
+    assert [place for place in places(is_probe) if not place.startswith("ir/compat/")] == []
+
+
+def test_every_module_and_every_public_class_and_function_has_a_docstring():
+    def undocumented(node):
+        if ast.get_docstring(node) is None:
+            yield getattr(node, "name", "the module")
+        for member in [] if isinstance(node, ast.FunctionDef) else node.body:
+            if isinstance(member, ast.ClassDef | ast.FunctionDef) and member.name[0] != "_":
+                yield from undocumented(member)
+
+    assert [(file, name) for file, tree in TREES.items() for name in undocumented(tree)] == []

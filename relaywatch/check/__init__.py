@@ -20,7 +20,7 @@ from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import Report
 
-__all__ = ["check"]
+__all__ = ["NoProgress", "Progress", "check"]
 
 
 def check(

@@ -1,6 +1,8 @@
-"""Numbers as words, for the messages of every stage."""
+"""Wording that the messages of several stages share."""
 
 from __future__ import annotations
+
+RACE_REASON = "the result differs from run to run, which suggests a race or a stray read"
 
 
 def counted(count: int, noun: str) -> str:

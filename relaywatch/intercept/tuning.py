@@ -64,10 +64,10 @@ class _ThreadState(threading.local):
 
 
 class TuningWatch:
-    """Collects the logs that a compile uses in `sightings`. `fault` is its own first error."""
+    """Collects the logs that a compile uses in `observed_logs`. `fault` is its own first error."""
 
     def __init__(self) -> None:
-        self.sightings: list[ObservedLog] = []
+        self.observed_logs: list[ObservedLog] = []
         self.fault: str | None = None
         self.state = _ThreadState()
         self._work_dirs: list[tuple[Any, str]] = []
@@ -95,11 +95,11 @@ class TuningWatch:
 
     def observe(self, tuner: Tuner, holders: Sequence[Any], paths: list[str]) -> ObservedLog:
         """Return the entry for a log, which is added if it is new."""
-        for seen in self.sightings:
+        for seen in self.observed_logs:
             if seen.tuner is tuner and list(seen.holders) == list(holders) and seen.paths == paths:
                 return seen
-        self.sightings.append(ObservedLog(tuner, holders, paths))
-        return self.sightings[-1]
+        self.observed_logs.append(ObservedLog(tuner, holders, paths))
+        return self.observed_logs[-1]
 
     def set_open_pass(self, place: OpenStep | None) -> None:
         """Note the running pass, and assign the waiting queries to its kernel.

@@ -8,8 +8,8 @@ from functools import partial
 from time import monotonic
 
 from relaywatch import options
-from relaywatch.check.steps.symptoms import LIKELY_RACE
 from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.text import RACE_REASON
 from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.case import Case
 from relaywatch.reduce.oracle import Oracle
@@ -111,7 +111,7 @@ def _flakiness(oracle: Oracle) -> str | None:
     if not oracle.is_flaky:
         return None
     failed, runs = sum(oracle.replays), len(oracle.replays)
-    return f"it failed in {failed} of {runs} replays" if failed < runs else LIKELY_RACE.reason
+    return f"it failed in {failed} of {runs} replays" if failed < runs else RACE_REASON
 
 
 def _script_notes(case: Case, made: Reproducer) -> list[str]:

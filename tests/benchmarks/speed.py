@@ -130,7 +130,7 @@ class Subject:
                 if is_graph and not (main.same_as(last) or is_equal(main, last)):
                     snapshots.append(type(module)(dict(module.functions.items())))
 
-        from relaywatch.ir.tir.source import structural_equal as is_equal
+        from relaywatch.ir.compat.nodes import structural_equal as is_equal
 
         self.compile(Collect())
         done = 0

@@ -10,7 +10,7 @@ from support.watching import run_cli
 SCRIPT = """
 import keras, tvm
 from tvm import relay
-from relaywatch.ir.tir.targets import host_target
+from relaywatch.ir.tir.lowering.targets import host_target
 
 layers = [keras.layers.Conv2D(2, 3, padding="same"), keras.layers.Flatten(), keras.layers.Dense(3)]
 model = keras.Sequential([keras.Input((4, 4, 3), name="image"), *layers])

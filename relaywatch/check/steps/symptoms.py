@@ -12,6 +12,7 @@ from relaywatch.check.steps.comparison import Comparison, TensorComparison, vary
 from relaywatch.check.steps.outcome import Outcome
 from relaywatch.data.execution import FRESH, POISON_BYTES
 from relaywatch.data.tensors import raw_bytes
+from relaywatch.data.text import RACE_REASON
 from relaywatch.results import FindingKind, OutputFigures, Status
 
 
@@ -22,9 +23,7 @@ class Symptom(NamedTuple):
     reason: str
 
 
-LIKELY_RACE = Symptom(
-    FindingKind.RACE, "the result differs from run to run, which suggests a race or a stray read"
-)
+LIKELY_RACE = Symptom(FindingKind.RACE, RACE_REASON)
 
 
 def with_symptom(outcome: Outcome, symptom: Symptom | None) -> Outcome:

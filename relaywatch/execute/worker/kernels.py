@@ -23,9 +23,10 @@ from relaywatch.execute.failure import Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
 from relaywatch.execute.worker.guarded_memory import GuardedMemory
+from relaywatch.ir.compat.errors import is_kernels_own_fault
 from relaywatch.ir.compat.values import to_tvm_value
 from relaywatch.ir.tir import interpreter
-from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, is_kernels_own_fault, load
+from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
 from relaywatch.ir.tir.lowering.device_builds import CannotWork, DeviceBuild, build_as_user
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere

@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
-from relaywatch.ir.compat.errors import is_kernels_own_fault as is_kernels_own_fault
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form

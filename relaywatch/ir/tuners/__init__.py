@@ -20,7 +20,7 @@ class ScheduleStep(NamedTuple):
 def adapter(tuner: Tuner) -> Any:
     """Return the module for a tuner. Each is imported only when needed, since TVM may lack it.
 
-    All have `stages`, `as_measured`, `held_records`, `workload_of` and `applying`.
+    All have `schedule_steps`, `as_measured`, `held_records`, `workload_of` and `applying`.
     """
     if tuner is Tuner.META_SCHEDULE:
         from relaywatch.ir.tuners import meta_schedule

@@ -67,7 +67,7 @@ def _apply(record: Record, rewrite: int) -> Any:
     return schedule_to_module(schedule, list(tensors), ENTRY)
 
 
-def stages(record: Record, target: Any) -> list[ScheduleStep]:
+def schedule_steps(record: Record, target: Any) -> list[ScheduleStep]:
     """Return the kernel before and after scheduling.
 
     Weights keep their layout, so that both kernels take the same arguments.

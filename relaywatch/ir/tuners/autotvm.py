@@ -78,7 +78,7 @@ def unscheduled(tensors: Sequence[Any]) -> Any:
     return schedule_to_module(te.create_schedule(list(dict.fromkeys(results))), tensors, ENTRY)
 
 
-def stages(record: Record, target: Any) -> list[ScheduleStep]:
+def schedule_steps(record: Record, target: Any) -> list[ScheduleStep]:
     """Return the kernel before and after scheduling.
 
     A configuration can change what a template computes, so the first uses the default one.

@@ -99,7 +99,7 @@ def _load(record: Record) -> Any:
             raise Unsupported(f"this TVM cannot replay its trace: {cause[:200]}") from error
 
 
-def stages(record: Record, target: Any = None) -> list[ScheduleStep]:
+def schedule_steps(record: Record, target: Any = None) -> list[ScheduleStep]:
     """Return the unscheduled kernel, then the kernel after each instruction that changes it."""
     loaded = _load(record)
     schedule, states = s_tir.Schedule(loaded.workload.mod), []
@@ -137,7 +137,7 @@ def require_self_contained(found: Sequence[ScheduleStep]) -> None:
 
 def as_measured(workload: Workload, record: Record | None, target: Any) -> Any:
     """Return the kernel as the tuner timed it, without the block that lays out a weight."""
-    found = [ScheduleStep("", _module_of(workload))] if record is None else stages(record)
+    found = [ScheduleStep("", _module_of(workload))] if record is None else schedule_steps(record)
     require_self_contained(found)
     module = found[-1].module
     if record is not None:
@@ -213,7 +213,7 @@ def applying(
     database = ms.database.MemoryDatabase()
     for record in records:
         try:
-            require_self_contained(stages(record))
+            require_self_contained(schedule_steps(record))
             loaded = _load(record)
         except Unsupported as error:
             complain(record, str(error))

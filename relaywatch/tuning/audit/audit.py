@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 
-from relaywatch.check.context import Progress
+from relaywatch.check import Progress
 from relaywatch.data.tuning import Record, target_name
 from relaywatch.results.audits import Audit, RecordCheck, RecordStatus
 from relaywatch.tuning.audit.checking import RecordBatch, check_records

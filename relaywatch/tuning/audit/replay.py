@@ -35,17 +35,21 @@ class Replay(NamedTuple):
 def replay(record: Record, chosen_target: str | None) -> Replay:
     """Apply a record's schedule to its workload and build it, with a snapshot of each step."""
     tuner, target = adapter(record.tuner), target_for(record.target, chosen_target)
-    stages, snapshotter = tuner.stages(record, target), Snapshotter()
+    schedule_steps, snapshotter = tuner.schedule_steps(record, target), Snapshotter()
     if record.tuner is Tuner.META_SCHEDULE:
-        tuner.require_self_contained(stages)
-    original, *states = (snapshotter.snapshot(ModuleView.of(stage.module)) for stage in stages)
+        tuner.require_self_contained(schedule_steps)
+    original, *states = (
+        snapshotter.snapshot(ModuleView.of(stage.module)) for stage in schedule_steps
+    )
     instructions = [
         RecordedStep(stage.label, snapshot=state)
-        for stage, state in zip(stages[1:], states, strict=True)
+        for stage, state in zip(schedule_steps[1:], states, strict=True)
     ]
     passes, build_error = [], None
     try:
-        _, recording = recorded(lambda: building.build_kernel(stages[-1].module, target), {})
+        _, recording = recorded(
+            lambda: building.build_kernel(schedule_steps[-1].module, target), {}
+        )
         passes = [step for module in recording.modules for step in module.steps]
     except Exception as error:
         build_error = reason_of(error)

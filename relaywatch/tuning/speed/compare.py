@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from relaywatch.check.context import Progress
+from relaywatch.check import Progress
 from relaywatch.data.tuning import Record, Workload, target_name
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing

@@ -87,7 +87,7 @@ def time_model(
 
 def _usages(watch: TuningWatch, log: Log | None, calls: Counter[str]) -> list[WorkloadCalls]:
     found: dict[Workload, WorkloadCalls] = {}
-    for observed in watch.sightings:
+    for observed in watch.observed_logs:
         observed.mentioned = []
         for item in match(observed, log).matches:
             if calls[item.query.kernel] and (item.is_tuned or not item.query.is_simple):

@@ -27,7 +27,7 @@ def first_wrong_instruction(
     before = next(filter(None, earlier), module.original)
     assert before is not None
     steps = []
-    for stage in tuner.stages(tuner.with_trace(match.record))[1:]:
+    for stage in tuner.schedule_steps(tuner.with_trace(match.record))[1:]:
         kernel, _ = save_kernel(stage.module[ENTRY], {})
         snapshot = before.with_kernels({match.query.kernel: kernel})
         steps.append(RecordedStep(stage.label, snapshot=snapshot))

@@ -46,7 +46,7 @@ def with_tuning(
     """
     fault = watch.fault
     try:
-        due = [seen for seen in watch.sightings if seen.was_due or seen.positions]
+        due = [seen for seen in watch.observed_logs if seen.was_due or seen.positions]
         matched = [match(observed, given) for observed in due if fault is None]
         uses = tuple(map(_log_use, matched))
         warnings = [w for pair in zip(matched, uses, strict=True) for w in _warnings(*pair)]
