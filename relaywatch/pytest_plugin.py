@@ -95,8 +95,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Watch the test if that was asked for, and fail it if one of its passes is wrong."""
     test = item.stash.get(_TEST, None)
     was_asked_for = test is not None or item.get_closest_marker("relaywatch") is not None
-    is_swept = _watches_all(item.config) and not item.get_closest_marker("no_relaywatch")
-    if not was_asked_for and not is_swept:
+    is_watched_by_flag = _watches_all(item.config) and not item.get_closest_marker("no_relaywatch")
+    if not was_asked_for and not is_watched_by_flag:
         return (yield)
     test = test or _begin(item)
     try:

@@ -39,7 +39,7 @@ def check(
     open_cache(context)
     plans = [plan_module(context, number, item) for number, item in enumerate(recording.modules)]
     if not all(plan.is_idle for plan in plans):
-        # Building a module inside the block runs passes on its unfinished forms.
+        # Ignore the modules that no pass changed, such as those that a builder normalises.
         plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
     work = list(zip(plans, choose_entries(context, plans), strict=True))
     context.progress.expect(sum(plan.change_count * len(entries) for plan, entries in work))

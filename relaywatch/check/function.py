@@ -13,7 +13,7 @@ from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import check_reference
-from relaywatch.check.original.sanity import examine
+from relaywatch.check.original.sanity import check_comparable
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.check.steps.sequence import check_steps
@@ -72,7 +72,7 @@ class FunctionCheck:
     ) -> tuple[Sequence[ChangedStep], Skip | None]:
         """Returns the changes that it could not reach, and why."""
         context, result, start = self._context, self._result, changes[0].position
-        maps, bindings, lost = self._map_arguments(changes)
+        maps, bindings, mapping_failure = self._map_arguments(changes)
         reached = [change for change in changes if change.position in maps]
         entry = self._entry
         if not is_original:
@@ -87,9 +87,9 @@ class FunctionCheck:
             self._save_inputs(runner.program.argument_sets)
             runner, device_fault = crosscheck_on_host(runner)
             result.outcomes[start] = device_fault or self._check_input(runner)
-        result.inconclusive_reason = result.inconclusive_reason or examine(runner)
+        result.inconclusive_reason = result.inconclusive_reason or check_comparable(runner)
         result.outcomes |= check_steps(runner)
-        return changes[len(reached) :], lost
+        return changes[len(reached) :], mapping_failure
 
     def _map_arguments(
         self, changes: Sequence[ChangedStep]
@@ -125,7 +125,7 @@ class FunctionCheck:
         return check_reference(runner)
 
     def _save_inputs(self, sets: ArgumentSets) -> None:
-        """Of a later call, only the arrays that differ from the first call's are saved."""
+        """Saves the first call's arrays, and those of the second that differ."""
         save = self._context.save_inputs
         for call, inputs in enumerate(sets.inputs):
             triples = zip(sets.signature.parameters, inputs, sets.inputs[0], strict=True)

@@ -52,17 +52,19 @@ def check_module(
     if plan.is_ignored:
         return CheckedModule([CheckedStep(step, Outcome(Status.UNCHANGED)) for step in plan.steps])
     found: dict[int, list[Outcome]] = defaultdict(list)
-    gap = plan.problem or (None if entries else _NO_FUNCTION)
+    unchecked_reason = plan.problem or (None if entries else _NO_FUNCTION)
     for entry in entries:
         result = FunctionCheck(context, plan, entry).run()
-        gap = gap or result.inconclusive_reason or _unchecked_end(plan, result.outcomes)
+        unchecked_reason = (
+            unchecked_reason or result.inconclusive_reason or _unchecked_end(plan, result.outcomes)
+        )
         for position, outcome in result.outcomes.items():
             found[position].append(outcome)
-    gap = _missing_device(context, plan, gap) or gap
+    unchecked_reason = _missing_device(context, plan, unchecked_reason) or unchecked_reason
     if ended_in_error and (crash := _codegen_crash(context, plan)):
         found[plan.changes[-1].position].append(crash)
-    steps = list(_checked_steps(plan, found, gap or _NOT_REACHED))
-    return CheckedModule(steps, plan.device if entries else None, gap)
+    steps = list(_checked_steps(plan, found, unchecked_reason or _NOT_REACHED))
+    return CheckedModule(steps, plan.device if entries else None, unchecked_reason)
 
 
 def _checked_steps(
@@ -72,7 +74,7 @@ def _checked_steps(
     for position, step in enumerate(plan.steps):
         outcome = Outcome(Status.UNCHANGED)
         if isinstance(step, Interruption):
-            outcome = crashed(step.cause, step.reason, step.kernel)
+            outcome = crashed(step.cause, step.reason, step.kernel, step.error_text)
         elif position in changes or position == 0:
             outcome = _merge(found.get(position, [])) or skipped(otherwise)
         after = changes[position].snapshot if position and position in changes else None
@@ -88,7 +90,7 @@ def _checked_steps(
 
 
 def _merge(outcomes: list[Outcome]) -> Outcome | None:
-    """That one function never calls a changed kernel is no gap, if another function does."""
+    """The worst outcome among the entry functions. Harmless skips count only if all are."""
     relevant = [outcome for outcome in outcomes if not outcome.is_harmless_skip] or outcomes
     return worst(relevant) if relevant else None
 
@@ -104,13 +106,15 @@ def _unchecked_end(plan: ModulePlan, outcomes: Mapping[int, Outcome]) -> Skip | 
     return None
 
 
-def _missing_device(context: Context, plan: ModulePlan, gap: Skip | None) -> Skip | None:
-    """A target that is only in scope needs no device until there is code for it."""
+def _missing_device(
+    context: Context, plan: ModulePlan, unchecked_reason: Skip | None
+) -> Skip | None:
+    """Why a missing device limited the check, if it did. Only GPU code needs a GPU."""
     if plan.device_problem is None:
         return None
     if context.options.device.remote is not None:
         effect = "snapshots ran on this machine's CPU"
-    elif gap is not None and gap.code is SkipCode.NEEDS_GPU:
+    elif unchecked_reason is not None and unchecked_reason.code is SkipCode.NEEDS_GPU:
         effect = "only the steps that a CPU can run were checked"
     else:
         return None
@@ -125,10 +129,10 @@ def _with_codegen_hint(plan: ModulePlan, outcome: Outcome) -> Outcome:
 
 
 def _codegen_crash(context: Context, plan: ModulePlan) -> Outcome | None:
-    """No hook sees code generation fail, so it is tried again after a block that raised."""
+    """Runs code generation again, and returns its crash. No hook sees it fail the first time."""
     for name, kernel in plan.changes[-1].snapshot.kernels.items() if plan.changes else ():
         if kernel.engine is Engine.CODEGEN:
             failure = context.pool.ask(RunCodegen(name, kernel))
             if failure is not None and failure.kind in _BUILD_FAILURES:
-                return crashed(FindingKind.BUILD_FAILED, failure.reason, name)
+                return crashed(FindingKind.BUILD_FAILED, failure.reason, name, failure.reason)
     return None

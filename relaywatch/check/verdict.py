@@ -24,11 +24,11 @@ _NO_PASS_RAN = Skip(
 )
 
 
-def decide_verdict(findings: Sequence[Finding], gap: Skip | None) -> Verdict:
-    """Return the first wrong step's status. With none, a run is clean only if it has no `gap`."""
+def decide_verdict(findings: Sequence[Finding], unchecked_reason: Skip | None) -> Verdict:
+    """Return the first wrong step's status; or else `clean`, unless something went unchecked."""
     if findings:
         return Verdict(findings[0].status.value)
-    return Verdict.CLEAN if gap is None else Verdict.INCONCLUSIVE
+    return Verdict.CLEAN if unchecked_reason is None else Verdict.INCONCLUSIVE
 
 
 def make_report(
@@ -50,9 +50,9 @@ def make_report(
             f"The block did not finish, and no pass is to blame: "
             f"{recording.stray_error.rstrip('.')}. Only the passes that had run were checked.",
         )
-    gap = _first_gap(recording, modules)
-    verdict = decide_verdict(findings, gap)
-    gap = gap if verdict is Verdict.INCONCLUSIVE else None
+    unchecked_reason = _first_unchecked_reason(recording, modules)
+    verdict = decide_verdict(findings, unchecked_reason)
+    unchecked_reason = unchecked_reason if verdict is Verdict.INCONCLUSIVE else None
     devices = sorted({str(module.device) for module in modules if module.device})
     return Report(
         verdict,
@@ -60,14 +60,14 @@ def make_report(
         tuple(findings),
         warnings=tuple(warnings.codes_by_message),
         warning_codes=tuple(warnings.codes_by_message.values()),
-        reason=gap.reason if gap else None,
-        reason_code=gap.code if gap else None,
+        reason=unchecked_reason.reason if unchecked_reason else None,
+        reason_code=unchecked_reason.code if unchecked_reason else None,
         environment={"device": ", ".join(devices)} if devices else {},
         diffs={index: diff for module in modules for index, diff in module.diffs.items()},
     )
 
 
-def _first_gap(recording: Recording, modules: Sequence[CheckedModule]) -> Skip | None:
+def _first_unchecked_reason(recording: Recording, modules: Sequence[CheckedModule]) -> Skip | None:
     """Why the run cannot be clean, even if no step is wrong."""
     if recording.recorder_error is not None:
         return Skip(SkipCode.NOT_RECORDED, recording.recorder_error)
@@ -122,4 +122,5 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         reaches_outputs=outcome.reaches_outputs,
         suspects=suspects,
         kind=outcome.kind or kind_of_figures(outcome.outputs, outcome.tensor),
+        error_text=outcome.error_text,
     )

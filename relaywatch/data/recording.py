@@ -46,6 +46,7 @@ class Interruption:
     recipe: Recipe | None = None
     kind: StepKind = StepKind.PASS
     cause: FindingKind = FindingKind.RAISED
+    error_text: str | None = None  # the exception, if it is known
 
 
 # The step that is running: its module's number, and what to report if the process dies now.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from relaywatch.errors import NeedsGpu, Unsupported
+from relaywatch.errors import NeedsGpu, Unsupported, brief
 
 
 class FailureKind(Enum):
@@ -32,6 +32,12 @@ class Failure:
     kind: FailureKind
     reason: str
     kernel: str | None = None
+    error_text: str | None = None  # the exception or the signal, without our words around it
+
+    @staticmethod
+    def raised(kind: FailureKind, error: Exception, kernel: str | None = None) -> Failure:
+        """Return the failure of a snapshot that raised `error` when it was run."""
+        return Failure(kind, f"raises {brief(error)}", kernel, brief(error))
 
 
 class Failed(Exception):

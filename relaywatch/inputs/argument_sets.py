@@ -58,8 +58,10 @@ def make_argument_sets(
         for index, parameter in enumerate(signature.parameters)
         if parameter.attached_value is not None
     }
-    is_outdated = any(given.sizes.get(name, size) != size for name, size in bindings.sizes.items())
-    fixed |= {} if is_outdated else given.values
+    conflicts_with_bound_sizes = any(
+        given.sizes.get(name, size) != size for name, size in bindings.sizes.items()
+    )
+    fixed |= {} if conflicts_with_bound_sizes else given.values
     fixed |= bindings.values
     for index, value in bindings.values.items():
         dims = signature.parameters[index].type.dims or ()

@@ -56,20 +56,22 @@ def _passed_on(
         # A variance plus epsilon must be positive, and an index plus an offset in range.
         if constraint.positive or constraint.below is not None:
             kept = replace(
-                constraint, fan_in=None, below=constraint.below and _half(op, constraint.below)
+                constraint,
+                fan_in=None,
+                below=constraint.below and _operand_bound(op, constraint.below),
             )
             yield from ((argument, kept) for argument in range(len(node.inputs)))
     elif op == "take" and graph.nodes[node.inputs[0]].type.dtype.startswith(("int", "uint")):
         yield 0, constraint
 
 
-def _half(op: str, bound: int) -> int:
+def _operand_bound(op: str, bound: int) -> int:
     return {"add": max(1, bound // 2), "multiply": max(1, math.isqrt(bound))}.get(op, bound)
 
 
 def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]:
     if node.kind == "kernel":
-        yield from enumerate(node.constraints)  # and its name may say more than its loops do
+        yield from enumerate(node.constraints)  # the rules for its operator's name apply too
     op = plain_op_name(node.op)
     shapes = [_static_dims(graph.nodes[source]) for source in node.inputs]
     if op in _POSITIVE and (node.kind != "kernel" or op == "batch_norm"):
@@ -104,7 +106,7 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]
 
 
 def _static_dims(node: Node) -> list[int]:
-    """A symbolic size is at least 2."""
+    """A node's shape, with 2, the least that is generated, for each symbolic size."""
     return [dim if isinstance(dim, int) else 2 for dim in node.type.dims or ()]
 
 

@@ -64,7 +64,7 @@ class Bindings:
 
 
 def _cast(value: Value, kind: Type) -> Value:
-    """Mixed precision can narrow a parameter."""
+    """Marks a value for conversion, if mixed precision has changed its parameter's type."""
     if isinstance(value, Tensor) and kind.dtype and numpy_dtype(kind.dtype).name != value.dtype:
         return Narrowed(value, numpy_dtype(kind.dtype).name)
     return value

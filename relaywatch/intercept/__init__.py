@@ -1,4 +1,4 @@
-"""Every patch of TVM. Each lasts only while a watched block is open."""
+"""Every patch of TVM. Each is undone when its block ends, or its watch is gone."""
 
 from __future__ import annotations
 

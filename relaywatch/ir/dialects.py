@@ -1,4 +1,4 @@
-"""Lists the graph-level IRs that this TVM has. No other module names their packages."""
+"""Lists the graph-level IRs that this TVM has. Only this module imports `relax/` and `relay/`."""
 
 from __future__ import annotations
 

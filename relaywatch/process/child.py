@@ -203,7 +203,10 @@ class Child:
 def _run_child(
     main: Callable[[Channel], None], descriptor: int, parent: int, scratch: str | None, quiet: bool
 ) -> NoReturn:
-    """The channel stays open until the process ends, so the parent reads the true exit status."""
+    """Runs `main` in the child, and ends the process when that returns or the parent dies.
+
+    The channel stays open until the process ends, so the parent reads the true exit status.
+    """
     os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected here
     if quiet:

@@ -63,7 +63,7 @@ class ForkServer:
 
 
 def _in_a_fork(task: Callable[[], _T], seconds: float) -> tuple[_T | TaskFailed]:
-    """The reply is in a tuple, so that the task's failure is not taken for the server's."""
+    """Runs a task. The reply is in a tuple, so its failure is not taken for the server's."""
     reading, writing = os.pipe()
     if (fork := os.fork()) == 0:
         _perform(task, Connection(writing, readable=False))

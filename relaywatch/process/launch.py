@@ -131,7 +131,7 @@ def _tail(file: IO[bytes], most_bytes: int | None) -> bytes:
 
 
 def _kill_with_descendants(process: Process) -> None:
-    """The parent goes first, or it would report its children's deaths as a crash."""
+    """Kills the parent first, or it would report its children's deaths as a crash."""
     descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     for descendant in descendants:

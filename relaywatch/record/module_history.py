@@ -89,7 +89,7 @@ class ModuleHistory:
         if before.graph or after.graph:
             self.head = after
         else:
-            # A filter deals the kernels out to host and device modules; it removes none.
+            # Filter splits the kernels between host and device modules, so all are kept.
             dropped = () if applied.name.endswith(".Filter") else before.kernels
             kept = {name: f for name, f in self.head.kernels.items() if name not in dropped}
             variables = {**self.head.variables, **after.variables}
@@ -139,7 +139,7 @@ class ModuleHistory:
 
 
 def _has_same_code(first: object, second: object) -> bool:
-    """Drivers add attributes to a function between passes."""
+    """Whether two functions share their body and parameters. Drivers may add attributes."""
     bodies = [getattr(function, "body", None) for function in (first, second)]
     if bodies[0] is None or bodies[1] is None or not bodies[0].same_as(bodies[1]):
         return False

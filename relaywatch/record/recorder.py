@@ -68,7 +68,7 @@ class Recorder:
         self._recipes = Recipes()
         self._histories: list[ModuleHistory] = []
         self._stack: list[_OpenPass] = []
-        self._blamed: _OpenPass | None = None
+        self._running_pass: _OpenPass | None = None
         self._edit: tuple[str, ModuleView] | None = None
 
     def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
@@ -82,7 +82,7 @@ class Recorder:
         else:
             self._place_inside(opened, self._stack[-1], module)
         self._stack.append(opened)
-        self._announce()
+        self._record_running_pass()
         opened.started = time.perf_counter()
 
     def after_pass(self, module: Any, info: Any) -> None:
@@ -94,7 +94,7 @@ class Recorder:
             pass  # an inner pass raised, and this one dealt with it
         if closed.owner is not None:
             self._set_open_pass(None)  # a death while saving is not the pass's doing
-            self._blamed = None
+            self._running_pass = None
             after = ModuleView.of(module)
             self._close(closed, after, ended - closed.started - closed.inner_seconds)
             if self._stack:
@@ -102,7 +102,7 @@ class Recorder:
                 parent.inner_seconds += time.perf_counter() - closed.started
                 if parent.owner is closed.owner:
                     parent.view, parent.has_steps_inside = after, True
-        self._announce()
+        self._record_running_pass()
 
     def expect_edit(self, name: str, module: Any | None) -> None:
         """Say that a driver may edit `module` before its first pass. None withdraws that.
@@ -125,7 +125,7 @@ class Recorder:
             self.note_error(error)
         was_open = self._interrupt()
         self._stack.clear()
-        self._announce()
+        self._record_running_pass()
         return was_open
 
     def _apply_edit(self, edited: ModuleView) -> None:
@@ -212,10 +212,10 @@ class Recorder:
         lowering = [o for o in self._stack if o.kernel and o.owner is lowered_kernels.get(o.kernel)]
         return history, (lowering or mine)[-1]
 
-    def _announce(self) -> None:
+    def _record_running_pass(self) -> None:
         place = self._innermost()
-        if (place and place[1]) is not self._blamed:
-            self._blamed = place and place[1]
+        if (place and place[1]) is not self._running_pass:
+            self._running_pass = place and place[1]
             death = place and (place[0].number, _interruption(place[1], FindingKind.DIED, _DIED))
             self._set_open_pass(death)
 
@@ -228,9 +228,8 @@ class Recorder:
         if place is not None:
             error = self._stack[-1].error
             reason = f"raised {error}" if error else _CAUGHT
-            self._journal.interrupt(
-                place[0].number, _interruption(place[1], FindingKind.RAISED, reason)
-            )
+            raised = _interruption(place[1], FindingKind.RAISED, reason)
+            self._journal.interrupt(place[0].number, replace(raised, error_text=error))
         return place is not None
 
     def _drop_abandoned(self) -> None:
@@ -247,7 +246,10 @@ class Recorder:
 
 
 def _adopts(tentative: TentativeSteps | None, result: ModuleView) -> bool:
-    """Relay's function passes end by inferring types, which is no reason to split their step."""
+    """Whether a pass returned the result of its inner passes, which then become steps.
+
+    InferType alone does not count, since each of Relay's function passes ends with it.
+    """
     if tentative is None or not result.same_as(tentative.head):
         return False
     return any(step.name != "InferType" for step in tentative.steps)

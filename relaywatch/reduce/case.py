@@ -15,7 +15,8 @@ from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value
 from relaywatch.results import Finding, FindingKind, Report, Status, kind_of_figures
 
 _INCIDENTAL = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|\S*/\S*|[^A-Za-z ]")
-_WORDS_OF_A_CRASH = 10
+# An error from a compile begins with more words that all such errors share.
+_WORDS_OF_A_COMPILE_ERROR, _WORDS_OF_OTHER_ERRORS = 9, 6
 _VARIES_AS_IT_SHRINKS = (FindingKind.RACE, FindingKind.UNINITIALISED, FindingKind.LEAKED_STATE)
 # A run folder from before `kind` cannot tell these apart.
 _SAME_FAILURE = {FindingKind.DEVICE_FAULT: FindingKind.RAISED_WHEN_RUN}
@@ -100,8 +101,10 @@ class Symptom:
 
 
 def _error_words(finding: Finding) -> str:
-    """TVM's errors differ only in their text. This is that text without names, shapes or paths."""
-    text = (finding.reason or "").replace(f"kernel {finding.kernel}", "it")
+    """The start of the error, without shapes or paths. TVM's errors differ only in their text."""
+    text = finding.error_text or ""
     while (plainer := _INCIDENTAL.sub("", text)) != text:
         text = plainer
-    return " ".join(text.split()[:_WORDS_OF_A_CRASH])
+    in_compile = finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
+    count = _WORDS_OF_A_COMPILE_ERROR if in_compile else _WORDS_OF_OTHER_ERRORS
+    return " ".join(text.split()[:count])

@@ -57,7 +57,7 @@ def result_to_json(result: object, **head: object) -> dict[str, Any]:
 
 
 def _brief_node(node: DiffNode) -> dict[str, Any]:
-    """Without its defaults, since there are thousands of nodes."""
+    """A node's fields without those that have their defaults, since nodes are many."""
     return {key: value for key, value in vars(node).items() if value != _DEFAULTS[key]}
 
 
@@ -69,7 +69,7 @@ def diff_from_json(data: object) -> StepDiff:
 
 @cache
 def _saved_fields(kind: Any) -> list[tuple[dataclasses.Field[Any], str, Any]]:
-    """Each with its key and its type."""
+    """The fields of a dataclass that are saved, each with its key and its type."""
     hints = typing.get_type_hints(kind)
     fields = [field for field in dataclasses.fields(kind) if field.name not in _NOT_SAVED]
     return [(field, _KEYS.get(field.name, field.name), hints[field.name]) for field in fields]

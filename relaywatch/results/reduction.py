@@ -24,7 +24,7 @@ class Reduction:
     elements: tuple[int, int] = (0, 0)  # of all inputs and constants
     shapes: tuple[tuple[int, ...], ...] = ()  # of the inputs that are left
     needs: tuple[str, ...] = ()  # such as "fails at batch 2, not at 1"
-    flaky: str | None = None  # such as "it failed 3 of 8 times"
+    flaky: str | None = None  # such as "it failed in 3 of 8 replays"
     has_real_values: bool = False
     stopped_early: bool = False
     notes: tuple[str, ...] = ()

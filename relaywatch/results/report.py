@@ -130,6 +130,7 @@ class Finding:
     record: RecordPlace | None = None  # the tuning record that scheduled the kernel
     instruction: str | None = None  # the first of its trace that makes the kernel wrong
     kind: FindingKind = FindingKind.UNKNOWN
+    error_text: str | None = None  # for a crash: the exception, signal or error as TVM gave it
 
 
 @dataclass(frozen=True)

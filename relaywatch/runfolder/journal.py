@@ -146,7 +146,8 @@ class _Reader:
             else:
                 reason, kernel = event["reason"], event["kernel"]
                 cause = FindingKind(event.get("cause") or legacy.crash_kind(reason))
-                step = Interruption(name, parents, reason, kernel, recipe, step_kind, cause)
+                error = event["error_text"] if "cause" in event else legacy.error_text(reason)
+                step = Interruption(name, parents, reason, kernel, recipe, step_kind, cause, error)
             modules[event["module"]].steps.append(step)
 
     def _snapshot(self, event: dict[str, Any]) -> Snapshot | None:

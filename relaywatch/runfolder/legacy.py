@@ -1,4 +1,4 @@
-"""Derives `kind` for run folders that were saved before it was written.
+"""Derives `kind` and `error_text` for run folders that were saved before they were written.
 
 This is the only code that reads RelayWatch's own messages. The phrases are those of release 0.1,
 and must not follow later changes of wording.
@@ -32,6 +32,10 @@ _CRASHES = (
     (r"when run, ", FindingKind.RAISED_WHEN_RUN),
     (r"(it|kernel \S+) hangs: ", FindingKind.HUNG),
 )
+_BEFORE_THE_ERROR = re.compile(
+    r"raised (?!an exception, which)|the module is ill-formed: "
+    r"|when run, (it|kernel \S+) (raises|dies of|has a fault:) "
+)
 _DRIFTS = (
     (r".*(out of bounds|whose allocation holds)", FindingKind.OUT_OF_BOUNDS),
     (r"the result differs from run to run", FindingKind.RACE),
@@ -54,6 +58,14 @@ def step_kind(pass_name: str) -> StepKind:
 def crash_kind(reason: str | None) -> FindingKind:
     """Return the kind of a crash. Only a failed code generator gave its error with no preamble."""
     return _first_match(_CRASHES, reason) or FindingKind.BUILD_FAILED
+
+
+def error_text(reason: str | None) -> str | None:
+    """Return the exception, signal or error that a crash's reason quotes, if it quotes one."""
+    if crash_kind(reason) is FindingKind.BUILD_FAILED:
+        return reason
+    preamble = _BEFORE_THE_ERROR.match(reason or "")
+    return (reason or "")[preamble.end() :] if preamble else None
 
 
 def with_kinds(report: Report) -> Report:
@@ -79,7 +91,9 @@ def _step(step: Step) -> Step:
 
 def _finding(finding: Finding, steps: tuple[Step, ...]) -> Finding:
     if finding.status is Status.CRASH:
-        return replace(finding, kind=crash_kind(finding.reason))
+        return replace(
+            finding, kind=crash_kind(finding.reason), error_text=error_text(finding.reason)
+        )
     tensor = finding.tensor and replace(finding.tensor, figures=_figures(finding.tensor.figures))
     outputs = [item for step in steps if step.index == finding.step for item in step.outputs]
     kind = _first_match(_DRIFTS, finding.reason) or kind_of_figures(outputs, tensor)

@@ -55,7 +55,7 @@ def _missing_report(given: Path) -> str:
 
 
 class _SavedDiffs(Mapping[int, StepDiff]):
-    """Each is read when it is wanted, so a verdict can be shown without them."""
+    """A run's diffs. Each is read when it is wanted, so a verdict can be shown without them."""
 
     def __init__(self, folder: Path, report: Report) -> None:
         steps = [step.index for step in report.steps if step.changes is not None]

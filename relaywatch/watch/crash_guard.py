@@ -74,7 +74,7 @@ class GuardFile:
 
 
 def _handover(options: Options, folder: Path) -> bytes:
-    """A callable reference and an RPC session die with their process, so they are left out."""
+    """Pickles the options and the folder, without a callable reference or an RPC session."""
     has_callable = callable(options.reference)
     portable = replace(options, reference=None) if has_callable else options
     if options.device.remote is not None and options.device.remote.session is not None:

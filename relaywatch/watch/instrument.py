@@ -103,7 +103,7 @@ class RelayWatch:
         """One for each block that this watch was used in."""
         return tuple(self._hooks.reports)
 
-    # TVM keeps these. Methods of the watch itself would keep it, and its inputs, alive for good.
+    # TVM never releases the hooks. They belong to `_Hooks`, so that the watch itself can be freed.
     enter_pass_ctx = property(attrgetter("_hooks.enter_pass_ctx"))
     exit_pass_ctx = property(attrgetter("_hooks.exit_pass_ctx"))
     run_before_pass = property(attrgetter("_hooks.run_before_pass"))
@@ -125,7 +125,7 @@ class _Hooks:
             block.depth += 1  # an inner context that was handed the same instruments
 
     def _next_options(self) -> options.Options:
-        """A later block must not overwrite an earlier one's run."""
+        """The options for a new block, with `out` numbered so no earlier run is overwritten."""
         number, out = len(self.reports) + len(self._blocks) + 1, self._options.out
         if out is None or number == 1:
             return self._options

@@ -106,7 +106,7 @@ def publish(report: Report, folder: RunFolder) -> Report:
 
 
 def _write_pictures(report: Report, folder: RunFolder) -> Report:
-    """A fault here must not cost the verdict, which is about to be written."""
+    """Writes the diffs and the page. A fault becomes a warning, so the verdict is not lost."""
     try:
         for diff in report.diffs.values():
             folder.write_diff(diff)

@@ -53,6 +53,21 @@ def test_an_old_finding_gets_its_kind_from_its_reason(status, reason, kind):
 
 
 @pytest.mark.parametrize(
+    ("reason", "error"),
+    [
+        ("raised ValueError: no", "ValueError: no"),
+        ("raised an exception, which the calling code caught", None),
+        ("when run, kernel main dies of SIGFPE (arithmetic)", "SIGFPE (arithmetic)"),
+        ("the module is ill-formed: x is not defined", "x is not defined"),
+        ("InternalError: LLVM said no", "InternalError: LLVM said no"),
+        ("it hangs: it did not end within 3 s", None),
+    ],
+)
+def test_an_old_crash_gets_the_error_that_its_reason_quotes(reason, error):
+    assert opened_with({"status": "crash", "reason": reason}).culprit.error_text == error
+
+
+@pytest.mark.parametrize(
     ("note", "kind"),
     [
         ("3 NaN, 1 infinite", "not finite"),

@@ -62,14 +62,14 @@ def codegen_hint(kernel: Kernel, steps: Sequence[_Step]) -> str | None:
 
 
 def _scopes_synced(steps: Sequence[_Step]) -> dict[int, tuple[str, ...]]:
-    """TVM runs `ThreadSync` once for each scope, in a fixed order."""
+    """The scope of each `ThreadSync` step, by position. TVM runs them in a fixed order."""
     places = [at for at, step in enumerate(steps) if _plain_name(step) == THREAD_SYNC]
     order = ("global", *SYNC_SCOPES) if len(places) == len(SYNC_SCOPES) + 1 else SYNC_SCOPES
     return {at: (order[number % len(order)],) for number, at in enumerate(places)}
 
 
 def _is_synced_by(step: RecordedStep, before: Kernel, after: Kernel) -> bool:
-    """In a pipeline without `ThreadSync`, the pass that adds the first barrier stands for it."""
+    """Whether this pass added the kernel's first barrier, and so does the job of `ThreadSync`."""
     if before == after or _plain_name(step) in _ADD_BARRIERS_OF_THEIR_OWN:
         return False
     return _BARRIER in after.source.text and _BARRIER not in before.source.text

@@ -77,7 +77,10 @@ def run_baseline(
 
 
 def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure]:
-    """If it fails, tries the two things that may be RelayWatch's fault and not the module's."""
+    """Runs the baseline. If it fails, tries unscheduled kernels on the CPU, then the interpreter.
+
+    Either failure may be RelayWatch's fault and not the module's.
+    """
     run = program.run(program.start)
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"

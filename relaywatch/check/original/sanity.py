@@ -33,7 +33,7 @@ def finite_share(runner: FunctionRunner) -> float:
     return finite / defined if defined else 1.0
 
 
-def examine(runner: FunctionRunner) -> Skip | None:
+def check_comparable(runner: FunctionRunner) -> Skip | None:
     """Warn of results that test little. If nothing at all can be compared, return why."""
     original, warn, entry = runner.original, runner.context.warnings.add, runner.program.entry
     if opaque := original.result.calls[0].opaque_outputs:

@@ -107,7 +107,7 @@ def precision_of(history: History, after: SnapshotRuns) -> Precision:
     """Return the narrowest float types that rounding in this step can have come from."""
     runs = [snapshot.result for snapshot in (history.runs[0], history.runs[-1], after)]
     new_constants = narrowest(dtype for dtype, _ in runs[2].constants - runs[1].constants)
-    # Legalizing bfloat16 or float8 hides their rounding in integer arithmetic, so ask the first.
+    # The original counts too, since legalizing bfloat16 or float8 hides their rounding.
     return Precision(narrowest([*(run.narrowest for run in runs), new_constants]), new_constants)
 
 

@@ -19,7 +19,7 @@ from relaywatch.check.steps.comparison import (
 from relaywatch.check.steps.outcome import ComparedValues, Outcome, outcome_of, skipped
 from relaywatch.check.steps.symptoms import (
     LIKELY_RACE,
-    Symptom,
+    DriftCause,
     figures_of,
     memory_symptom,
     mismatch_symptom,
@@ -37,7 +37,7 @@ from relaywatch.judge.rule import Ruling, describe_class_change
 from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
 
 RESTORED = "it restores the original's results"
-_LEAK = Symptom(
+_LEAK = DriftCause(
     FindingKind.LEAKED_STATE,
     "the first call is right and the second is not: the first leaves state behind",
 )

@@ -51,6 +51,7 @@ class Outcome:
     reaches_outputs: bool | None = None
     compared_values: ComparedValues | None = None
     kind: FindingKind | None = None  # None for a drift whose figures say all that is known
+    error_text: str | None = None
     skip_code: SkipCode | None = None
     is_harmless_skip: bool = False  # skipped, in a way that still allows a clean verdict
 
@@ -65,9 +66,11 @@ def skipped(why: Skip, *, is_harmless: bool = False) -> Outcome:
     return Outcome(Status.SKIPPED, why.reason, skip_code=why.code, is_harmless_skip=is_harmless)
 
 
-def crashed(kind: FindingKind, reason: str, kernel: str | None) -> Outcome:
+def crashed(
+    kind: FindingKind, reason: str, kernel: str | None, error_text: str | None = None
+) -> Outcome:
     """Return the outcome of a step that is a `crash`."""
-    return Outcome(Status.CRASH, reason, kernel=kernel, kind=kind)
+    return Outcome(Status.CRASH, reason, kernel=kernel, kind=kind, error_text=error_text)
 
 
 def baseline_skip(failure: Failure, what: str) -> Skip:
@@ -90,9 +93,10 @@ def outcome_of(failure: Failure, usual_seconds: float, seconds_allowed: float) -
         return Outcome(Status.DRIFT, reason, kernel=kernel, kind=FindingKind.OUT_OF_BOUNDS)
     if kind is FailureKind.ILL_FORMED:
         reason = f"the module is ill-formed: {failure.reason}"
-        return crashed(FindingKind.ILL_FORMED, reason, kernel)
+        return crashed(FindingKind.ILL_FORMED, reason, kernel, failure.reason)
     if kind in _CRASHES_WHEN_RUN:
-        return crashed(_CRASHES_WHEN_RUN[kind], f"when run, {subject} {failure.reason}", kernel)
+        reason = f"when run, {subject} {failure.reason}"
+        return crashed(_CRASHES_WHEN_RUN[kind], reason, kernel, failure.error_text)
     if kind is FailureKind.TIMED_OUT:
         if usual_seconds * _HANG_FACTOR < seconds_allowed:
             return crashed(FindingKind.HUNG, f"{subject} hangs: it {failure.reason}", kernel)

@@ -16,29 +16,29 @@ from relaywatch.data.text import RACE_REASON
 from relaywatch.results import FindingKind, OutputFigures, Status
 
 
-class Symptom(NamedTuple):
+class DriftCause(NamedTuple):
     """The kind of a drift, and the sentence that says it."""
 
     kind: FindingKind
     reason: str
 
 
-LIKELY_RACE = Symptom(FindingKind.RACE, RACE_REASON)
+LIKELY_RACE = DriftCause(FindingKind.RACE, RACE_REASON)
 
 
-def with_symptom(outcome: Outcome, symptom: Symptom | None) -> Outcome:
+def with_symptom(outcome: Outcome, symptom: DriftCause | None) -> Outcome:
     """Return the outcome with the symptom's kind and reason, if there is a symptom."""
     return (
         outcome if symptom is None else replace(outcome, kind=symptom.kind, reason=symptom.reason)
     )
 
 
-def mismatch_symptom(comparison: Comparison) -> Symptom | None:
+def mismatch_symptom(comparison: Comparison) -> DriftCause | None:
     """Return the symptom of a snapshot that gives another number of tensors, if it does."""
-    return Symptom(FindingKind.WRONG_SHAPE, comparison.mismatch) if comparison.mismatch else None
+    return DriftCause(FindingKind.WRONG_SHAPE, comparison.mismatch) if comparison.mismatch else None
 
 
-def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> Symptom | None:
+def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> DriftCause | None:
     """Rerun a wrong snapshot, to see if its wrong elements come from a race or stray memory."""
     wrong = compared.ruling.wrong
     if wrong is None or not wrong.any():
@@ -56,7 +56,7 @@ def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> Sympto
         if unwritten
         else "depend on uninitialised or stray memory"
     )
-    return Symptom(FindingKind.UNINITIALISED, f"{count} of the wrong elements {cause}")
+    return DriftCause(FindingKind.UNINITIALISED, f"{count} of the wrong elements {cause}")
 
 
 def figures_of(comparison: Comparison) -> tuple[OutputFigures, ...]:

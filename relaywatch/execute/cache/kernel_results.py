@@ -32,17 +32,17 @@ class ResultCache:
         call: KernelCall,
         run: Callable[[], KernelResult],
         *,
-        lasts: bool = False,
+        save_to_disk: bool = False,
     ) -> KernelResult:
         """Return the cached result of a call, or else `run` it.
 
-        A result that `lasts` goes to the disk cache too, so its `code` must be a string.
+        With `save_to_disk` it goes to the disk cache too, so its `code` must be a string.
         """
         key = (code, _content(call))
         if key in self._results:
             self._results.move_to_end(key)
             return self._results[key]
-        disk = self.disk if lasts else None
+        disk = self.disk if save_to_disk else None
         result: KernelResult | None = None if disk is None else disk.get(repr(key), {})
         if result is None:
             result = run()

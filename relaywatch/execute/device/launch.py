@@ -55,7 +55,7 @@ def failure_of(error: Exception, name: str) -> Failure:
     """Return the failure for an error in a launch: a build that was refused, or a device fault."""
     if is_driver_refusal(error):
         return Failure(FailureKind.NOT_BUILT, brief(error), name)
-    return Failure(FailureKind.DEVICE_FAULT, f"raises {brief(error)}", name)
+    return Failure.raised(FailureKind.DEVICE_FAULT, error, name)
 
 
 def _groups(call: KernelCall, name: str) -> dict[int, tuple[Array, int]]:

@@ -114,7 +114,7 @@ def _require_alive(session: Any) -> None:
 
 
 def _within(seconds: float, work: Callable[[], _T]) -> _T:
-    """An RPC call cannot be interrupted, so one that takes too long is left to its thread."""
+    """Runs `work` with a time limit. An RPC call cannot be stopped, so a late one is abandoned."""
     future: Future[_T] = Future()
 
     def run() -> None:

@@ -94,5 +94,7 @@ def _death_failure(activity: Activity, death: TaskFailed) -> Failure:
         reason = "the worker process was killed, perhaps for lack of memory"
         return Failure(FailureKind.UNSUPPORTED, reason, activity.kernel)
     if activity.is_running:
-        return Failure(FailureKind.DIED, f"dies of {death.status}", activity.kernel)
+        return Failure(
+            FailureKind.DIED, f"dies of {death.status}", activity.kernel, str(death.status)
+        )
     return Failure(FailureKind.NOT_BUILT, f"building it ends in {death.status}", activity.kernel)

@@ -136,9 +136,7 @@ class Handlers:
             raise
         except Exception as error:
             failure = runtime.failure or self._user_functions.take_failure()
-            raise Failed(
-                failure or Failure(FailureKind.RAISED, f"raises {brief(error)}")
-            ) from error
+            raise Failed(failure or Failure.raised(FailureKind.RAISED, error)) from error
         runtime.statistics.calls_out |= program.calls_out
         run = runtime.statistics.run_of(results)
         return _thinned(run) if run.seconds > job.thinned_above else run

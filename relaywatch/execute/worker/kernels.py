@@ -135,7 +135,7 @@ class KernelRunner:
     def _cached_call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
         def cached(each: KernelCall) -> KernelResult:
             run = partial(self._call, name, build, each)
-            return self.results.result(build.key, each, run, lasts=call.is_heavy)
+            return self.results.result(build.key, each, run, save_to_disk=call.is_heavy)
 
         if call.is_heavy and (blank := with_blank_outputs(call, build.outputs)):
             result = cached(blank)
@@ -155,7 +155,7 @@ class KernelRunner:
         try:
             returned = build.function(*arguments)
         except Exception as error:
-            raise Failed(Failure(FailureKind.RAISED, f"raises {brief(error)}", name)) from error
+            raise Failed(Failure.raised(FailureKind.RAISED, error, name)) from error
         seconds = time.perf_counter() - started
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
@@ -205,7 +205,7 @@ def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) ->
     except interpreter.Fault as error:
         is_stray = isinstance(error, interpreter.OutOfBoundsWrite)
         kind = FailureKind.OUT_OF_BOUNDS if is_stray else FailureKind.RAISED
-        raise Failed(Failure(kind, f"has a fault: {error}", name)) from error
+        raise Failed(Failure(kind, f"has a fault: {error}", name, str(error))) from error
     except interpreter.NoOpinion as error:
         reason = f"the interpreter has no opinion ({error})"
         raise Failed(Failure(FailureKind.UNSUPPORTED, reason, name)) from error

@@ -29,7 +29,7 @@ def main(channel: Channel) -> None:
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep the gaps that a run's tensors leave among the few that stay."""
+    """Has glibc give back the memory of a run's tensors, which it would otherwise keep."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -50,7 +50,7 @@ def first_wrong(
     old, new = Trace(before), Trace(after)
     outputs = [(old.find(want), new.find(got)) for want, got in wrong_outputs]
     search = _Search(Matcher(old, tolerance), Matcher(new, tolerance))
-    pairs = search.descend([*outputs, *search.like_operators(outputs)])
+    pairs = search.descend([*outputs, *search.pair_operators_of_one_kind(outputs)])
     computed = [(want, got) for want, got in pairs if got.event is not None]
     earliest = min(computed, key=lambda pair: pair[1].position, default=None)
     non_finite = search.first_non_finite(outputs)
@@ -71,7 +71,7 @@ class _Search:
     def __init__(self, in_old: Matcher, in_new: Matcher) -> None:
         self._in_old, self._in_new = in_old, in_new
 
-    def like_operators(
+    def pair_operators_of_one_kind(
         self, outputs: list[tuple[TracedTensor, TracedTensor]]
     ) -> Iterator[tuple[TracedTensor, TracedTensor]]:
         """Pair operators of one kind in order, among the wrong outputs' unmatched ancestors."""

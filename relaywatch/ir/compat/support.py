@@ -89,7 +89,7 @@ def _wheel_version(origin: str | None) -> str | None:
 
 
 def _ffi_mismatch() -> TVMProblem | None:
-    """TVM's wheels accept later releases of tvm-ffi, with which saving a module crashes."""
+    """Return a problem if this tvm-ffi crashes with this TVM wheel, which accepts it anyway."""
     wheel, ffi = package_version("apache-tvm"), package_version("apache-tvm-ffi")
     if wheel is None or ffi is None or "dev" in wheel or not has_tvm_ffi():
         return None

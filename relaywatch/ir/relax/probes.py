@@ -21,6 +21,7 @@ from relaywatch.ir.relax.nodes import (
 from relaywatch.ir.tir.nodes import kind_of
 
 BEFORE, AFTER = "relaywatch.before", "relaywatch.after"
+IN_PLACE_MARK = "*"  # ends the label of a kernel that is given its results as arguments
 _HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.builtin.match_")
 
 
@@ -62,7 +63,7 @@ def add_probes(module: Any) -> tuple[Any, list[Site]]:
         layout = getattr(call.attrs, "data_layout", None) or getattr(call.attrs, "layout", None)
         layout = str(layout) if isinstance(layout, str) else None
         sites.append(Site(name, op, tuple(shown), op if is_kernel else None, layout))
-        label = f"{len(sites) - 1}{'*' if results is tensors else ''}"
+        label = f"{len(sites) - 1}{IN_PLACE_MARK if results is tensors else ''}"
         before, after = packed_call(BEFORE, label, tensors), packed_call(AFTER, label, results)
         return [discard(before), binding, discard(after)]
 

@@ -25,7 +25,7 @@ from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
 from relaywatch.ir.relax.lowering import lower_for_vm, make_sequential
 from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
-from relaywatch.ir.relax.probes import AFTER, BEFORE, add_probes
+from relaywatch.ir.relax.probes import AFTER, BEFORE, IN_PLACE_MARK, add_probes
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
@@ -154,11 +154,13 @@ class _Call:
 
     def after(self, label: str, *values: Any) -> None:
         inputs, outputs = self._inputs.pop(), _arrays(values)
-        if label.endswith("*"):  # a kernel that is given its results as arguments
+        if label.endswith(IN_PLACE_MARK):
             pairs = list(zip(inputs, outputs, strict=True))
             outputs = [array for old, array in pairs if self._runtime.read(array) != old]
             inputs = [old for old, array in pairs if self._runtime.read(array) == old]
-        self._runtime.observe(self._program.sites[int(label.rstrip("*"))], inputs, outputs)
+        self._runtime.observe(
+            self._program.sites[int(label.rstrip(IN_PLACE_MARK))], inputs, outputs
+        )
 
 
 def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram:

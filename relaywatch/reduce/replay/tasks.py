@@ -33,6 +33,8 @@ from relaywatch.record.snapshotter import Snapshotter
 from relaywatch.reduce.case import Pass
 from relaywatch.runfolder.journal import Journal
 
+ENTERED_MAIN = None  # noted by `try_script`: a death from then on is the failure itself
+
 
 def warm_up() -> None:
     """Import once, before forking, what every task would otherwise import for itself."""
@@ -141,5 +143,5 @@ def try_script(path: str, search_path: Sequence[str]) -> tuple[bool, set[str]]:
     sys.path += search_path
     with in_current_context(instrument), in_new_contexts(lambda: instrument):
         main = runpy.run_path(path)["main"]
-        note(None)  # a death from here on is the failure itself
+        note(ENTERED_MAIN)
         return main() == 0, names

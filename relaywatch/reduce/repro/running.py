@@ -51,7 +51,7 @@ class ScriptRunner:
                 path = str(_placed(files_of(script), folder))
                 return self.server.call(tasks.try_script, path, self.search_path)
             except TaskFailed as failure:
-                died_in_main = failure.end is TaskEnd.DIED and None in failure.notes
+                died_in_main = failure.end is TaskEnd.DIED and tasks.ENTERED_MAIN in failure.notes
                 return False if script.may_die and died_in_main else None, set(failure.notes)
 
     def confirm(self, script: ReproScript) -> Reproducer:

@@ -54,6 +54,7 @@ FAULTS = {
         lambda *_: function({"x": (2, 4)}, lambda emit, x: op.permute_dims(op.tanh(x))), 0, "Turn"
     ),
 }
+ERRORS = {FindingKind.RAISED: "ValueError: out of", FindingKind.DIED_WHEN_RUN: "SIGSEGV"}
 
 
 @pytest.mark.parametrize("kind", FAULTS)
@@ -62,6 +63,7 @@ def test_a_finding_has_the_kind_of_its_fault(kind):
     with suppress(ValueError), PassContext(instruments=[watch]):
         passes(module)
     assert watch.report.culprit.kind is kind
+    assert (watch.report.culprit.error_text or "").startswith(ERRORS.get(kind, ""))
     assert open_run(watch.report.folder) == watch.report
 
 

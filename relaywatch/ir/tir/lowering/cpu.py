@@ -128,7 +128,7 @@ def _allocates(contents: KernelContents) -> bool:
 
 
 def _with_target(function: Any, target: Any) -> Any:
-    # A host marks the functions that MakePackedAPI is to wrap.
+    # MakePackedAPI wraps only the functions whose target has a host.
     wrap = attribute(function, "global_symbol") is not None and not is_packed(function)
     return function.with_attr("target", tvm.target.Target(target, target) if wrap else target)
 
