@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow  # each test imports TVM in a new process
+
 CAUSE = "is not supported: it has no Relay, and its Relax predates the 0.26 release."
 REMEDY = "For Relay, use TVM 0.8 to 0.19. For Relax, run: pip install 'apache-tvm>=0.26,<0.28'"
 REMOVE_BOTH_IRS = """

@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
 from released_runs import keys_of_each_folder
 
 RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())["keys"]
 
 
+@pytest.mark.slow
 def test_every_key_of_format_1_is_still_written():
     now = keys_of_each_folder()
     missing = {
