@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 from relaywatch.errors import DriftError, RelayWatchError, UnsupportedTVMError, UsageError
 from relaywatch.results import (
     Changes,
+    Coverage,
     Finding,
     FindingKind,
+    FunctionCoverage,
+    InputSource,
     OutputFigures,
     Report,
     SkipCode,
@@ -27,9 +30,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Changes",
+    "Coverage",
     "DriftError",
     "Finding",
     "FindingKind",
+    "FunctionCoverage",
+    "InputSource",
     "OutputFigures",
     "RelayWatch",
     "RelayWatchError",

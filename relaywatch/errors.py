@@ -33,6 +33,14 @@ class NeedsGpu(Unsupported):
     """A kernel is so far lowered for a GPU that running its threads in turn would be wrong."""
 
 
+class SnapshotRaised(Exception):
+    """TVM raised `error` while it ran a snapshot. Any other exception is RelayWatch's own."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
 def reason_of(error: BaseException) -> str:
     """Return the message of one of our own errors as it is, and any other as `brief` does."""
     return str(error) if isinstance(error, RelayWatchError | Unsupported) else brief(error)

@@ -11,9 +11,9 @@ from dataclasses import replace
 from relaywatch.check.context import Context, NoProgress, Progress, SaveInputs, WarningLog
 from relaywatch.check.diffs import diffs_of
 from relaywatch.check.entries import choose_entries
-from relaywatch.check.memory_budget import fit_in_memory, open_cache
+from relaywatch.check.memory_budget import open_cache
 from relaywatch.check.module import CheckedModule, check_module
-from relaywatch.check.plan import plan_module
+from relaywatch.check.plan import ModulePlan, plan_module
 from relaywatch.check.verdict import make_report
 from relaywatch.data.recording import Recording
 from relaywatch.execute.pool import Pool
@@ -37,17 +37,19 @@ def check(
     """
     context = Context(options, pool, progress or NoProgress(), save_inputs, WarningLog())
     open_cache(context)
-    plans = [plan_module(context, number, item) for number, item in enumerate(recording.modules)]
+    pool.build_seconds = options.timeout
+    plans: list[ModulePlan] = []
+    for number, item in enumerate(recording.modules):
+        plans.append(plan_module(context, number, item, sum(len(plan.steps) for plan in plans)))
     if not all(plan.is_idle for plan in plans):
         # Ignore the modules that no pass changed, such as those that a builder normalises.
         plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
     work = list(zip(plans, choose_entries(context, plans), strict=True))
-    context.progress.expect(sum(plan.change_count * len(entries) for plan, entries in work))
+    context.progress.expect(sum(len(e.changes) - 1 for _, entries in work for e in entries.chosen))
     modules: list[CheckedModule] = []
     for plan, entries in work:
-        names = [entry.name for entry in entries]
-        fit_in_memory(context, recording.modules[plan.number], names)
-        module = check_module(context, plan, entries, recording.stray_error is not None)
+        names = [entry.name for entry in entries.chosen]
+        module = check_module(context, plan, entries, recording.stray_error)
         first_index = sum(len(earlier.steps) for earlier in modules)
         diffs = diffs_of(context, names, module.steps, first_index)
         # The compared tensors are large, and were kept only for the diffs.

@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from relaywatch.data.execution import Run
 from relaywatch.data.graph import Graph
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array
 from relaywatch.execute.failure import Failure
-from relaywatch.execute.jobs import GetDataflow
+from relaywatch.execute.jobs import GetDataflow, Job
+from relaywatch.execute.messages import Activity
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import WarningCode
@@ -32,6 +34,9 @@ class Progress(Protocol):
     def advance(self, amount: float, doing: str) -> None:
         """Add to the work done, and name the pass or kernel that is being checked."""
 
+    def note_wait(self, message: str) -> None:
+        """Say that one job is taking long, and what it is."""
+
 
 class NoProgress:
     """A `Progress` that shows nothing."""
@@ -40,6 +45,9 @@ class NoProgress:
         """Do nothing."""
 
     def advance(self, amount: float, doing: str) -> None:
+        """Do nothing."""
+
+    def note_wait(self, message: str) -> None:
         """Do nothing."""
 
 
@@ -69,6 +77,18 @@ class Context:
         if self.options.timeout is not None:
             return self.options.timeout
         return _ORIGINAL_SECONDS if usual is None else _LEAST_SECONDS + _SLOWDOWN_ALLOWED * usual
+
+    def run(self, job: Job[Run], seconds: float, step: str) -> Run | Failure:
+        """Run a snapshot, and say what is being waited for if it takes long."""
+
+        def on_wait(activity: Activity, waited: float, limit: float) -> None:
+            subject = "the graph" if activity.kernel is None else f"kernel {activity.kernel}"
+            self.progress.note_wait(
+                f"still {'running' if activity.is_running else 'building'} {subject} of {step}, "
+                f"after {waited:.0f} s of at most {limit:.0f} s"
+            )
+
+        return self.pool.ask(job, seconds, on_wait)
 
     def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
         """Return the dataflow graph of a function, or None if it cannot be read."""

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from relaywatch.check.context import Context
+from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.plan import ModulePlan
+from relaywatch.check.public_functions import other_public_functions
+from relaywatch.data.recording import Skip
 from relaywatch.data.signature import Signature
 from relaywatch.errors import UsageError
 from relaywatch.inputs.fit import UserInputs, fit_inputs, require_known_names
-from relaywatch.results import WarningCode
+from relaywatch.results import SkipCode, WarningCode
+
+_NOT_CHANGED = Skip(SkipCode.NOT_CHANGED, "no pass changed it")
+_NOT_CHOSEN = Skip(SkipCode.NOT_CHOSEN, "it is not the `entry`")
 
 
 @dataclass(frozen=True)
@@ -20,9 +26,11 @@ class Entry:
 
     number: int  # among the entries of its module
     signature: Signature
+    changes: Sequence[ChangedStep]  # those that have it; the first is its baseline
     user_inputs: UserInputs
     misfit: UsageError | None = None  # why `inputs` are not for this function
     has_reference: bool = False
+    is_secondary: bool = False  # it is run only because a pass changed it
 
     @property
     def name(self) -> str:
@@ -30,7 +38,15 @@ class Entry:
         return self.signature.name
 
 
-def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[list[Entry]]:
+@dataclass(frozen=True)
+class Entries:
+    """A module's functions to run, and why each other public function is not run."""
+
+    chosen: Sequence[Entry] = ()
+    left_out: Mapping[str, Skip] = field(default_factory=dict)
+
+
+def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[Entries]:
     """Return the entries of each module. Raises `UsageError` if the options fit none.
 
     A block may compile several models. The reference is for the first function that `inputs` fit.
@@ -41,8 +57,8 @@ def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[list[E
     wanted = [
         (plan, entry)
         for plan, entries in zip(plans, chosen, strict=True)
-        for entry in entries
-        if options.entry in (None, entry.name)
+        for entry in entries.chosen
+        if options.entry in (None, entry.name) and entry.changes[0].position == 0
     ]
     require_known_names(options.inputs, [entry.signature for _, entry in wanted])
     fitting = (
@@ -52,35 +68,59 @@ def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[list[E
     )
     subject = next(fitting, None)
     for _, entry in wanted:
+        if entry.is_secondary:
+            continue
         if entry.misfit is not None and subject is None:
             raise entry.misfit
         if entry.misfit is not None:
             message = f"`inputs` do not fit {entry.signature}, so its inputs were generated."
             context.warnings.add(WarningCode.INPUTS_NOT_USED, message)
     return [
-        [replace(entry, has_reference=(plan.original, entry.name) == subject) for entry in entries]
+        replace(
+            entries,
+            chosen=[
+                replace(e, has_reference=(plan.original, e.name) == subject) for e in entries.chosen
+            ],
+        )
         for plan, entries in zip(plans, chosen, strict=True)
     ]
 
 
-def fitted_entry(context: Context, number: int, signature: Signature) -> Entry:
+def fitted_entry(
+    context: Context, number: int, signature: Signature, changes: Sequence[ChangedStep]
+) -> Entry:
     """Return the entry for a function, with as many of the user's inputs as fit it."""
     try:
-        return Entry(number, signature, fit_inputs(context.options.inputs, signature))
+        return Entry(number, signature, changes, fit_inputs(context.options.inputs, signature))
     except UsageError as error:
-        return Entry(number, signature, UserInputs(), misfit=error)
+        return Entry(number, signature, changes, UserInputs(), misfit=error)
 
 
-def _entries_of(context: Context, plan: ModulePlan) -> list[Entry]:
-    """The function that was asked for, or `main`, or else every public function."""
-    wanted, everything = context.options.entry or "main", list(plan.functions.values())
+def _entries_of(context: Context, plan: ModulePlan) -> Entries:
+    """The function that was asked for; or else `main` and each public one that a pass changed.
+
+    A module with neither has all its public functions run.
+    """
     if plan.is_ignored:
-        signatures = []
-    elif wanted in plan.functions:
+        return Entries()
+    wanted, everything = context.options.entry or "main", list(plan.functions.values())
+    if wanted in plan.functions:
         signatures = [plan.functions[wanted]]
     else:
         signatures = [signature for signature in everything if signature.is_public] or everything
-    return [fitted_entry(context, number, item) for number, item in enumerate(signatures)]
+    chosen = [fitted_entry(context, n, item, plan.changes) for n, item in enumerate(signatures)]
+    left_out = {}
+    for other in other_public_functions(context, plan, [item.name for item in signatures]):
+        if context.options.entry in plan.functions:
+            left_out[other.signature.name] = _NOT_CHOSEN
+        elif other.is_changed:
+            entry = fitted_entry(context, len(chosen), other.signature, other.changes)
+            chosen.append(replace(entry, is_secondary=True))
+        elif len(rest := plan.changes[plan.changes.index(other.changes[-1]) :]) > 1:
+            left_out[other.signature.name] = Skip(SkipCode.REMOVED, f"{rest[1].label} removes it")
+        else:
+            left_out[other.signature.name] = _NOT_CHANGED
+    return Entries(chosen, left_out)
 
 
 def _require_known_entry(entry: str | None, functions: Sequence[Signature]) -> None:

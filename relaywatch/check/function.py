@@ -7,24 +7,30 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from relaywatch.check.context import Context
+from relaywatch.check.coverage import function_run
 from relaywatch.check.entries import Entry, fitted_entry
 from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import check_reference
-from relaywatch.check.original.sanity import check_comparable
+from relaywatch.check.original.sanity import check_comparable, is_worth_rerunning
+from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.check.steps.sequence import check_steps
 from relaywatch.data.graph import Graph
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
+from relaywatch.execute.failure import OUT_OF_MEMORY
 from relaywatch.inputs.argument_sets import ArgumentSets
 from relaywatch.inputs.signature_changes import ArgumentMap, Bindings, CannotFollow, follow
-from relaywatch.results import SkipCode, Status
+from relaywatch.results import FunctionCoverage, SkipCode, Status
 
 _MOST_RESTARTS = 3
+# A later snapshot would have the same problem, and its stray reads may be harder to see.
+_LASTING = (SkipCode.TOO_LARGE, SkipCode.TOO_SLOW, SkipCode.TIMED_OUT, SkipCode.UNDEFINED_ORIGINAL)
+_SUSPICIOUS_ERROR = 1e-2  # as a relative L2
 
 
 @dataclass
@@ -33,6 +39,8 @@ class FunctionResult:
 
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     inconclusive_reason: Skip | None = None  # why it is not clean, even if no step is wrong
+    coverage: FunctionCoverage | None = None  # None if no snapshot of it ran
+    kernels_called: frozenset[str] = frozenset()
 
 
 class FunctionCheck:
@@ -48,14 +56,17 @@ class FunctionCheck:
         If a snapshot cannot serve as the baseline, or the inputs cannot be mapped across a change
         of signature, restart from the next snapshot that can. The run is then not clean.
         """
-        result, changes = self._result, self._plan.changes
+        result, changes = self._result, self._entry.changes
         for restarts in range(1 + _MOST_RESTARTS):
-            changes, problem = self._check_from(changes, is_original=restarts == 0)
+            try:
+                changes, problem = self._check_from(changes, is_first=restarts == 0)
+            except MemoryError:
+                changes, problem = changes[1:], Skip(SkipCode.TOO_LARGE, OUT_OF_MEMORY.reason)
             if problem is None:
                 return result
             result.inconclusive_reason = result.inconclusive_reason or problem
             usable = [i for i, change in enumerate(changes) if self._can_start_at(change)]
-            is_last_try = not usable or restarts == _MOST_RESTARTS
+            is_last_try = not usable or restarts == _MOST_RESTARTS or problem.code in _LASTING
             for change in changes if is_last_try else changes[: usable[0] + 1]:
                 result.outcomes[change.position] = skipped(problem)
             if is_last_try:
@@ -68,27 +79,46 @@ class FunctionCheck:
         return signature is not None and (signature.is_kernel or not change.is_tir_only)
 
     def _check_from(
-        self, changes: Sequence[ChangedStep], *, is_original: bool
+        self, changes: Sequence[ChangedStep], *, is_first: bool
     ) -> tuple[Sequence[ChangedStep], Skip | None]:
         """Returns the changes that it could not reach, and why."""
         context, result, start = self._context, self._result, changes[0].position
         maps, bindings, mapping_failure = self._map_arguments(changes)
         reached = [change for change in changes if change.position in maps]
         entry = self._entry
-        if not is_original:
-            entry = fitted_entry(context, entry.number, maps[start].signature)
+        if not is_first:
+            entry = fitted_entry(context, entry.number, maps[start].signature, changes)
         runner = run_baseline(
             context, reached, maps, bindings, entry.user_inputs, self._plan.device
         )
         if isinstance(runner, Skip):
-            result.outcomes.setdefault(start, skipped(runner))
+            if start == 0 or not is_first:  # the step that adds a function is not judged by it
+                result.outcomes.setdefault(start, skipped(runner))
             return changes[1:], runner
-        if is_original:
+        is_checked = runner.original.result.stray_read is not None or is_worth_rerunning(runner)
+        undefined = undefined_by_stray_reads(runner) if is_checked else None
+        compared_share = 0.0
+        if is_first:
             self._save_inputs(runner.program.argument_sets)
-            runner, device_fault = crosscheck_on_host(runner)
-            result.outcomes[start] = device_fault or self._check_input(runner)
-        result.inconclusive_reason = result.inconclusive_reason or check_comparable(runner)
-        result.outcomes |= check_steps(runner)
+        if start == 0:
+            runner, device_fault = (runner, None) if undefined else crosscheck_on_host(runner)
+            outcome, compared_share = (
+                (device_fault, 0) if device_fault else self._check_input(runner, undefined)
+            )
+            result.outcomes[start] = outcome
+        sets = runner.program.argument_sets
+        result.coverage = result.coverage or function_run(self._plan, sets, compared_share)
+        if undefined is None:
+            result.inconclusive_reason = result.inconclusive_reason or check_comparable(runner)
+            outcomes = check_steps(runner)
+            if any(
+                o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
+            ):
+                undefined = undefined_by_stray_reads(runner)
+            result.outcomes |= outcomes
+        result.kernels_called |= runner.kernels_called
+        if undefined is not None:
+            return changes[1:], undefined.skip(runner)
         return changes[len(reached) :], mapping_failure
 
     def _map_arguments(
@@ -96,7 +126,10 @@ class FunctionCheck:
     ) -> tuple[dict[int, ArgumentMap], Bindings, Skip | None]:
         """How the first one's inputs reach each snapshot, as far as that can be worked out."""
         name, known = self._entry.name, self._plan.signatures[changes[0].position]
-        current, bindings = ArgumentMap.of_original(known[name]), Bindings()
+        current, bindings = (
+            ArgumentMap.of_original(known.get(name, self._entry.signature)),
+            Bindings(),
+        )
         maps = {changes[0].position: current}
         for earlier, change in pairwise(changes):
             now = self._plan.signatures.get(change.position)
@@ -117,12 +150,17 @@ class FunctionCheck:
             maps[change.position] = current
         return maps, bindings, None
 
-    def _check_input(self, runner: FunctionRunner) -> Outcome:
+    def _check_input(
+        self, runner: FunctionRunner, undefined: Undefined | None
+    ) -> tuple[Outcome, float]:
+        """Returns the outcome of `input`, and the share of the results that a reference covers."""
         if self._context.options.reference is None:
-            return Outcome(Status.UNCHANGED, "no reference was given")
+            return Outcome(Status.UNCHANGED, "no reference was given"), 0
         if not self._entry.has_reference:
-            return Outcome(Status.UNCHANGED, "the reference belongs to another module or function")
-        return check_reference(runner)
+            return Outcome(
+                Status.UNCHANGED, "the reference belongs to another module or function"
+            ), 0
+        return check_reference(runner, undefined)
 
     def _save_inputs(self, sets: ArgumentSets) -> None:
         """Saves the first call's arrays, and those of the second that differ."""

@@ -1,29 +1,31 @@
-"""Fits a check to the machine: the number of workers, their memory, and the disk cache."""
+"""Fits a check to the machine before anything is allocated: memory, time and the disk cache."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import psutil
 
 from relaywatch.check.context import Context
-from relaywatch.data.dtypes import numpy_dtype
-from relaywatch.data.recording import RecordedModule, RecordedStep
-from relaywatch.data.signature import Type
-from relaywatch.data.snapshot import Snapshot
+from relaywatch.check.executions.program import ChangedStep
+from relaywatch.data.cost import Cost
+from relaywatch.data.device import Device
+from relaywatch.data.recording import Skip
+from relaywatch.data.signature import Signature
 from relaywatch.data.text import describe_size
 from relaywatch.errors import UsageError
 from relaywatch.execute.cache.files import CacheFiles
+from relaywatch.execute.jobs import EstimateCost
 from relaywatch.ir.compat import build_fingerprint
 from relaywatch.process.limits import available_memory
-from relaywatch.results import WarningCode
+from relaywatch.results import SkipCode, WarningCode
 
 _IDLE_WORKER = 350_000_000  # TVM, LLVM and the kernels that it builds
 _MOST_CACHED = {True: 100_000_000, False: 500_000_000}  # by whether the disk has them too
-_SYMBOLIC_SIZE = 17
+_BYTES_TO_COMPARE = 64  # for each element of a result: both sides, in float64, and temporaries
+_MOST_COPIED = 4_000_000_000  # of weights and inputs, over all workers, unless `memory` is given
+_MOST_ITERATIONS_PER_SECOND = 2e9  # of a serial loop that is not vectorized
 
 
 def open_cache(context: Context) -> None:
@@ -39,32 +41,68 @@ def open_cache(context: Context) -> None:
     context.pool.use_cache(place and replace(place, salt=build_fingerprint()))
 
 
-def fit_in_memory(context: Context, module: RecordedModule, entries: list[str]) -> None:
-    """Limit the number of workers and their caches to what memory allows for this module.
+def fit_to_machine(
+    context: Context,
+    changes: Sequence[ChangedStep],
+    signature: Signature,
+    sizes: Sequence[Mapping[str, int]],
+    device: Device | None,
+) -> Skip | None:
+    """Limit the workers and their caches to what memory allows for one function at these sizes.
 
-    Raises `UsageError` if even one worker would exceed the `memory` that the user stated.
+    Returns why it cannot be checked here, if it cannot. Raises `UsageError` if even one worker
+    would exceed the `memory` that the user stated.
     """
-    if module.original is None:
-        return
-    steps = [step for step in module.steps if isinstance(step, RecordedStep)]
-    graphs = [
-        s.graph for s in (module.original, *(step.snapshot for step in steps)) if s and s.graph
-    ]
+    first, name = changes[0].snapshot, signature.name
+    answers = (context.pool.ask(EstimateCost(first, name, each)) for each in sizes)
+    costs = [answer for answer in answers if isinstance(answer, Cost)] or [Cost()]
+    if refusal := _fit_in_memory(context, changes, signature, costs[-1]):
+        return refusal
+    iterations, allowed = sum(cost.iterations for cost in costs), context.seconds_allowed(None)
+    if device is not None or iterations <= allowed * _MOST_ITERATIONS_PER_SECOND:
+        return None
+    return Skip(
+        SkipCode.TOO_SLOW,
+        f"running the original {name} would take at least "
+        f"{_describe_seconds(iterations / _MOST_ITERATIONS_PER_SECOND)} ({iterations:.1e} loop "
+        f"iterations), and the limit is {_describe_seconds(allowed)}. Check smaller shapes, or "
+        "raise `timeout`",
+    )
+
+
+def _fit_in_memory(
+    context: Context, changes: Sequence[ChangedStep], signature: Signature, cost: Cost
+) -> Skip | None:
+    graphs = [change.snapshot.graph for change in changes if change.snapshot.graph]
     distinct = sum(blob.data.size for blob in {w.blob for graph in graphs for w in graph.weights})
     own = max((sum(w.blob.data.size for w in graph.weights) for graph in graphs), default=0)
-    inputs, inner = _tensor_bytes(context, module.original, entries)
+    inputs, inner = cost.parameters, cost.inner_tensors
     # A worker holds each weight, and copies in use; and inner tensors, as arrays and as records.
-    worker = _IDLE_WORKER + distinct + 2 * own + 4 * inputs + 3 * inner
-    stated, here = context.options.memory, 2 * inputs + 2 * inner
-    used = psutil.Process().memory_info().rss
-    room = (
-        available_memory() + context.pool.memory_in_use() if stated is None else stated - used
-    ) - here
+    least = _IDLE_WORKER + distinct + 2 * own + 3 * inputs + inner + cost.scratch
+    worker = least + inputs + 2 * inner
+    here = 2 * inputs + _BYTES_TO_COMPARE * cost.result_elements
+    stated, used = context.options.memory, psutil.Process().memory_info().rss
+    free = available_memory() + context.pool.memory_in_use() if stated is None else stated - used
+    room = free - here - 2 * inner
     if room < worker and stated is not None:
         raise UsageError(
-            f"Checking this module needs about {describe_size(used + here + worker)} of memory, of "
-            f"which this process already has {describe_size(used)}, and the budget is "
+            f"Checking this module needs about {describe_size(stated - room + worker)} of memory, "
+            f"of which this process already has {describe_size(used)}, and the budget is "
             f"{describe_size(stated)}. Raise `memory`, or check a smaller batch."
+        )
+    if free < here + least:
+        parts = {
+            "arguments": inputs,
+            "weights": own,
+            "inner tensors": inner,
+            "scratch": cost.scratch,
+        }
+        largest = max(parts, key=parts.__getitem__)
+        return Skip(
+            SkipCode.TOO_LARGE,
+            f"checking {signature.name} needs at least {describe_size(here + least)} of memory "
+            f"({describe_size(parts[largest])} of {largest}, in several copies), and "
+            f"{describe_size(free)} is free. Check smaller shapes, or use a larger machine",
         )
     if room < worker:
         context.warnings.add(
@@ -72,24 +110,14 @@ def fit_in_memory(context: Context, module: RecordedModule, entries: list[str]) 
             f"The check may need {describe_size(worker - room)} more memory than is free.",
         )
     count = max(1, min(context.options.jobs, room // worker))
+    if stated is None:
+        count = max(1, min(count, _MOST_COPIED // max(1, worker - _IDLE_WORKER - 3 * inner)))
     share = max(room // count, worker)
     context.pool.limit(count, min(_MOST_CACHED[context.pool.shares_results], share - worker), share)
+    return None
 
 
-def _tensor_bytes(context: Context, original: Snapshot, entries: list[str]) -> tuple[int, int]:
-    """The bytes of the parameters, and of all inner tensors, in the largest entry function."""
-    totals = [(0, 0)]
-    for entry in entries:
-        if graph := context.dataflow(original, entry):
-            sizes = [(node.kind, sum(_sizes(node.type))) for node in graph.nodes]
-            inputs = sum(size for kind, size in sizes if kind == "parameter")
-            totals.append((inputs, sum(n for kind, n in sizes if kind in ("operator", "kernel"))))
-    return max(totals, key=sum)
-
-
-def _sizes(kind: Type) -> Iterator[int]:
-    for leaf in kind.leaves():
-        with suppress(TypeError):
-            dims = (dim if isinstance(dim, int) else _SYMBOLIC_SIZE for dim in leaf.dims or ())
-            if leaf.kind == "tensor":
-                yield math.prod(dims) * numpy_dtype(leaf.dtype or "float32").itemsize
+def _describe_seconds(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:,.0f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{seconds:.3g} s"

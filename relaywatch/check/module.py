@@ -7,17 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from relaywatch.check.context import Context
-from relaywatch.check.entries import Entry
-from relaywatch.check.function import FunctionCheck
+from relaywatch.check.coverage import function_not_run, module_coverage
+from relaywatch.check.entries import Entries
+from relaywatch.check.function import FunctionCheck, FunctionResult
 from relaywatch.check.gpu.lowering_history import codegen_hint
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, crashed, skipped, worst
 from relaywatch.data.device import Device
-from relaywatch.data.recording import Interruption, RecordedStep, Skip
+from relaywatch.data.recording import CODEGEN, Interruption, RecordedStep, Skip
 from relaywatch.data.snapshot import Engine, Snapshot
-from relaywatch.execute.failure import FailureKind
-from relaywatch.execute.jobs import RunCodegen
-from relaywatch.results import FindingKind, SkipCode, Status, StepDiff, StepKind
+from relaywatch.execute.failure import Failure, FailureKind
+from relaywatch.execute.jobs import RunCodegen, RunExecutorCodegen
+from relaywatch.results import Coverage, FindingKind, SkipCode, Status, StepDiff, StepKind
 
 _BUILD_FAILURES = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED)
 _NO_FUNCTION = Skip(SkipCode.NO_FUNCTION, "the module has no function that can be run")
@@ -33,6 +34,7 @@ class CheckedStep:
     kernels: tuple[str, ...] = ()  # those that a TIR step changed
     before: Snapshot | None = None
     after: Snapshot | None = None  # None unless the step changed the module
+    suspects: tuple[int, ...] = ()  # as in `Finding`, but by position
 
 
 @dataclass(frozen=True)
@@ -42,29 +44,71 @@ class CheckedModule:
     steps: Sequence[CheckedStep]
     device: Device | None = None  # where it ran, if not on this machine's CPU
     inconclusive_reason: Skip | None = None  # why it is not clean, even if no step is wrong
+    coverage: Coverage = field(default_factory=Coverage)
     diffs: Mapping[int, StepDiff] = field(default_factory=dict)  # by index in the report
 
 
 def check_module(
-    context: Context, plan: ModulePlan, entries: Sequence[Entry], ended_in_error: bool
+    context: Context, plan: ModulePlan, entries: Entries, stray_error: str | None
 ) -> CheckedModule:
-    """Run each entry function through the steps. `ended_in_error` is about the watched block."""
+    """Run each entry function through the steps. `stray_error` is what ended the compile."""
     if plan.is_ignored:
         return CheckedModule([CheckedStep(step, Outcome(Status.UNCHANGED)) for step in plan.steps])
+    results = {entry.name: FunctionCheck(context, plan, entry).run() for entry in entries.chosen}
     found: dict[int, list[Outcome]] = defaultdict(list)
-    unchecked_reason = plan.problem or (None if entries else _NO_FUNCTION)
-    for entry in entries:
-        result = FunctionCheck(context, plan, entry).run()
-        unchecked_reason = (
-            unchecked_reason or result.inconclusive_reason or _unchecked_end(plan, result.outcomes)
-        )
+    for name, result in results.items():
         for position, outcome in result.outcomes.items():
-            found[position].append(outcome)
+            found[position].append(replace(outcome, function=name))
+    unchecked_reason = plan.problem or _first_unchecked(plan, results)
     unchecked_reason = _missing_device(context, plan, unchecked_reason) or unchecked_reason
-    if ended_in_error and (crash := _codegen_crash(context, plan)):
-        found[plan.changes[-1].position].append(crash)
     steps = list(_checked_steps(plan, found, unchecked_reason or _NOT_REACHED))
-    return CheckedModule(steps, plan.device if entries else None, unchecked_reason)
+    if stray_error is not None:
+        steps = _with_codegen_crash(context, plan, steps, stray_error)
+    steps = [_with_suspects(steps, at, results) for at in range(len(steps))]
+    device = plan.device if results else None
+    return CheckedModule(steps, device, unchecked_reason, _coverage(plan, entries, results))
+
+
+def _first_unchecked(plan: ModulePlan, results: Mapping[str, FunctionResult]) -> Skip | None:
+    """Why the module is not clean, even if no step is wrong."""
+    for name, result in results.items():
+        if why := result.inconclusive_reason or _unchecked_end(plan, result.outcomes):
+            if len(results) == 1:
+                return why
+            remedy = "To check one function alone, give `entry`"
+            return Skip(why.code, f"in {name}, {why.reason.rstrip('.')}. {remedy}")
+    return None if results else _NO_FUNCTION
+
+
+def _coverage(
+    plan: ModulePlan, entries: Entries, results: Mapping[str, FunctionResult]
+) -> Coverage:
+    functions = [
+        result.coverage or function_not_run(plan, name, result.inconclusive_reason or _NOT_REACHED)
+        for name, result in results.items()
+    ]
+    functions += [function_not_run(plan, name, why) for name, why in entries.left_out.items()]
+    called = frozenset().union(*(result.kernels_called for result in results.values()))
+    return module_coverage(plan, functions, called)
+
+
+def _with_suspects(
+    steps: Sequence[CheckedStep], wrong: int, results: Mapping[str, FunctionResult]
+) -> CheckedStep:
+    """Adds to a wrong step those just before it that were skipped for the same function."""
+    step, unchecked = steps[wrong], []
+    if not step.outcome.status.is_wrong:
+        return step
+    result = results.get(step.outcome.function or "")
+    for position in reversed(range(wrong)):
+        outcome = steps[position].outcome
+        if result is not None and outcome.status is not Status.UNCHANGED:
+            outcome = result.outcomes.get(position, outcome)
+        if outcome.status not in (Status.SKIPPED, Status.UNCHANGED):
+            break
+        if outcome.status is Status.SKIPPED and not outcome.is_harmless_skip:
+            unchecked.append(position)
+    return replace(step, suspects=(*reversed(unchecked), wrong)) if unchecked else step
 
 
 def _checked_steps(
@@ -128,11 +172,28 @@ def _with_codegen_hint(plan: ModulePlan, outcome: Outcome) -> Outcome:
     return replace(outcome, reason="; ".join(filter(None, [outcome.reason, hint])) or None)
 
 
-def _codegen_crash(context: Context, plan: ModulePlan) -> Outcome | None:
-    """Runs code generation again, and returns its crash. No hook sees it fail the first time."""
-    for name, kernel in plan.changes[-1].snapshot.kernels.items() if plan.changes else ():
-        if kernel.engine is Engine.CODEGEN:
+def _with_codegen_crash(
+    context: Context, plan: ModulePlan, steps: list[CheckedStep], error: str
+) -> list[CheckedStep]:
+    """Runs code generation again, and blames it if it raises. No hook saw it fail."""
+    if not plan.changes:
+        return steps
+    last, has_step = plan.changes[-1].snapshot, steps[-1].recorded.kind is StepKind.CODEGEN
+    for name, kernel in last.kernels.items():
+        if kernel.engine is Engine.CODEGEN and not steps[-1].outcome.status.is_wrong:
             failure = context.pool.ask(RunCodegen(name, kernel))
             if failure is not None and failure.kind in _BUILD_FAILURES:
-                return crashed(FindingKind.BUILD_FAILED, failure.reason, name, failure.reason)
-    return None
+                crash = crashed(FindingKind.BUILD_FAILED, failure.reason, name, failure.reason)
+                return [*steps[:-1], replace(steps[-1], outcome=crash)]
+    if last.graph is None or any(step.outcome.status is Status.CRASH for step in steps):
+        return steps
+    errors = context.pool.ask(RunExecutorCodegen(last))
+    if isinstance(errors, Failure) or error not in errors:
+        return steps
+    reason = f"generating the VM's code raises {error}"
+    step = CheckedStep(
+        RecordedStep(CODEGEN, kind=StepKind.CODEGEN),
+        crashed(FindingKind.BUILD_FAILED, reason, None, error),
+        before=last,
+    )
+    return [*(steps[:-1] if has_step else steps), step]

@@ -63,8 +63,13 @@ class ModulePlan:
         return not (self.change_count or interrupted or self.problem)
 
 
-def plan_module(context: Context, number: int, module: RecordedModule) -> ModulePlan:
-    """Choose the module's device, read each snapshot's signatures, and add the `codegen` step."""
+def plan_module(
+    context: Context, number: int, module: RecordedModule, first_index: int
+) -> ModulePlan:
+    """Choose the module's device, read each snapshot's signatures, and add the `codegen` step.
+
+    `first_index` is the number of its `input` step in the report.
+    """
     device, device_problem = choose_device(context, module)
     recorded = module.steps
     same = frozenset(at for at, s in enumerate(recorded, 1) if not getattr(s, "snapshot", True))
@@ -74,16 +79,21 @@ def plan_module(context: Context, number: int, module: RecordedModule) -> Module
     problem = None if module.problem is None else Skip(SkipCode.NOT_RECORDED, module.problem)
     if module.original is None:
         return ModulePlan(number, steps, (), {}, same, device, device_problem, problem)
-    changes, signatures, not_loaded = _read_snapshots(context, module.original, steps)
+    changes, signatures, not_loaded = _read_snapshots(context, module.original, steps, first_index)
     if isinstance(steps[-1], RecordedStep) and (built := _for_codegen(context, changes[-1])):
-        changes.append(ChangedStep(len(steps), CODEGEN, built, is_tir_only=True))
+        changes.append(
+            ChangedStep(len(steps), CODEGEN, built, first_index + len(steps), is_tir_only=True)
+        )
         steps.append(RecordedStep(CODEGEN, kind=StepKind.CODEGEN))
     problem = not_loaded or problem
     return ModulePlan(number, steps, changes, signatures, same, device, device_problem, problem)
 
 
 def _read_snapshots(
-    context: Context, original: Snapshot, steps: Sequence[RecordedStep | Interruption]
+    context: Context,
+    original: Snapshot,
+    steps: Sequence[RecordedStep | Interruption],
+    first_index: int,
 ) -> tuple[list[ChangedStep], dict[int, Mapping[str, Signature]], Skip | None]:
     """The changes, their signatures, and why the original cannot be loaded, if it cannot."""
     changes: list[ChangedStep] = []
@@ -104,7 +114,15 @@ def _read_snapshots(
                 reason = f"the original could not be loaded: {found.reason}"
                 not_loaded = Skip(SkipCode.NOT_LOADED, reason)
         changes.append(
-            ChangedStep(position, step.pass_name, snapshot, is_tir_only, step.is_interim, new_error)
+            ChangedStep(
+                position,
+                step.pass_name,
+                snapshot,
+                first_index + position,
+                is_tir_only,
+                step.is_interim,
+                new_error,
+            )
         )
         was_ill_formed = last_error is not None and (was_ill_formed or not step.is_interim)
     return changes, signatures, not_loaded

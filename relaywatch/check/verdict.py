@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relaywatch.check.context import WarningLog
+from relaywatch.check.coverage import joined
 from relaywatch.check.module import CheckedModule, CheckedStep
 from relaywatch.data.recording import Interruption, Recording, Skip
 from relaywatch.results import (
@@ -39,12 +40,12 @@ def make_report(
     findings: list[Finding] = []
     for number, module in enumerate(modules):
         first_index = len(steps)
-        for position, checked in enumerate(module.steps):
+        for checked in module.steps:
             steps.append(_step(len(steps), number, checked, module.diffs.get(len(steps))))
             if checked.outcome.status.is_wrong:
-                suspects = [first_index + at for at in _suspects(module.steps, position)]
+                suspects = [first_index + at for at in checked.suspects]
                 findings.append(_finding(steps[-1], checked, tuple(suspects)))
-    if recording.stray_error is not None and not any(f.status is Status.CRASH for f in findings):
+    if recording.stray_error and findings and not any(f.status is Status.CRASH for f in findings):
         warnings.add(
             WarningCode.COMPILE_UNFINISHED,
             f"The block did not finish, and no pass is to blame: "
@@ -64,6 +65,7 @@ def make_report(
         reason_code=unchecked_reason.code if unchecked_reason else None,
         environment={"device": ", ".join(devices)} if devices else {},
         diffs={index: diff for module in modules for index, diff in module.diffs.items()},
+        coverage=joined([module.coverage for module in modules]),
     )
 
 
@@ -71,21 +73,12 @@ def _first_unchecked_reason(recording: Recording, modules: Sequence[CheckedModul
     """Why the run cannot be clean, even if no step is wrong."""
     if recording.recorder_error is not None:
         return Skip(SkipCode.NOT_RECORDED, recording.recorder_error)
+    if recording.stray_error is not None:
+        reason = f"the compile did not finish, and no pass is to blame: {recording.stray_error}"
+        return Skip(SkipCode.COMPILE_FAILED, reason)
     if not modules:
         return _NO_PASS_RAN
     return next(filter(None, (module.inconclusive_reason for module in modules)), None)
-
-
-def _suspects(steps: Sequence[CheckedStep], wrong: int) -> list[int]:
-    """The positions of the skipped steps just before a wrong one, and its own, if there are any."""
-    unchecked = []
-    for position in reversed(range(wrong)):
-        outcome = steps[position].outcome
-        if outcome.status not in (Status.SKIPPED, Status.UNCHANGED):
-            break
-        if outcome.status is Status.SKIPPED and not outcome.is_harmless_skip:
-            unchecked.append(position)
-    return [*reversed(unchecked), wrong] if unchecked else []
 
 
 def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) -> Step:
@@ -123,4 +116,5 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         suspects=suspects,
         kind=outcome.kind or kind_of_figures(outcome.outputs, outcome.tensor),
         error_text=outcome.error_text,
+        function=outcome.function,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.graph import Event
@@ -25,9 +25,12 @@ class Variation:
     """How a run differs from the plain one, to give evidence about rounding or races."""
 
     wide: bool = False  # compute in float64
-    perturbation: int = 0  # move the floats by a rounding error; n and -n move them opposite ways
+    # Move the floats by a rounding error, which is float64's if `wide`. n and -n go opposite ways.
+    perturbation: int = 0
     fresh: bool = False  # use no cached result
     attempt: int = 0  # tells apart fresh runs that are otherwise the same
+    stock: bool = False  # build with TVM's own pipelines, in place of the minimal lowering
+    stray_values: tuple[float, int] | None = None  # check each read, and give these if it misses
 
 
 PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
@@ -74,6 +77,26 @@ class KernelCall:
 
 
 @dataclass(frozen=True)
+class StrayRead:
+    """A kernel read the element at this flat index of a buffer, which has no such element."""
+
+    kernel: str
+    buffer: str
+    index: int
+
+    def __str__(self) -> str:
+        return f"kernel {self.kernel} reads out of bounds: element {self.index} of {self.buffer}"
+
+
+class FloatConstant(NamedTuple):
+    """A literal or a constant tensor. `is_exact` is for 0.5 or 6, which were never rounded."""
+
+    dtype: str
+    content: str
+    is_exact: bool
+
+
+@dataclass(frozen=True)
 class KernelResult:
     """What one call of a kernel did."""
 
@@ -81,6 +104,7 @@ class KernelResult:
     returned: Any
     seconds: float
     is_widened: bool = False  # if so, the floats in `written` are float64
+    stray_read: StrayRead | None = None
 
     @property
     def size(self) -> int:
@@ -106,16 +130,20 @@ class Run:
     calls: tuple[CallResult, ...]
     seconds: float  # what the kernels take without a cache
     narrowest: str | None  # the least precise float type that a result was rounded to
-    constants: frozenset[tuple[str, str]]  # the float ones, by type and content
+    constants: frozenset[FloatConstant]
     widened_kernels: int = 0
     narrow_kernels: int = 0  # those that could not be widened
     calls_out: bool = False  # to code that is not in the snapshot, and may not repeat itself
+    kernels: frozenset[str] = frozenset()  # those of the snapshot that were called
+    stray_read: StrayRead | None = None  # the first, if the variation looks for them
+    is_thinned: bool = False  # some of its kernel calls were not recorded
 
 
 def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:
     """Drop all but the last of a kernel's large calls on floats of the same shapes.
 
-    Such calls take the same paths. The last has the poison byte that `max` cannot ignore.
+    The last has the poison byte that `max` cannot ignore. A fault that only a dropped call shows is
+    found by comparing the whole function's results.
     """
     kept: dict[Hashable, tuple[str, KernelCall]] = {}
     for name, call in calls:

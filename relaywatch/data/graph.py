@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -85,3 +86,15 @@ def plain_op_name(op: str) -> str:
     """Return one name for an operator and the kernel made from it: `conv2d` for `conv2d3`."""
     name = re.sub(r"(_?\d+|_inplace)+$", "", op.rpartition(".")[2]).removeprefix("tir_")
     return _SYNONYMS.get(name, name)
+
+
+def fan_in(node: Node, data: Sequence[int], weight: Sequence[int]) -> int | None:
+    """Return how many products a matmul or a convolution sums into each result, or else None."""
+    op = plain_op_name(node.op)
+    if op in ("matmul", "dense", "batch_matmul", "linear") and data:
+        return data[-1]
+    if "conv" in op:
+        layout = str(node.attrs.get("kernel_layout") or "O")
+        outputs = weight[layout.index("O")] if "O" in layout[: len(weight)] else weight[0]
+        return math.prod(weight) // max(outputs, 1)
+    return None

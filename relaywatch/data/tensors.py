@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from relaywatch.data.dtypes import numpy_dtype
 
 Array: TypeAlias = NDArray[Any]
+_SLICE_ELEMENTS = 1 << 20
 
 
 def raw_bytes(array: Array) -> NDArray[np.uint8]:
@@ -76,6 +78,19 @@ class Tensor:
     def of(array: Array) -> Tensor:
         """Return a copy of an array."""
         return Tensor(Blob.of(array), tuple(array.shape), array.dtype.name)
+
+    @staticmethod
+    def made(shape: tuple[int, ...], dtype: str, values: Callable[[slice], Array]) -> Tensor:
+        """Return a tensor whose flat elements `values` gives, in order.
+
+        It is asked for one slice at a time, so that its temporaries stay small.
+        """
+        flat = np.empty(math.prod(shape), numpy_dtype(dtype))
+        for start in range(0, flat.size, _SLICE_ELEMENTS):
+            part = slice(start, min(start + _SLICE_ELEMENTS, flat.size))
+            flat[part] = values(part)
+        data = raw_bytes(flat)
+        return Tensor(Blob.adopt(digest_of(data.data), data), shape, flat.dtype.name)
 
     @property
     def array(self) -> Array:

@@ -12,4 +12,4 @@ def counted(count: int, noun: str) -> str:
 
 def describe_size(count: float) -> str:
     """Return a number of bytes as "1.5 GB" or "300 MB"."""
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

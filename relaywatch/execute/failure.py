@@ -17,6 +17,9 @@ class FailureKind(Enum):
     NOT_BUILT = auto()
     DISCONNECTED = auto()
     ILL_FORMED = auto()
+    OWN_ERROR = auto()
+    OUT_OF_MEMORY = auto()
+    BUILD_TIMED_OUT = auto()  # of one kernel
     # The rest happen while the snapshot runs.
     RAISED = auto()
     DIED = auto()
@@ -38,6 +41,12 @@ class Failure:
     def raised(kind: FailureKind, error: Exception, kernel: str | None = None) -> Failure:
         """Return the failure of a snapshot that raised `error` when it was run."""
         return Failure(kind, f"raises {brief(error)}", kernel, brief(error))
+
+
+OUT_OF_MEMORY = Failure(
+    FailureKind.OUT_OF_MEMORY,
+    "running it needs more memory than is free. Check smaller shapes, or free some memory",
+)
 
 
 class Failed(Exception):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from relaywatch.data.cost import Cost
 from relaywatch.data.device import Device, Remote
 from relaywatch.data.execution import PLAIN, Call, KernelCall, KernelResult, Run, Variation
 from relaywatch.data.graph import Graph
@@ -67,6 +68,37 @@ class GetDataflow(Job[Graph]):
 
 
 @dataclass(frozen=True)
+class EstimateCost(Job[Cost]):
+    """Asks what one call of a function takes, at these symbolic sizes."""
+
+    snapshot: Snapshot
+    entry: str
+    sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class FunctionFacts:
+    """A hash of a function as it is saved, and the names of the functions it uses."""
+
+    digest: str
+    callees: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GetFunctionFacts(Job[Mapping[str, FunctionFacts]]):
+    """Asks for the facts about each function and kernel, by name."""
+
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
+class RunExecutorCodegen(Job[tuple[str, ...]]):
+    """Generates the executor's code for a lowered graph in each way, and asks for the errors."""
+
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
 class PrintIR(Job[str]):
     """Asks for a graph or a kernel as text."""
 
@@ -123,5 +155,7 @@ class RpcRequest(Job[A]):
 def is_repeatable(job: Job[A]) -> bool:
     """Whether the answer follows from the job alone, so that it can be kept for later runs."""
     if isinstance(job, RunProgram | RunKernel):
-        return job.device is None and not job.variation.fresh
-    return isinstance(job, GetSignatures | FindLowered | GetDataflow | PrintIR)
+        return job.device is None and not (job.variation.fresh or job.variation.stock)
+    return isinstance(
+        job, GetSignatures | GetFunctionFacts | FindLowered | GetDataflow | EstimateCost | PrintIR
+    )

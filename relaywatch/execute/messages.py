@@ -58,7 +58,9 @@ class CallbackResult:
 
 
 class UsersProcess(Protocol):
-    """The user's process, as a worker sees it."""
+    """The user's process, as a worker sees it. `activity` is what it was last told."""
+
+    activity: Activity
 
     def tell(self, activity: Activity) -> None:
         """Say what this worker is about to do."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from relaywatch.data.execution import POISON_BYTES, Call, other_poison_byte
 from relaywatch.data.graph import ValueConstraint
@@ -12,7 +13,9 @@ from relaywatch.data.tensors import Tensor, Uninitialised, Value
 from relaywatch.inputs.fit import UserInputs
 from relaywatch.inputs.generate import CannotGenerate, Generator, Style, choose_sizes
 from relaywatch.inputs.signature_changes import ArgumentMap, Bindings
+from relaywatch.results import InputSource
 
+Sizes: TypeAlias = Mapping[str, int]
 _SECOND_CALL_SIZE = 17
 
 
@@ -26,6 +29,8 @@ class ArgumentSets:
     signature: Signature
     inputs: tuple[tuple[Value, ...], ...]
     generated: frozenset[int]
+    sizes: tuple[Sizes, ...]  # of each call
+    sources: Mapping[int, InputSource]  # for each parameter but a kernel's outputs
 
     def calls(self, argument_map: ArgumentMap, *, swapped: bool = False) -> tuple[Call, ...]:
         """Return the calls for one snapshot. With `swapped`, each has the other poison byte."""
@@ -37,6 +42,45 @@ class ArgumentSets:
         return tuple(
             Call(argument_map.arguments(inputs), poison_byte) for inputs, poison_byte in pairs
         )
+
+
+def call_sizes(
+    signature: Signature, given: UserInputs, bindings: Bindings, style: Style
+) -> tuple[Sizes, Sizes]:
+    """Return the symbolic sizes of each call."""
+    known = {**given.sizes, **bindings.sizes}
+    for index, value in bindings.values.items():
+        dims = signature.parameters[index].type.dims or ()
+        shape = (value,) if isinstance(value, int) else getattr(value, "shape", None)
+        shape = getattr(value, "dims", shape) or ()
+        known |= {dim: n for dim, n in zip(dims, shape, strict=False) if isinstance(dim, str)}
+    first, fixed = choose_sizes(signature, known, style), _fixed_values(signature, given, bindings)
+    # Small sizes never enter the main loop of a tiled kernel, so the second call gets larger ones.
+    settled = {
+        symbol: first[symbol]
+        for index, parameter in enumerate(signature.parameters)
+        if index in fixed or parameter.is_weight
+        for leaf in parameter.type.leaves()
+        for dim in leaf.dims or ()
+        for symbol in symbols_of(dim)
+    }
+    return first, choose_sizes(signature, {**settled, **known}, style, least=_SECOND_CALL_SIZE)
+
+
+def _fixed_values(signature: Signature, given: UserInputs, bindings: Bindings) -> dict[int, Value]:
+    attached: dict[int, Value] = {
+        index: parameter.attached_value
+        for index, parameter in enumerate(signature.parameters)
+        if parameter.attached_value is not None
+    }
+    return attached | _usable_inputs(given, bindings) | bindings.values
+
+
+def _usable_inputs(given: UserInputs, bindings: Bindings) -> dict[int, Value]:
+    """The user's inputs, unless they conflict with a size or a value that a pass binds."""
+    if any(given.sizes.get(name, size) != size for name, size in bindings.sizes.items()):
+        return {}
+    return {i: value for i, value in given.values.items() if bindings.values.get(i, value) == value}
 
 
 def make_argument_sets(
@@ -52,33 +96,8 @@ def make_argument_sets(
     A value that a pass binds comes first, then the user's, then one that is attached to the module.
     The rest are generated from `seed`.
     """
-    known = {**given.sizes, **bindings.sizes}
-    fixed: dict[int, Value] = {
-        index: parameter.attached_value
-        for index, parameter in enumerate(signature.parameters)
-        if parameter.attached_value is not None
-    }
-    conflicts_with_bound_sizes = any(
-        given.sizes.get(name, size) != size for name, size in bindings.sizes.items()
-    )
-    fixed |= {} if conflicts_with_bound_sizes else given.values
-    fixed |= bindings.values
-    for index, value in bindings.values.items():
-        dims = signature.parameters[index].type.dims or ()
-        shape = (value,) if isinstance(value, int) else getattr(value, "shape", None)
-        shape = getattr(value, "dims", shape) or ()
-        known |= {dim: n for dim, n in zip(dims, shape, strict=False) if isinstance(dim, str)}
-    first = choose_sizes(signature, known, style)
-    # Small sizes never enter the main loop of a tiled kernel, so the second call gets larger ones.
-    settled = {
-        symbol: first[symbol]
-        for index, parameter in enumerate(signature.parameters)
-        if index in fixed or parameter.is_weight
-        for leaf in parameter.type.leaves()
-        for dim in leaf.dims or ()
-        for symbol in symbols_of(dim)
-    }
-    larger = choose_sizes(signature, {**settled, **known}, style, least=_SECOND_CALL_SIZE)
+    fixed = _fixed_values(signature, given, bindings)
+    first, larger = call_sizes(signature, given, bindings, style)
 
     def value_of(index: int, parameter: Parameter, call: int) -> Value:
         if index in fixed:
@@ -87,17 +106,24 @@ def make_argument_sets(
         if parameter.access == "out" and parameter.type.dims is not None:
             shape = tuple(size_of(dim, sizes) for dim in parameter.type.dims)
             return Uninitialised(shape, parameter.type.dtype)
-        draw = 0 if parameter.is_weight else call
         try:
-            generator = Generator((seed, index, draw), sizes, style, draw)
+            generator = Generator((seed, index, call), sizes, style, call)
             return generator.value(parameter.type, constraints[index])
         except CannotGenerate as error:
             problem = f"no value can be made for {parameter.name!r} ({error}); give it in `inputs`"
             raise CannotGenerate(problem) from error
 
-    inputs = tuple(
-        tuple(value_of(index, p, call) for index, p in enumerate(signature.parameters))
-        for call in range(len(POISON_BYTES))
-    )
+    parameters = list(enumerate(signature.parameters))
+    values = tuple(value_of(index, p, 0) for index, p in parameters)
+    inputs = values, tuple(values[i] if p.is_weight else value_of(i, p, 1) for i, p in parameters)
     generated = (i for i, v in enumerate(inputs[0]) if i not in fixed and isinstance(v, Tensor))
-    return ArgumentSets(signature, inputs, frozenset(generated))
+    sources = {
+        **{
+            i: InputSource.GENERATED
+            for i, v in enumerate(inputs[0])
+            if not isinstance(v, Uninitialised)
+        },
+        **dict.fromkeys(fixed, InputSource.MODULE),
+        **dict.fromkeys(_usable_inputs(given, bindings), InputSource.GIVEN),
+    }
+    return ArgumentSets(signature, inputs, frozenset(generated), (first, larger), sources)

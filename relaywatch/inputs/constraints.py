@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from relaywatch.data.graph import Graph, Node, ValueConstraint, plain_op_name
+from relaywatch.data.graph import Graph, Node, ValueConstraint, fan_in, plain_op_name
 
 _POSITIVE = {
     "batch_norm": 4,
@@ -101,20 +101,10 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]
                 below=dims[axis] if is_one_axis and isinstance(axis, int) else min(dims)
             ),
         )
-    if len(shapes) > 1 and shapes[1] and (fan_in := _fan_in(op, node, shapes[0], shapes[1])):
-        yield 1, ValueConstraint(fan_in=fan_in)
+    if len(shapes) > 1 and shapes[1] and (count := fan_in(node, shapes[0], shapes[1])):
+        yield 1, ValueConstraint(fan_in=count)
 
 
 def _static_dims(node: Node) -> list[int]:
     """A node's shape, with 2, the least that is generated, for each symbolic size."""
     return [dim if isinstance(dim, int) else 2 for dim in node.type.dims or ()]
-
-
-def _fan_in(op: str, node: Node, data: list[int], weight: list[int]) -> int | None:
-    if op in ("matmul", "dense", "batch_matmul", "linear") and data:
-        return data[-1]
-    if "conv" in op:
-        layout = str(node.attrs.get("kernel_layout") or "O")
-        outputs = weight[layout.index("O")] if "O" in layout[: len(weight)] else weight[0]
-        return math.prod(weight) // max(outputs, 1)
-    return None

@@ -23,12 +23,13 @@ class Style:
     """How values are generated.
 
     `gentle` values suit nearly any operator, but test less. `large` sizes suit networks that
-    downsample many times.
+    downsample many times. `least_integers` suit an index whose range is unknown.
     """
 
     gentle: bool = False
     large: bool = False
     unknown_dtype: str = "float32"
+    least_integers: bool = False
 
 
 class CannotGenerate(Exception):
@@ -43,7 +44,10 @@ def styles_to_try(signature: Signature, known_sizes: Mapping[str, int]) -> list[
         styles.append(Style(large=True))
     if signature.has_untyped_tensor:
         styles.append(Style(unknown_dtype="int32"))
-    return [*styles, Style(gentle=True)]
+    styles.append(Style(gentle=True))
+    if any(leaf.kind == "tensor" and "int" in leaf.dtype for leaf in signature.leaves):
+        styles.append(Style(least_integers=True))
+    return styles
 
 
 def choose_sizes(
@@ -92,9 +96,12 @@ class Generator:
                 return shape[0]
             scalar: bool | float = self._array((), kind.dtype, constraint).item()
             return scalar
+        dtype = kind.dtype or self._style.unknown_dtype
         try:
-            return Tensor.of(
-                self._array(shape, kind.dtype or self._style.unknown_dtype, constraint)
+            if not is_float(dtype):
+                return Tensor.of(self._array(shape, dtype, constraint))
+            return Tensor.made(
+                shape, dtype, lambda part: self._floats((part.stop - part.start,), constraint)
             )
         except TypeError as error:
             raise CannotGenerate(f"tensors of type {kind.dtype} are not supported") from error
@@ -133,6 +140,8 @@ class Generator:
             low, high = 0, 1
         if constraint.below is not None:
             low, high = 0, min(constraint.below - 1, 1 if self._style.gentle else limits.max)
+        if self._style.least_integers:
+            low, high = 0, 0
         if constraint.positive:
             low = 1
         return np.asarray(self._random.integers(low, max(low, high), shape, endpoint=True))

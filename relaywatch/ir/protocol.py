@@ -57,7 +57,10 @@ class Program(Protocol):
         """Whether it calls a registered function, other than the VM's own."""
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
-        """Run a function. It takes and returns arrays, scalars, `Shape`s and tuples of them."""
+        """Run a function. It takes and returns arrays, scalars, `Shape`s and tuples of them.
+
+        Raises `SnapshotRaised` for an error of the program's own.
+        """
 
 
 class LoadedGraph(Protocol):
@@ -132,6 +135,15 @@ class Builder(Protocol):
 
     def compile(self, module: Any, target: Any, pipeline: str | None, *, is_tuned: bool) -> None:
         """Compile the module, for an instrument to see. `is_tuned` says that a log is open."""
+
+    def stock_functions(self, module: Any, target: Any) -> Callable[[str], Callable[..., Any]]:
+        """Build a module that has a graph, with no help from RelayWatch.
+
+        Returns a lookup of its functions, which take and return TVM's values.
+        """
+
+    def executor_errors(self, module: Any) -> list[Exception]:
+        """Return what each of TVM's code generators for a fully lowered graph raises on it."""
 
     def compile_to_time(self, module: Any, target: Any) -> tuple[Any, Counter[str]]:
         """Compile with the open tuning log. Return the result, and the calls of each kernel."""

@@ -41,6 +41,7 @@ class Precision:
 
     computed: str | None = None  # the narrowest that either side rounds results to
     new_constants: str | None = None  # the narrowest among constants that the step introduced
+    has_rounded_constants: bool = False  # one of those is like 1/3, and not like 0.5
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,9 @@ class Evidence(Protocol):
 
     def perturbed(self) -> Sequence[Array]:
         """Return results from before the step, on inputs moved by a few units in the last place."""
+
+    def barely_perturbed(self) -> Sequence[Array]:
+        """Return the same in float64, where only an exact tie can fall the other way."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,13 @@ def _rule_on_finite(
 
     wrong = defined & _clearly_off(after, before, allowed if is_continuous else Distance())
     if not explained and (inexact or precision.new_constants):
-        explained = _only_at_boundaries(before, after, wrong, evidence.perturbed())
+        explained = _only_at_boundaries(before, after, wrong, before, evidence.perturbed())
+        if explained and not precision.has_rounded_constants:
+            # Nothing is rounded on the way to an exact tie, so the program defines its outcome.
+            start = before if exact is None else exact
+            explained = not _only_at_boundaries(
+                before, after, wrong, start, evidence.barely_perturbed()
+            )
         if explained:
             return Ruling(Status.ROUNDING, defined=defined, note="near ties fell the other way")
     rounding_l2 = None if exact is None else relative_l2(before[defined], exact[defined])
@@ -206,15 +216,16 @@ def _few_flips(
 
 
 def _only_at_boundaries(
-    before: Array, after: Array, wrong: Array, perturbed: Sequence[Array]
+    before: Array, after: Array, wrong: Array, unperturbed: Array, perturbed: Sequence[Array]
 ) -> bool:
     """Return whether each wrong element also moves about that far when the inputs are perturbed."""
     if not perturbed or not wrong.any():
         return False
-    start = as_numbers(before)[wrong]
+    start = as_numbers(unperturbed)[wrong]
     with np.errstate(invalid="ignore"):
         reach = np.fmax.reduce([np.abs(as_numbers(run)[wrong] - start) for run in perturbed])
-        return bool(((reach > 0) & (np.abs(as_numbers(after)[wrong] - start) <= 2 * reach)).all())
+        change = np.abs(as_numbers(after)[wrong] - as_numbers(before)[wrong])
+        return bool(((reach > 0) & (change <= 2 * reach)).all())
 
 
 def describe_class_change(values: Array) -> str:

@@ -13,10 +13,11 @@ from relaywatch.errors import UsageError
 from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.models.frameworks import failing_as, quiet
 from relaywatch.models.model import Imported, Input, Shapes
-from relaywatch.report.text.wording import number
-from relaywatch.results import Report, Status, Step, StepKind
+from relaywatch.report.text.numbers import number
+from relaywatch.results import FindingKind, Report, Status, Step, StepKind
 
 _CLEARLY_LESS = 0.1
+_UNDEFINED = (FindingKind.OUT_OF_BOUNDS, FindingKind.UNINITIALISED, FindingKind.RACE)
 
 
 class FrameworkReference:
@@ -51,11 +52,20 @@ class FrameworkReference:
             raise
         return self._last[1]
 
-    def explain_input_drift(self, report: Report) -> Report:
-        """If the `input` step drifts, name the suspect in its reason: importer or converter."""
+    def explain(self, report: Report) -> Report:
+        """Name the framework in the coverage, and the suspect if the `input` step drifts."""
+        if report.coverage is not None:
+            named = (str(self._imported.framework),)
+            functions = tuple(
+                replace(each, compared_with=named) if each.compared_with else each
+                for each in report.coverage.functions
+            )
+            report = replace(report, coverage=replace(report.coverage, functions=functions))
         first = report.steps[0] if report.steps else None
         if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report
+        if report.findings[0].kind in _UNDEFINED:
+            return report  # its reason says more
         reason = self._reason(first)
         return replace(
             report,

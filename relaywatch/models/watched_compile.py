@@ -5,14 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from relaywatch.errors import UsageError, brief
+from relaywatch.errors import UsageError
 from relaywatch.models.model import Shapes
 from relaywatch.models.prepare import PreparedModel
 from relaywatch.options import Options
-from relaywatch.results import Report, SkipCode, Verdict, WarningCode, with_warning
+from relaywatch.results import Report, WarningCode, with_warning
 
 if TYPE_CHECKING:  # these import TVM
     from relaywatch.models.plan import CompilePlan
@@ -33,27 +32,17 @@ def check_model(
         with redirect_stdout(sys.stderr):  # a pass that prints must not spoil --json
             plan.run(model.imported.module, session.instrument())
     except BaseException as error:
-        report = _finish(model, session, plan, brief(error))
+        report = _finish(model, session, plan)
         if not isinstance(error, Exception):
             raise
         return report
-    return _finish(model, session, plan, None)
+    return _finish(model, session, plan)
 
 
-def _finish(
-    model: PreparedModel, session: Session, plan: CompilePlan, failure: str | None
-) -> Report:
+def _finish(model: PreparedModel, session: Session, plan: CompilePlan) -> Report:
     def amend(report: Report) -> Report:
         if model.reference is not None:
-            report = model.reference.explain_input_drift(report)
-        if failure is not None and report.verdict is Verdict.CLEAN:
-            reason = f"the compile failed outside any pass: {failure}"
-            report = replace(
-                report,
-                verdict=Verdict.INCONCLUSIVE,
-                reason=reason,
-                reason_code=SkipCode.COMPILE_FAILED,
-            )
+            report = model.reference.explain(report)
         return _with_warnings(model, report, plan)
 
     try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -42,6 +43,9 @@ def available_memory(root: Path = _ROOT) -> int:
         for name, held in _MEMORY_FILES:
             with suppress(OSError, ValueError):
                 amounts.append(int((group / name).read_text()) - _statistic(group, held))
+    for limit, field in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+        if (cap := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:  # as `ulimit` sets
+            amounts.append(cap - getattr(psutil.Process().memory_info(), field, 0))
     return max(0, min(amounts))
 
 

@@ -2,6 +2,7 @@
 
 from relaywatch.results.causes import FindingKind, SkipCode, StepKind, WarningCode
 from relaywatch.results.changes import Changes, Fusion, LayoutChange, Transform
+from relaywatch.results.coverage import Coverage, FunctionCoverage, InputSource
 from relaywatch.results.diffs import DiffNode, ErrorMap, GraphDiff, State, StepDiff, TextDiff
 from relaywatch.results.json import (
     FORMAT,
@@ -25,12 +26,15 @@ from relaywatch.results.report import (
 __all__ = [
     "FORMAT",
     "Changes",
+    "Coverage",
     "DiffNode",
     "ErrorMap",
     "Finding",
     "FindingKind",
+    "FunctionCoverage",
     "Fusion",
     "GraphDiff",
+    "InputSource",
     "LayoutChange",
     "OutputFigures",
     "Report",

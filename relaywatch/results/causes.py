@@ -36,6 +36,7 @@ class FindingKind(OpenEnum):
     DIED_WHEN_RUN = "died when run"
     DEVICE_FAULT = "device fault"
     HUNG = "hung"
+    BUILD_HUNG = "build hung"
     UNKNOWN = "unknown"
 
 
@@ -50,8 +51,12 @@ class SkipCode(OpenEnum):
     CANNOT_RUN_HERE = "cannot run here"  # it is built for another machine
     DISCONNECTED = "disconnected"
     INTERIM_MODULE = "interim module"
+    TOO_LARGE = "too large"  # for the memory that there is
+    TOO_SLOW = "too slow"  # estimated before it is run
+    NOT_CONFIRMED = "not confirmed"  # it crashes here, and is right when stock TVM builds it
     # There is nothing to compare it with.
     BASELINE_FAILED = "baseline failed"  # the original, or the kernel before the step, did not run
+    UNDEFINED_ORIGINAL = "undefined original"  # its results depend on a read out of bounds
     NO_INPUTS = "no inputs"
     SIGNATURE_CHANGED = "signature changed"
     ALREADY_BROKEN = "already broken"
@@ -59,6 +64,9 @@ class SkipCode(OpenEnum):
     # It did not need to be run.
     BISECTED = "bisected"
     NEVER_CALLED = "never called"
+    NOT_CHANGED = "not changed"  # a function that no pass changed
+    NOT_CHOSEN = "not chosen"  # a function other than `entry`
+    REMOVED = "removed"  # a function that a pass removes, and none had changed
     # These concern a whole module or run.
     NO_PASS_RAN = "no pass ran"
     NO_FUNCTION = "no function"

@@ -9,6 +9,7 @@ from pathlib import Path
 from relaywatch.results._enum import TextEnum
 from relaywatch.results.causes import FindingKind, SkipCode, StepKind, WarningCode
 from relaywatch.results.changes import Changes
+from relaywatch.results.coverage import Coverage
 from relaywatch.results.diffs import StepDiff
 from relaywatch.results.reduction import Reduction
 from relaywatch.results.tuning import LogUse, RecordPlace
@@ -131,6 +132,7 @@ class Finding:
     instruction: str | None = None  # the first of its trace that makes the kernel wrong
     kind: FindingKind = FindingKind.UNKNOWN
     error_text: str | None = None  # for a crash: the exception, signal or error as TVM gave it
+    function: str | None = None  # the entry function in which it shows, if it shows in a run
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class Report:
     tuning: tuple[LogUse, ...] = ()
     warning_codes: tuple[WarningCode, ...] = ()  # one for each of `warnings`
     reason_code: SkipCode | None = None  # for `reason`
+    coverage: Coverage | None = None  # None if nothing was checked, or an earlier release saved it
 
     @property
     def culprit(self) -> Finding | None:

@@ -12,6 +12,7 @@ from relaywatch.data.device import CPU, DeviceChoice
 from relaywatch.data.recording import RecordedModule, Recording
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
+from relaywatch.report.text.progress import ProgressBar
 
 _DELAY_SECONDS = 0.3  # a compile that is over sooner has nothing to gain
 
@@ -19,7 +20,8 @@ _DELAY_SECONDS = 0.3  # a compile that is over sooner has nothing to gain
 class Prefetch:
     """A thread that checks the first module with no steps, only to fill the caches.
 
-    It calls no code of the user's, and its report is dropped.
+    It calls no code of the user's, and its report is dropped. It shows no bar, but does say when
+    a kernel is taking long.
     """
 
     def __init__(self, recording: Recording, options: Options, pool: Pool) -> None:
@@ -36,7 +38,8 @@ class Prefetch:
             if first := next((module for module in modules if len(module.steps) > 0), None):
                 self._has_begun = True
                 with suppress(Exception):
-                    check(Recording([RecordedModule(first.original)]), self._options, self._pool)
+                    recording = Recording([RecordedModule(first.original)])
+                    check(recording, self._options, self._pool, progress=ProgressBar())
                 return
 
     def finish(self) -> None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from relaywatch.check.context import Context
 from relaywatch.data.device import Device
-from relaywatch.data.execution import PLAIN, Call, Run, Variation
+from relaywatch.data.execution import FRESH, PLAIN, Call, Run, Variation
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import RunProgram
@@ -26,9 +26,15 @@ class ChangedStep:
     position: int
     pass_name: str
     snapshot: Snapshot
+    index: int  # in the report
     is_tir_only: bool = False  # it changed kernels, and left the graph as it was
     is_interim: bool = False
     well_formed_error: str | None = None  # only if the module before it had none
+
+    @property
+    def label(self) -> str:
+        """The step, as messages name it."""
+        return f"{self.pass_name} (step {self.index})" if self.position else "the original"
 
 
 def is_slow(run: Run) -> bool:
@@ -81,10 +87,14 @@ class FunctionProgram:
         """Make all the calls on the snapshot at `position`, or on one with the same signature."""
         snapshot = snapshot or self.changes[position].snapshot
         job = RunProgram(snapshot, self.entry, self.calls(position, swapped=swapped), variation)
-        record = position in self._before_tir_steps and not (
-            variation.wide or variation.perturbation
-        )
-        return self._ask(replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS))
+        record = position in self._before_tir_steps and variation in (PLAIN, FRESH)
+        job = replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
+        return self._ask(job, position)
+
+    def run_recording_every_call(self, position: int) -> Run | Failure:
+        """Make the plain run, and record all its kernel calls, however slow it is."""
+        job = RunProgram(self.changes[position].snapshot, self.entry, self.calls(position))
+        return self._ask(replace(job, record_kernel_calls=True), position)
 
     def run_calls(
         self,
@@ -96,7 +106,7 @@ class FunctionProgram:
     ) -> Run | Failure:
         """Make only these calls on a snapshot. With `traced`, keep every inner tensor."""
         snapshot = self.changes[position].snapshot
-        return self._ask(RunProgram(snapshot, self.entry, calls, variation, traced))
+        return self._ask(RunProgram(snapshot, self.entry, calls, variation, traced), position)
 
     @cached_property
     def _before_tir_steps(self) -> frozenset[int]:
@@ -107,9 +117,9 @@ class FunctionProgram:
             if change.is_tir_only and (earlier.position == self.start or not earlier.is_tir_only)
         )
 
-    def _ask(self, job: RunProgram) -> Run | Failure:
+    def _ask(self, job: RunProgram, position: int) -> Run | Failure:
         kernels = job.snapshot.kernels
         names = self.interpreted & set(kernels)
         interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}
         job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
-        return self.context.pool.ask(job, self.seconds_allowed)
+        return self.context.run(job, self.seconds_allowed, self.changes[position].label)

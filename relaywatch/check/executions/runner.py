@@ -26,6 +26,7 @@ class FunctionRunner:
         self, program: FunctionProgram, baseline: Run | Failure, updated: Sequence[int]
     ) -> None:
         self.program, self.context, self.updated = program, program.context, updated
+        self._kernels_called = set(baseline.kernels if isinstance(baseline, Run) else ())
         self.original = self._new_runs(program.start, plain_run=baseline)
         self._runs = {program.start: self.original}
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
@@ -62,6 +63,11 @@ class FunctionRunner:
     def runs_of(self, snapshot: Snapshot, position: int) -> SnapshotRuns:
         """Return the runs of another snapshot, which has the signature of the one at `position`."""
         return self._new_runs(position, snapshot)
+
+    @property
+    def kernels_called(self) -> frozenset[str]:
+        """The kernels that were called by the snapshots that have been run as a whole."""
+        return frozenset(self._kernels_called)
 
     def position_of(self, runs: SnapshotRuns) -> int | None:
         """Return the position for which `runs_at` gave these runs, if it did."""
@@ -116,7 +122,9 @@ class FunctionRunner:
         def execute(variation: Variation, swapped: bool) -> Run | Failure:
             if plain_run is not None and variation == PLAIN and not swapped:
                 return plain_run
-            return program.run(position, variation, swapped=swapped, snapshot=snapshot)
+            run = program.run(position, variation, swapped=swapped, snapshot=snapshot)
+            self._kernels_called |= run.kernels if isinstance(run, Run) else set()
+            return run
 
         parameters = program.argument_sets.signature.parameters
         names = {

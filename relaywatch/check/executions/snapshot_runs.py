@@ -54,6 +54,14 @@ class SnapshotRuns:
 
         return SnapshotRuns(execute, self._argument_names)
 
+    def built_by_tvm(self) -> SnapshotRuns:
+        """Return the runs of the same snapshot as TVM's own pipelines build it."""
+
+        def execute(variation: Variation, swapped: bool) -> Run | Failure:
+            return self.run(replace(variation, stock=True), swapped=swapped)
+
+        return SnapshotRuns(execute, self._argument_names).narrow_only()
+
     def rerun(self, attempt: int) -> SnapshotRuns:
         """Return new runs of the same snapshot, which use no cached result."""
 

@@ -9,14 +9,16 @@ from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep, FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
-from relaywatch.check.original.sanity import finite_share
+from relaywatch.check.memory_budget import fit_to_machine
+from relaywatch.check.original.sanity import finite_share, is_worth_rerunning
+from relaywatch.check.original.stray_reads import CHECKED_READS, undefined_by_stray_reads
 from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import ValueConstraint
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.inputs.argument_sets import make_argument_sets
+from relaywatch.inputs.argument_sets import call_sizes, make_argument_sets
 from relaywatch.inputs.constraints import parameter_constraints
 from relaywatch.inputs.fit import UserInputs
 from relaywatch.inputs.generate import CannotGenerate, styles_to_try
@@ -39,7 +41,7 @@ def run_baseline(
     user_inputs: UserInputs,
     device: Device | None,
 ) -> FunctionRunner | Skip:
-    """Run `changes[0]` on each style of generated inputs, until all its results are finite.
+    """Run `changes[0]` on each style of generated inputs, until its results are defined and finite.
 
     Returns the runner for the style that came closest, or why none would run.
     """
@@ -53,12 +55,22 @@ def run_baseline(
     runners: list[tuple[float, FunctionRunner]] = []
     failures: list[Failure] = []
     for style in styles_to_try(signature, given.sizes):
+        sizes = call_sizes(signature, given, bindings, style)
+        if refusal := fit_to_machine(context, changes, signature, sizes, device):
+            if runners or failures:
+                continue
+            return refusal
         try:
             sets = make_argument_sets(signature, given, bindings, constraints, seed, style)
         except CannotGenerate as error:
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
         program, run = _first_run(FunctionProgram(context, by_position, maps, sets, device))
+        if isinstance(run, Failure) and run.kind is FailureKind.DIED:
+            checked = program.run(program.start, CHECKED_READS)
+            if isinstance(checked, Run) and checked.stray_read is not None:
+                runner = FunctionRunner.after_baseline(program, checked)
+                run = checked if undefined_by_stray_reads(runner) else run
         if isinstance(run, Failure):
             failures.append(run)
             may_help = signature.has_untyped_tensor or run.kind in _WORTH_OTHER_INPUTS
@@ -66,7 +78,9 @@ def run_baseline(
                 break
             continue
         runner = FunctionRunner.after_baseline(program, run)
-        runners.append((finite_share(runner), runner))
+        needs_check = run.stray_read is not None or is_worth_rerunning(runner)
+        is_undefined = needs_check and undefined_by_stray_reads(runner)
+        runners.append((-1 if is_undefined else finite_share(runner), runner))
         if runners[-1][0] == 1 or not sets.generated:
             break
     if runners:

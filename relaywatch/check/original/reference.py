@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
-from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison
+from relaywatch.check.executions.snapshot_runs import Slot
+from relaywatch.check.original.stray_reads import Undefined
+from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison, varying
 from relaywatch.check.steps.outcome import ComparedValues, Outcome
+from relaywatch.check.steps.symptoms import LIKELY_RACE, DriftCause, with_symptom
+from relaywatch.data.execution import FRESH
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
 from relaywatch.errors import UsageError, brief
 from relaywatch.judge.reference import rule_on_reference
+from relaywatch.judge.rule import Ruling
 from relaywatch.options.arrays import flat_arrays
-from relaywatch.results import Status
+from relaywatch.results import FindingKind, Status, WarningCode
 
 _WRONG_FROM_THE_START = (
     "the module differs from the reference before any pass has run, so suspect the importer, "
@@ -23,8 +29,11 @@ _WRONG_FROM_THE_START = (
 )
 
 
-def check_reference(runner: FunctionRunner) -> Outcome:
-    """Return the outcome of `input`. Raises `UsageError` if the reference does not fit."""
+def check_reference(runner: FunctionRunner, undefined: Undefined | None) -> tuple[Outcome, float]:
+    """Return the outcome of `input`, and the share of the results' elements that were compared.
+
+    Raises `UsageError` if the reference does not fit.
+    """
     original, options = runner.original, runner.context.options
     tolerance = options.reference_tolerance or options.tolerance
     results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
@@ -36,24 +45,61 @@ def check_reference(runner: FunctionRunner) -> Outcome:
             f"gives {returned or len(results)}. Give one for each result, in order."
         )
     compared: list[TensorComparison] = []
+    symptom = None
     for (slot, tensor), want in zip(results, expected, strict=False):
         evidence = SlotEvidence(slot, History([original]), None)
         ruling = rule_on_reference(tensor.array, want, original.result.narrowest, evidence)
         plain = np.ma.getdata(want)
         if tolerance is not None:
             ruling = tolerance.overrule(ruling, plain, tensor.array, plain)
+        if plain.shape == tensor.shape:
+            defined = ~np.ma.getmaskarray(want)
+            elements, cause = _left_undefined(runner, slot, undefined)
+            if elements is not None and (elements & defined).any():
+                note = "undefined in the module"
+                wrong = elements & defined | (False if ruling.wrong is None else ruling.wrong)
+                ruling, symptom = Ruling(Status.DRIFT, wrong, defined, note=note), symptom or cause
         compared.append(TensorComparison(slot, Tensor.of(plain), tensor, ruling))
+    total = sum(tensor.size for _, tensor in results)
+    share = sum(map(_compared_elements, compared)) / total if total else 1.0
+    if not share:
+        message = "Every element of `reference` is masked, so nothing was compared with it."
+        runner.context.warnings.add(WarningCode.REFERENCE_NOT_USED, message)
+        return Outcome(Status.UNCHANGED, "the reference is wholly masked"), share
     found = [item.figures for item in compared]
     status = max((item.status for item in found), key=lambda status: status.concern)
     errors = [item.relative_l2 for item in found if item.relative_l2 is not None]
     reason = _WRONG_FROM_THE_START if status is Status.DRIFT else None
-    return Outcome(
+    outcome = Outcome(
         status,
         reason,
         tuple(found),
         max(errors, default=None),
         compared_values=ComparedValues(compared),
     )
+    if symptom is not None and undefined is not None:
+        outcome = replace(outcome, kernel=undefined.read.kernel)
+    return with_symptom(outcome, symptom), share
+
+
+def _compared_elements(compared: TensorComparison) -> int:
+    defined = compared.ruling.defined
+    return compared.after.size if defined is None else int(np.count_nonzero(defined))
+
+
+def _left_undefined(
+    runner: FunctionRunner, slot: Slot, undefined: Undefined | None
+) -> tuple[Array | None, DriftCause | None]:
+    """The elements that the original leaves undefined, and why it does."""
+    if undefined is not None and slot in undefined.elements:
+        return undefined.elements[slot], DriftCause(FindingKind.OUT_OF_BOUNDS, str(undefined.read))
+    original = runner.original
+    if (elements := varying(original, slot)) is None:
+        return None, None
+    if original.tensors(FRESH).get(slot) != original.tensors()[slot]:
+        return elements, LIKELY_RACE
+    reason = "the module's result depends on uninitialised memory before any pass has run"
+    return elements, DriftCause(FindingKind.UNINITIALISED, reason)
 
 
 def _expected(runner: FunctionRunner) -> tuple[Array, ...]:

@@ -45,7 +45,7 @@ def check_comparable(runner: FunctionRunner) -> Skip | None:
     if not any(tensor.size for tensor in first_call.values()):
         return _nothing(f"{entry} has no results to compare")
     compared = comparable = 0
-    needs_rerun = not runner.is_slow or _may_be_undefined(runner)
+    needs_rerun = is_worth_rerunning(runner)
     for slot, tensor in first_call.items():
         undefined = varying(original, slot) if needs_rerun else None
         values = tensor.array if undefined is None else tensor.array[~undefined]
@@ -78,12 +78,12 @@ def _nothing(reason: str) -> Skip:
     return Skip(SkipCode.NOTHING_TO_COMPARE, reason)
 
 
-def _may_be_undefined(runner: FunctionRunner) -> bool:
-    """Whether the results show a sign of uninitialised memory.
+def is_worth_rerunning(runner: FunctionRunner) -> bool:
+    """Whether the original is quick, or its results show a sign of being undefined.
 
-    If they do not, a slow original is rerun only once a step's results differ.
+    Any other is rerun only once a step's results differ.
     """
-    if runner.program.device is not None or runner.original.result.calls_out:
+    if not runner.is_slow or runner.program.device is not None or runner.original.result.calls_out:
         return True
     arrays = (
         as_numbers(tensor.array) if tensor.array.itemsize > 1 else None
@@ -97,7 +97,7 @@ def _undefined_warning(
 ) -> tuple[WarningCode, str]:
     original = runner.original
     is_steady = original.tensors(FRESH).get(slot) == original.tensors()[slot]
-    cause = "depend on uninitialised memory" if is_steady else "differ between two runs"
+    cause = "depend on uninitialised memory" if is_steady else "may differ between two runs"
     code = WarningCode.UNINITIALISED_ORIGINAL if is_steady else WarningCode.UNREPEATABLE_ORIGINAL
     return code, (
         f"In the original, {count} of {size} elements of {slot.name} of {runner.program.entry} "

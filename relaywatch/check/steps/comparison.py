@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relaywatch.check.executions.program import is_slow
 from relaywatch.check.executions.snapshot_runs import Slot, SnapshotRuns
-from relaywatch.data.dtypes import narrowest
+from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.execution import FRESH, PLAIN, WIDE, Run, Variation
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.execute.worker.perturb import PERTURBATIONS
-from relaywatch.judge.distance import differs, relative_l2
+from relaywatch.judge.distance import classes, differs, distance, floor, relative_l2
 from relaywatch.judge.metrics import figures
 from relaywatch.judge.rule import Precision, Ruling, Widened, rule
 from relaywatch.judge.tolerance import Tolerance
 from relaywatch.results import OutputFigures, Status
+
+_MOST_RERUNS = 12  # a tossed coin repeats itself in all of them once in 4,096 checks
 
 
 @dataclass(frozen=True)
@@ -106,9 +109,11 @@ def restores_original(
 def precision_of(history: History, after: SnapshotRuns) -> Precision:
     """Return the narrowest float types that rounding in this step can have come from."""
     runs = [snapshot.result for snapshot in (history.runs[0], history.runs[-1], after)]
-    new_constants = narrowest(dtype for dtype, _ in runs[2].constants - runs[1].constants)
+    new = runs[2].constants - runs[1].constants
+    new_constants = narrowest(constant.dtype for constant in new)
     # The original counts too, since legalizing bfloat16 or float8 hides their rounding.
-    return Precision(narrowest([*(run.narrowest for run in runs), new_constants]), new_constants)
+    computed = narrowest([*(run.narrowest for run in runs), new_constants])
+    return Precision(computed, new_constants, not all(constant.is_exact for constant in new))
 
 
 def largest_error(reference: SnapshotRuns, snapshot: SnapshotRuns) -> float | None:
@@ -120,12 +125,31 @@ def largest_error(reference: SnapshotRuns, snapshot: SnapshotRuns) -> float | No
     return max((error for error in errors if error is not None), default=None)
 
 
-def varying(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
-    """Return a mask of the elements that change in a rerun with the other poison byte, or None."""
+def varying(snapshot: SnapshotRuns, slot: Slot, *, is_thorough: bool = False) -> Array | None:
+    """Return a mask of the elements that a snapshot leaves undefined, or None.
+
+    They are those that change with the poison byte. If two runs with the same byte differ beyond
+    rounding they are the whole tensor, since an element that repeated itself may do so by chance.
+    With `is_thorough`, a quick snapshot that calls other code is rerun several times.
+    """
     first, second = snapshot.tensors().get(slot), snapshot.tensors(FRESH, swapped=True).get(slot)
-    if first is None or second is None or first == second or first.shape != second.shape:
+    if first is None or second is None or first.shape != second.shape:
         return None
-    return differs(first.array, second.array)
+    may_be_random = is_thorough and snapshot.result.calls_out and not is_slow(snapshot.result)
+    for attempt in range(_MOST_RERUNS if may_be_random else first != second):
+        again = snapshot.rerun(attempt).tensors().get(slot, first)
+        if not _is_same_but_for_rounding(first, again):
+            return np.ones(first.shape, bool)
+        if again != first and _is_same_but_for_rounding(first, second):
+            return None  # as with an atomic sum
+    return None if first == second else differs(first.array, second.array)
+
+
+def _is_same_but_for_rounding(first: Tensor, second: Tensor) -> bool:
+    if first == second or first.shape != second.shape or not is_float(first.dtype):
+        return first == second
+    has_same_classes = np.array_equal(classes(first.array), classes(second.array))
+    return has_same_classes and distance(second.array, first.array) <= floor(first.dtype)
 
 
 @dataclass(frozen=True)
@@ -146,7 +170,11 @@ class SlotEvidence:
         snapshots = self.history.runs
         # What a known bug has left undefined may change again, and that is no second bug.
         sources = [snapshots[0], snapshots[-1]] if self.history.is_tainted else [snapshots[0]]
-        masks = [varying(v, self.slot) for v in sources if self._array(v, PLAIN) is not None]
+        masks = [
+            varying(runs, self.slot, is_thorough=True)
+            for runs in sources
+            if self._array(runs, PLAIN) is not None
+        ]
         found = [mask for mask in masks if mask is not None]
         return np.logical_or.reduce(found) if found else None
 
@@ -178,9 +206,13 @@ class SlotEvidence:
 
     def perturbed(self) -> Sequence[Array]:
         """Return the results before the step, on inputs that are moved by a rounding error."""
-        before = self.history.runs[-1]
-        arrays = (
-            self._array(before, replace(PLAIN, perturbation=perturbation))
-            for perturbation in PERTURBATIONS
-        )
+        return self._perturbed(self.history.runs[-1], PLAIN)
+
+    def barely_perturbed(self) -> Sequence[Array]:
+        """Return the same in float64, from the snapshot that gives `exact_before`."""
+        widened = (runs for runs in reversed(self.history.runs) if self._wide(runs) is not None)
+        return self._perturbed(next(widened, self.history.runs[-1]), WIDE)
+
+    def _perturbed(self, snapshot: SnapshotRuns, variation: Variation) -> Sequence[Array]:
+        arrays = (self._array(snapshot, replace(variation, perturbation=n)) for n in PERTURBATIONS)
         return [array for array in arrays if array is not None]

@@ -16,7 +16,7 @@ from relaywatch.check.steps.comparison import (
     largest_error,
     restores_original,
 )
-from relaywatch.check.steps.outcome import ComparedValues, Outcome, outcome_of, skipped
+from relaywatch.check.steps.outcome import ComparedValues, Outcome, confirmed, outcome_of, skipped
 from relaywatch.check.steps.symptoms import (
     LIKELY_RACE,
     DriftCause,
@@ -68,12 +68,12 @@ class GraphSteps:
         failure = well_formed_error if is_ill_formed else self.runs_at(position).failure
         if failure is None:
             return None
-        outcome = outcome_of(
-            failure, runner.program.usual_seconds or 0.0, runner.program.seconds_allowed
-        )
+        outcome = outcome_of(failure, runner.program.usual_seconds, runner.context)
         if change.is_interim and outcome.status is Status.CRASH:
             return skipped(_INTERIM)
-        return outcome
+        if is_ill_formed or runner.program.device is not None:  # the first is TVM's own word
+            return outcome
+        return confirmed(outcome, history, self.runs_at(position))
 
     def judge(self, position: int, history: History) -> Outcome:
         """Compare the snapshot with the one before, and find the first wrong tensor of a drift."""

@@ -14,6 +14,7 @@ from relaywatch.check.steps.outcome import (
     ComparedValues,
     Outcome,
     baseline_skip,
+    confirmed,
     outcome_of,
     skipped,
 )
@@ -30,10 +31,11 @@ from relaywatch.data.recording import Skip
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import RunKernel
-from relaywatch.results import SkipCode, Status, WrongTensor
+from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
 
 _INTERPRETED_CALLS = 4
 _START = -1
+_FAULTS = (FailureKind.RAISED, FailureKind.OUT_OF_BOUNDS)
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,21 @@ def check_kernel(
     name: str,
     start: Kernel,
     changes: Mapping[int, Kernel | None],
+    labels: Mapping[int, str],
     recorded: KernelCalls,
     device: Device | None = None,
 ) -> tuple[dict[int, Outcome], Engine]:
     """Return the outcome of each change by position, and the engine that gave those results.
 
     Compiled snapshots all pass through the minimal lowering and LLVM, and so share their bugs. The
-    interpreter does not, so it is believed where the two disagree.
+    interpreter does not, so it is believed where the two disagree. `labels` name the steps.
     """
     kernels = {_START: start, **changes}
 
     def steps_on(
         engine: Engine, calls: KernelCalls = recorded, place: Device | None = None
     ) -> _KernelSteps:
-        return _KernelSteps(context, name, kernels, calls, engine, place)
+        return _KernelSteps(context, name, kernels, labels, calls, engine, place)
 
     compiled, interpreted = steps_on(Engine.MINIMAL), steps_on(Engine.INTERPRETER)
     if device is not None:
@@ -95,7 +98,8 @@ def check_kernel(
         earlier = interpreted.search() if recorded.are_small else {}
         if any(outcome.status.is_wrong for at, outcome in earlier.items() if at < blamed):
             return earlier, Engine.INTERPRETER
-        if outcomes[blamed].status is Status.CRASH:  # only it has run the argument checks
+        has_run = outcomes[blamed].kind is not FindingKind.BUILD_HUNG
+        if outcomes[blamed].status is Status.CRASH and has_run:  # only it checks its arguments
             return steps_on(Engine.ASSERTING).search(), Engine.ASSERTING
     elif (
         recorded.are_small
@@ -147,11 +151,12 @@ class _KernelSteps:
         context: Context,
         name: str,
         kernels: Mapping[int, Kernel | None],
+        labels: Mapping[int, str],
         recorded: KernelCalls,
         engine: Engine,
         device: Device | None,
     ) -> None:
-        self._device = device
+        self._device, self._labels = device, labels
         self._context, self._name, self._kernels = context, name, kernels
         self._recorded, self._engine = recorded, engine
         self._snapshots: dict[int, SnapshotRuns] = {}
@@ -178,19 +183,33 @@ class _KernelSteps:
                 )
             calls = self._recorded.swapped() if swapped else self._recorded.calls
             job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation, self._device)
-            return self._context.pool.ask(job, self._seconds_allowed)
+            seconds = self._context.seconds_allowed(self._usual_seconds)
+            label = self._labels.get(position, "the module before its TIR steps")
+            return self._context.run(job, seconds, label)
 
         return self._snapshots.setdefault(position, SnapshotRuns(execute, None))
-
-    @property
-    def _seconds_allowed(self) -> float:
-        return self._context.seconds_allowed(self._usual_seconds)
 
     def run_failure(self, position: int, history: History) -> Outcome | None:
         failure = self.runs_at(position).failure
         if failure is None:
             return None
-        return outcome_of(failure, self._usual_seconds or 0.0, self._seconds_allowed)
+        outcome, kernel = (
+            outcome_of(failure, self._usual_seconds, self._context),
+            self._kernels[position],
+        )
+        if self._device is not None or kernel is None or kernel.engine is Engine.CODEGEN:
+            return outcome
+        if outcome.status is not Status.CRASH or self._faults_when_interpreted(kernel):
+            return outcome
+        return confirmed(outcome, history, self.runs_at(position))
+
+    def _faults_when_interpreted(self, kernel: Kernel) -> bool:
+        """Whether the kernel has a fault with no lowering at all. TVM's may hide it."""
+        if not self._recorded.are_small:
+            return False
+        job = RunKernel(self._name, kernel.run_by(Engine.INTERPRETER), self._recorded.calls)
+        run = self._context.pool.ask(job)
+        return isinstance(run, Failure) and run.kind in _FAULTS
 
     def judge(self, position: int, history: History) -> Outcome:
         after = self.runs_at(position)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from relaywatch.check.steps.comparison import TensorComparison
+from relaywatch.check.context import Context
+from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.check.steps.comparison import History, TensorComparison, compare
 from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
@@ -13,6 +16,7 @@ from relaywatch.results import FindingKind, OutputFigures, SkipCode, Status, Wro
 
 # A snapshot that is only this much slower than the last has not been shown to hang.
 _HANG_FACTOR = 10
+_USUAL_BUILD_SECONDS = 0.4  # nearly every kernel is built sooner
 _CRASHES_WHEN_RUN = {
     FailureKind.RAISED: FindingKind.RAISED_WHEN_RUN,
     FailureKind.DIED: FindingKind.DIED_WHEN_RUN,
@@ -23,7 +27,21 @@ _SKIPS = {
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.CANNOT_RUN_HERE: SkipCode.CANNOT_RUN_HERE,
     FailureKind.DISCONNECTED: SkipCode.DISCONNECTED,
+    FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
 }
+_BASELINE_SKIPS = {
+    FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
+    FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
+    FailureKind.OWN_ERROR: SkipCode.INTERNAL_ERROR,
+    FailureKind.TIMED_OUT: SkipCode.TIMED_OUT,
+    FailureKind.BUILD_TIMED_OUT: SkipCode.TIMED_OUT,
+}
+_MAY_BE_OUR_LOWERING = (
+    FindingKind.RAISED_WHEN_RUN,
+    FindingKind.DIED_WHEN_RUN,
+    FindingKind.ILL_FORMED,
+    FindingKind.BUILD_HUNG,
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,7 @@ class Outcome:
     error_text: str | None = None
     skip_code: SkipCode | None = None
     is_harmless_skip: bool = False  # skipped, in a way that still allows a clean verdict
+    function: str | None = None  # the entry function in which a wrong step shows
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
@@ -75,12 +94,28 @@ def crashed(
 
 def baseline_skip(failure: Failure, what: str) -> Skip:
     """Return why steps cannot be checked, when the snapshot before them fails to run."""
-    needs_gpu = failure.kind is FailureKind.NEEDS_GPU
-    code = SkipCode.NEEDS_GPU if needs_gpu else SkipCode.BASELINE_FAILED
-    return Skip(code, f"{what}: {failure.reason}")
+    code = _BASELINE_SKIPS.get(failure.kind, SkipCode.BASELINE_FAILED)
+    remedy = "; raise `timeout`" if code is SkipCode.TIMED_OUT else ""
+    return Skip(code, f"{what}: {failure.reason}{remedy}")
 
 
-def outcome_of(failure: Failure, usual_seconds: float, seconds_allowed: float) -> Outcome:
+def confirmed(outcome: Outcome, history: History, runs: SnapshotRuns) -> Outcome:
+    """Return a crash as a skip, if the snapshot is right when TVM's own pipelines build it.
+
+    The crash may then come from the minimal lowering, which the user's build never meets.
+    """
+    if outcome.kind not in _MAY_BE_OUR_LOWERING:
+        return outcome
+    stock = runs.built_by_tvm()
+    if stock.failure is not None or compare(history, stock).status.is_wrong:
+        return outcome
+    reason = (
+        f"it is right when TVM builds it, but not with RelayWatch's lowering ({outcome.reason})"
+    )
+    return skipped(Skip(SkipCode.NOT_CONFIRMED, reason))
+
+
+def outcome_of(failure: Failure, usual_seconds: float | None, context: Context) -> Outcome:
     """Return the outcome of a step whose snapshot gave no values.
 
     The step is blamed only for what its snapshot does when it runs, or for being ill-formed. A
@@ -98,9 +133,17 @@ def outcome_of(failure: Failure, usual_seconds: float, seconds_allowed: float) -
         reason = f"when run, {subject} {failure.reason}"
         return crashed(_CRASHES_WHEN_RUN[kind], reason, kernel, failure.error_text)
     if kind is FailureKind.TIMED_OUT:
-        if usual_seconds * _HANG_FACTOR < seconds_allowed:
+        if (usual_seconds or 0) * _HANG_FACTOR < context.seconds_allowed(usual_seconds):
             return crashed(FindingKind.HUNG, f"{subject} hangs: it {failure.reason}", kernel)
         return skipped(Skip(SkipCode.TIMED_OUT, f"it {failure.reason}; raise `timeout`"))
+    if kind is FailureKind.BUILD_TIMED_OUT:
+        if (context.options.timeout or math.inf) > _USUAL_BUILD_SECONDS * _HANG_FACTOR:
+            reason = f"{subject} hangs the code generator: it {failure.reason}"
+            return crashed(FindingKind.BUILD_HUNG, reason, kernel)
+        return skipped(Skip(SkipCode.TIMED_OUT, f"{subject} {failure.reason}; raise `timeout`"))
+    if kind is FailureKind.OWN_ERROR:
+        reason = f"RelayWatch failed to run it, which is a bug in RelayWatch: {failure.reason}"
+        return skipped(Skip(SkipCode.INTERNAL_ERROR, reason))
     if kind is FailureKind.NOT_BUILT:
         return skipped(Skip(SkipCode.NOT_BUILT, f"it could not be built: {failure.reason}"))
     is_harmless = kind is FailureKind.CANNOT_RUN_HERE

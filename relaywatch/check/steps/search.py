@@ -22,6 +22,8 @@ _CUT_OFF = Skip(
     SkipCode.DISCONNECTED,
     "its results differ, but the connection dropped before rounding could be ruled out",
 )
+# The snapshots that follow would most likely each cost the same wait, or another worker.
+_COSTLY_SKIPS = (SkipCode.NOT_CONFIRMED, SkipCode.TIMED_OUT, SkipCode.TOO_LARGE)
 
 
 class StepSubject(Protocol):
@@ -75,7 +77,12 @@ class StepSearch:
             # Every death costs a new worker. If the last one dies too, skip those in between.
             if self._is_broken and rest and self._subject.run_failure(rest[-1], self.history):
                 self.outcomes.update(dict.fromkeys(rest, skipped(ALREADY_BROKEN)))
-                return
+                return None
+            if (code := self.outcomes[position].skip_code) in _COSTLY_SKIPS and len(rest) > 1:
+                reason = "an earlier snapshot could not be run, so the last was tried instead"
+                self.outcomes.update(dict.fromkeys(rest[:-1], skipped(Skip(code, reason))))
+                return self._each(rest[-1:])
+        return None
 
     def _bisect(self, positions: Sequence[int]) -> None:
         if len(positions) <= 1 or self._is_broken:

@@ -10,8 +10,10 @@ from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.steps.comparison import History, compare, largest_error
+from relaywatch.check.steps.graph import GraphSteps
 from relaywatch.check.steps.kernel import KernelCalls, check_kernel
-from relaywatch.check.steps.outcome import ComparedValues, Outcome, skipped, worst
+from relaywatch.check.steps.outcome import ComparedValues, Outcome, baseline_skip, skipped, worst
+from relaywatch.check.steps.search import StepSearch
 from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.data.execution import FRESH, KernelCall, Run, other_poison_byte
 from relaywatch.data.graph import Graph, plain_op_name
@@ -34,11 +36,53 @@ class TirSteps:
     ) -> None:
         self._runner, self._base, self._changes = runner, base, changes
         self._context = runner.context
-        self._calls = _kernel_calls(runner.runs_at(base.position).result)
+        self._recorded = runner.runs_at(base.position).result
+        self._calls = _kernel_calls(self._recorded)
         self._engines: dict[str, Engine] = {}
 
     def check(self, history: History) -> dict[int, Outcome]:
-        """Return the outcome of each step by position, which is the worst among its kernels."""
+        """Return the outcome of each step by position.
+
+        If no kernel seems wrong, the whole function is run on the last snapshot. Should that be
+        wrong, the kernels are checked on every call, and at last the function is bisected.
+        """
+        outcomes = self._check_kernels(history)
+        ran = [c for c in self._changes if outcomes[c.position].status is not Status.SKIPPED]
+        if _any_wrong(outcomes) or not ran or self._is_right_end_to_end(ran[-1], history):
+            return outcomes
+        if self._recorded.is_thinned:
+            run = self._runner.program.run_recording_every_call(self._base.position)
+            if isinstance(run, Failure):
+                why = baseline_skip(run, "the results differ, and not every call could be recorded")
+                return dict.fromkeys(outcomes, skipped(why))
+            self._calls = _kernel_calls(run)
+            outcomes = self._check_kernels(history)
+        # A kernel's rounding may grow on its way to the outputs, and still be rounding.
+        statuses = {outcome.status for outcome in outcomes.values()}
+        if statuses <= {Status.EXACT, Status.SKIPPED} and self._is_plainly_compiled:
+            search = StepSearch(GraphSteps(self._runner), history.runs[-1], "bisect")
+            search.visit([change.position for change in ran])
+            outcomes |= {
+                at: found for at, found in search.outcomes.items() if found.status.is_wrong
+            }
+        return outcomes
+
+    def _is_right_end_to_end(self, change: ChangedStep, history: History) -> bool:
+        if self._is_plainly_compiled:
+            self._runner.run_ahead([change.position])
+        else:
+            history = replace(history, runs=[*history.runs, self._program_at(self._base)])
+        after = self._program_at(change)
+        if after.failure is not None or history.runs[-1].failure is not None:
+            return False
+        return not compare(history, after, self._context.options.tolerance).status.is_wrong
+
+    @property
+    def _is_plainly_compiled(self) -> bool:
+        return set(self._engines.values()) <= {Engine.MINIMAL}
+
+    def _check_kernels(self, history: History) -> dict[int, Outcome]:
+        """The outcome of each step, which is the worst among its kernels."""
         by_name: dict[str, dict[int, Kernel | None]] = {}
         for earlier, change in pairwise([self._base, *self._changes]):
             old, new = earlier.snapshot.kernels, change.snapshot.kernels
@@ -48,11 +92,19 @@ class TirSteps:
         called = list(dict.fromkeys(name for name, _ in self._calls if name in by_name))
         self._warn_of_uncalled([name for name in by_name if name not in called])
 
+        labels = {change.position: change.label for change in self._changes}
+
         def check_one(name: str) -> dict[int, Outcome]:
             start, calls_seen = self._base.snapshot.kernels[name], self._recorded_calls(name)
             self._context.progress.advance(0, f"kernel {name}")
             found, engine = check_kernel(
-                self._context, name, start, by_name[name], calls_seen, self._runner.program.device
+                self._context,
+                name,
+                start,
+                by_name[name],
+                labels,
+                calls_seen,
+                self._runner.program.device,
             )
             self._engines[name] = engine
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
@@ -113,6 +165,8 @@ class TirSteps:
             )
 
     def _program_at(self, change: ChangedStep) -> SnapshotRuns:
+        if self._is_plainly_compiled:
+            return self._runner.runs_at(change.position)
         kernels = change.snapshot.kernels
         chosen = {n: kernels[n].run_by(e) for n, e in self._engines.items() if n in kernels}
         return self._runner.runs_of(change.snapshot.with_kernels(chosen), change.position)
@@ -182,6 +236,10 @@ class TirSteps:
                 graph = self._runner.dataflow(change.position)
                 if graph is not None:
                     yield None if change is changes[0] else change.pass_name, graph
+
+
+def _any_wrong(outcomes: dict[int, Outcome]) -> bool:
+    return any(outcome.status.is_wrong for outcome in outcomes.values())
 
 
 def _with_other_poison(call: KernelCall) -> KernelCall:

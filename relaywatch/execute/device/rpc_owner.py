@@ -7,7 +7,7 @@ import threading
 from relaywatch.data.device import Remote
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import A, Job, RpcRequest
-from relaywatch.execute.pool.handle import Worker
+from relaywatch.execute.pool.handle import TimeLimits, Worker
 
 _RETRYING_SECONDS = 600.0  # beyond all the link's own limits
 
@@ -34,7 +34,9 @@ class RpcOwner:
                 return direct
             if self._holder.is_usable:
                 job = RpcRequest(self._remote, request, seconds)
-                answer = self._holder.ask(job, 3 * seconds + _RETRYING_SECONDS, lambda _: None)
+                answer = self._holder.ask(
+                    job, TimeLimits(3 * seconds + _RETRYING_SECONDS), lambda _: None
+                )
                 if self._holder.is_usable:
                     return answer
             return Failure(FailureKind.DISCONNECTED, f"the link to {self._remote} froze or broke")

@@ -17,7 +17,7 @@ from relaywatch.execute.cache.disk import DiskCache, blobs_in
 from relaywatch.execute.device.rpc_owner import RpcOwner
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.messages import Callback, WorkerSettings
-from relaywatch.execute.pool.handle import Worker
+from relaywatch.execute.pool.handle import OnWait, TimeLimits, Worker
 from relaywatch.execute.pool.idle import IDLE_WORKERS
 
 _Item = TypeVar("_Item")
@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 _ITEMS_PER_WORKER = 6  # fewer light ones do not repay the seconds that a worker takes to start
 # After a fault, a GPU refuses all further work from that process.
 _DAMAGES_A_WORKER = (FailureKind.OUT_OF_BOUNDS, FailureKind.DEVICE_FAULT)
+_TIMEOUTS = (FailureKind.TIMED_OUT, FailureKind.BUILD_TIMED_OUT)
 
 
 class Pool:
@@ -32,6 +33,8 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.build_seconds: float | None = None
+        self._too_slow: dict[tuple[str, TimeLimits], Failure] = {}  # not to be waited for twice
         self._workers: dict[int, Worker] = {}
         self._slot = threading.local()
         self._settings = WorkerSettings()
@@ -75,36 +78,43 @@ class Pool:
         for slot in range(1, self.size):
             self._worker(slot)
 
-    def ask(self, job: jobs.Job[jobs.A], seconds: float = 60.0) -> jobs.A | Failure:
+    def ask(
+        self, job: jobs.Job[jobs.A], seconds: float = 60.0, on_wait: OnWait | None = None
+    ) -> jobs.A | Failure:
         """Return the answer to `job`, from the disk cache or a worker.
 
-        `seconds` limits the time spent running. A crash is confirmed in a new worker before it is
-        returned.
+        `seconds` limits the time spent running, and `build_seconds` each build. A crash is
+        confirmed in a new worker before it is returned.
         """
         cache = self._disk_cache if jobs.is_repeatable(job) else None
         key, known = (repr(job), blobs_in(job)) if cache else ("", {})
         cached: jobs.A | None = None if cache is None else cache.get(key, known)
         if cached is not None and getattr(cached, "seconds", 0.0) <= seconds:
             return cached
-        answer = self._ask_worker(job, seconds)
+        limits = TimeLimits(seconds, self.build_seconds)
+        if self._too_slow and (failure := self._too_slow.get((repr(job), limits))):
+            return failure
+        answer = self._ask_worker(job, limits, on_wait)
+        if isinstance(answer, Failure) and answer.kind in _TIMEOUTS:
+            self._too_slow[repr(job), limits] = answer
         is_settled = not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
         if cache is not None and is_settled:
             cache.put(key, known, answer)
         return answer
 
-    def _ask_worker(self, job: jobs.Job[jobs.A], seconds: float) -> jobs.A | Failure:
-        slot, serve = getattr(self._slot, "number", 0), partial(self._serve, seconds)
+    def _ask_worker(
+        self, job: jobs.Job[jobs.A], limits: TimeLimits, on_wait: OnWait | None
+    ) -> jobs.A | Failure:
+        slot, serve = getattr(self._slot, "number", 0), partial(self._serve, limits.run)
         worker = self._worker(slot)
         was_fresh = not worker.has_run_code
-        answer = worker.ask(job, seconds, serve, self._settings)
+        answer = worker.ask(job, limits, serve, self._settings, on_wait)
         if _failure_kind(answer) is FailureKind.DEVICE_FAULT:
             worker.stop()
-        if not (
-            worker.is_usable or was_fresh or _failure_kind(answer) in (None, FailureKind.TIMED_OUT)
-        ):
+        if not (worker.is_usable or was_fresh or _failure_kind(answer) in (None, *_TIMEOUTS)):
             # An earlier snapshot may have damaged the process. Confirm the crash in a new one.
             self._workers[slot] = worker = self._admitted(Worker())
-            answer = worker.ask(job, seconds, serve, self._settings)
+            answer = worker.ask(job, limits, serve, self._settings, on_wait)
         is_too_large = (
             self._worker_bytes is not None and worker.memory_in_use() > self._worker_bytes
         )

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from relaywatch.data.device import Device
-from relaywatch.data.dtypes import is_float, narrowest
+from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
 from relaywatch.data.execution import (
+    PLAIN,
     POISON_BYTES,
     CallResult,
+    FloatConstant,
     KernelCall,
     KernelResult,
     Run,
+    StrayRead,
     Variation,
 )
 from relaywatch.data.graph import Event, Site
@@ -25,10 +29,9 @@ from relaywatch.execute.failure import Failed, Failure, FailureKind
 from relaywatch.execute.messages import Activity
 from relaywatch.execute.worker.guarded_memory import places_of
 from relaywatch.execute.worker.kernels import KernelRunner
-from relaywatch.execute.worker.perturb import perturbed_tensor
+from relaywatch.execute.worker.perturb import is_unrounded, perturbed_tensor, widened_tensor
 from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty
 from relaywatch.ir.tir.kernel import load
-from relaywatch.judge.distance import as_numbers
 
 _LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not perturbed
 
@@ -39,9 +42,11 @@ class RunStatistics:
     def __init__(self) -> None:
         self._seconds = 0.0
         self._narrowest: str | None = None
-        self._constants: set[tuple[str, str]] = set()
+        self._constants: set[FloatConstant] = set()
         self._widened = self._narrow = 0
+        self._stray_read: StrayRead | None = None
         self.calls_out = False
+        self.kernels: set[str] = set()
 
     def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
         """Count one call of a kernel."""
@@ -49,7 +54,8 @@ class RunStatistics:
         self.calls_out |= load(kernel).calls_out
         self._seconds += result.seconds
         self._narrowest = narrowest([self._narrowest, contents.narrowest_rounding])
-        self._constants |= contents.float_literals
+        self._constants |= _literals(kernel)
+        self._stray_read = self._stray_read or result.stray_read
         if result.is_widened:
             self._widened += 1
         elif any(map(is_float, contents.dtypes)) and contents.narrowest_rounding:
@@ -58,7 +64,10 @@ class RunStatistics:
     def add_constant(self, tensor: Tensor) -> None:
         """Count a constant that the graph uses."""
         if is_float(tensor.dtype):
-            self._constants.add((tensor.dtype, tensor.blob.digest))
+            is_exact = tensor.size <= _LARGEST_EXACT_CONSTANT and bool(
+                is_unrounded(tensor.array).all()
+            )
+            self._constants.add(FloatConstant(tensor.dtype, tensor.blob.digest, is_exact))
 
     def run_of(self, calls: Sequence[CallResult]) -> Run:
         """Return the `Run` that these calls make up."""
@@ -71,7 +80,17 @@ class RunStatistics:
             self._widened,
             self._narrow,
             self.calls_out,
+            frozenset(self.kernels),
+            self._stray_read,
         )
+
+
+@lru_cache(4096)
+def _literals(kernel: Kernel) -> frozenset[FloatConstant]:
+    return frozenset(
+        FloatConstant(dtype, text, bool(is_unrounded(np.array(float(text), numpy_dtype(dtype)))))
+        for dtype, text in load(kernel).contents.float_literals
+    )
 
 
 class Dispatcher:
@@ -96,24 +115,18 @@ class Dispatcher:
         self.poison_byte = POISON_BYTES[0]
         self.events: list[Event] = []
         self.kernel_calls: list[tuple[str, KernelCall]] | None = None
-        self.failure: Failure | None = None  # TVM does not always hand an exception back intact
 
     def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
         """Run a kernel on arrays and scalars, and write its results into the arrays."""
-        try:
-            return self._call(name, arguments, kernel)
-        except Failed as error:
-            self.failure = error.failure
-            raise
-
-    def _call(self, name: str, arguments: Sequence[Any], own: Kernel | None) -> Any:
-        kernel = own or self._kernels.get(name)
+        own, kernel = kernel, kernel or self._kernels.get(name)
         if kernel is None:
             raise Failed(Failure(FailureKind.ILL_FORMED, "it calls a kernel that it lacks", name))
         values = tuple(_value_of(argument, name) for argument in arguments)
         call = KernelCall(values, places_of(arguments), self.poison_byte)
-        if own is None and self.kernel_calls is not None:
-            self.kernel_calls.append((name, call))
+        if own is None:
+            self.statistics.kernels |= {name, *load(kernel).callee_names}
+            if self.kernel_calls is not None:
+                self.kernel_calls.append((name, call))
         wide = tuple(
             self._widest(array, value) if isinstance(value, Tensor) else value
             for array, value in zip(arguments, values, strict=True)
@@ -128,7 +141,9 @@ class Dispatcher:
     def _write(self, array: Array, written: Tensor) -> None:
         with np.errstate(all="ignore"):
             array[...] = written.array
-        if written.dtype == array.dtype.name:
+        if written.dtype == array.dtype.name or not (
+            self._variation.wide and is_float(written.dtype)
+        ):
             self._unrounded.pop(array.ctypes.data, None)
         else:
             self._unrounded[array.ctypes.data] = (Tensor.of(array), written)
@@ -150,19 +165,23 @@ class Dispatcher:
         """Return this run's writable copy of a constant, perturbed if the variation says so."""
         if tensor not in self._constants:
             self.statistics.add_constant(tensor)
-            perturbation = (
-                self._variation.perturbation if tensor.size > _LARGEST_EXACT_CONSTANT else 0
-            )
-            self._constants[tensor] = aligned_copy(perturbed_tensor(tensor, perturbation).array)
+            is_moved = tensor.size > _LARGEST_EXACT_CONSTANT and not self._variation.wide
+            variation = self._variation if is_moved else PLAIN
+            self._constants[tensor] = aligned_copy(perturbed_tensor(tensor, variation).array)
         return self._constants[tensor]
 
-    def narrowed(self, tensor: Tensor, dtype: str) -> Array:
-        """Return an input converted to `dtype`. A float64 run also keeps its exact value."""
+    def argument(self, tensor: Tensor, dtype: str) -> Array:
+        """Return a copy of an input as `dtype`, perturbed if the variation says so.
+
+        A float64 run also keeps its unrounded value.
+        """
+        variation = self._variation
+        if dtype == tensor.dtype and not variation.perturbation:
+            return aligned_copy(tensor.array)
         array = aligned_empty(tensor.shape, dtype)
-        if self._variation.wide and is_float(dtype):
-            self._write(array, Tensor.of(as_numbers(tensor.array)))
-        else:
-            array[...] = tensor.array
+        if variation.wide and is_float(dtype):
+            tensor = widened_tensor(tensor)
+        self._write(array, perturbed_tensor(tensor, variation))
         return array
 
     def read(self, array: Array) -> Tensor:

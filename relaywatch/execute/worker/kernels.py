@@ -13,24 +13,26 @@ import numpy as np
 
 from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, numpy_dtype
-from relaywatch.data.execution import KernelCall, KernelResult, Variation
+from relaywatch.data.execution import KernelCall, KernelResult, StrayRead, Variation
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Tensor, Value
 from relaywatch.errors import Unsupported, brief
 from relaywatch.execute.cache.kernel_results import ResultCache, is_filled_in, with_blank_outputs
 from relaywatch.execute.device.offload import Offloader
-from relaywatch.execute.failure import Failed, Failure, FailureKind, unsupported
+from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
 from relaywatch.execute.worker.guarded_memory import GuardedMemory
-from relaywatch.ir.compat.errors import is_kernels_own_fault
+from relaywatch.execute.worker.perturb import widened_tensor
+from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
 from relaywatch.ir.compat.values import to_tvm_value
+from relaywatch.ir.stock import stock_kernel
 from relaywatch.ir.tir import interpreter
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
+from relaywatch.ir.tir.lowering.checked_reads import STRAY_VALUES
 from relaywatch.ir.tir.lowering.device_builds import CannotWork, DeviceBuild, build_as_user
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere
-from relaywatch.judge.distance import as_numbers
 
 
 class KernelRunner:
@@ -57,9 +59,15 @@ class KernelRunner:
         `wide_arguments` are the unrounded values of `call`'s arguments, where those are known.
         """
         loaded = load(kernel)
+        if variation.stock:
+            self._provide(loaded.contents.strings)
+            make = partial(stock_kernel, loaded.function, loaded.callees)
+            return self._call(name, Build(kernel.source.digest, make), call)
         if kernel.engine is Engine.INTERPRETER:
             interpret = partial(_interpret, name, loaded, call, variation.wide)
             return self.results.result((kernel.source.digest, variation.wide), call, interpret)
+        if variation.stray_values is not None:
+            return self._run_with_checked_reads(name, loaded, call, variation.stray_values)
         is_widened = False
         if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
             wide_call = _widened(call, wide_arguments or call.arguments)
@@ -84,6 +92,23 @@ class KernelRunner:
                     return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
             raise
         return replace(result, is_widened=is_widened)
+
+    def _run_with_checked_reads(
+        self, name: str, loaded: LoadedKernel, call: KernelCall, stray_values: tuple[float, int]
+    ) -> KernelResult:
+        self._provide(loaded.contents.strings)
+        with self._building(name):
+            checked, buffers = loaded.bounds_checked or (loaded, [])
+        count = len(call.arguments)
+        if buffers:
+            log = Tensor.of(np.array([*stray_values, *[np.nan] * len(buffers)], np.float64))
+            call = KernelCall((*call.arguments, log), (*call.places, (count, 0)), call.poison_byte)
+        build = self._build(name, checked, Engine.MINIMAL, call)
+        result = (self._call if loaded.calls_out else self._cached_call)(name, build, call)
+        written = result.written[count] if buffers else None
+        indices = zip(buffers, written.array[STRAY_VALUES:] if written else (), strict=False)
+        reads = (StrayRead(name, buffer, int(at)) for buffer, at in indices if not np.isnan(at))
+        return replace(result, written=result.written[:count], stray_read=next(reads, None))
 
     def generate(self, name: str, kernel: Kernel) -> None:
         """Generate code for a lowered kernel with the user's target. Raises `Failed`."""
@@ -121,12 +146,14 @@ class KernelRunner:
         except OutOfBounds as error:
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, str(error), name)) from error
         except CannotWork as error:
-            raise Failed(Failure(FailureKind.DIED, str(error), name)) from error
+            raise Failed(Failure(FailureKind.DIED, str(error), name, str(error))) from error
         except CannotRunHere as error:
             raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, str(error), name)) from error
         except Unsupported as error:
             raise Failed(unsupported(error, name)) from error
         except Exception as error:  # TVM raises many kinds
+            if is_out_of_memory(error):
+                raise Failed(OUT_OF_MEMORY) from error
             kind = FailureKind.ILL_FORMED if is_kernels_own_fault(error) else FailureKind.NOT_BUILT
             raise Failed(Failure(kind, brief(error), name)) from error
         finally:
@@ -155,11 +182,17 @@ class KernelRunner:
         try:
             returned = build.function(*arguments)
         except Exception as error:
-            raise Failed(Failure.raised(FailureKind.RAISED, error, name)) from error
+            raise Failed(raised_when_run(error, name)) from error
         seconds = time.perf_counter() - started
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
         return KernelResult(_changes(call, memory.arguments), returned, seconds)
+
+
+def raised_when_run(error: Exception, kernel: str | None = None) -> Failure:
+    """Return the failure of a snapshot that raised. Lack of memory is the machine's fault."""
+    is_machines = is_out_of_memory(error)
+    return OUT_OF_MEMORY if is_machines else Failure.raised(FailureKind.RAISED, error, kernel)
 
 
 def _opt_level(call: KernelCall) -> int:
@@ -181,7 +214,7 @@ def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:
             if getattr(call.arguments[place[0]], "dtype", None) != narrow.dtype:
                 return None
             if is_float(narrow.dtype):
-                arguments[index] = Tensor.of(as_numbers(value.array))
+                arguments[index] = widened_tensor(value)
                 places[index] = (place[0], place[1] * 8 // numpy_dtype(narrow.dtype).itemsize)
     return KernelCall(tuple(arguments), tuple(places), call.poison_byte)
 

@@ -6,6 +6,7 @@ import ctypes
 import gc
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import brief
@@ -39,8 +40,10 @@ class _UsersProcess:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self.activity = Activity(is_running=False)
 
     def tell(self, activity: Activity) -> None:
+        self.activity = activity
         self._channel.send(activity)
 
     def ask(self, request: Callback | RemoteLaunch) -> Any:
@@ -53,6 +56,8 @@ def _serve(channel: Channel) -> None:
     from relaywatch.execute.worker.handlers import Handlers
     from relaywatch.ir.dialects import load_dialects
 
+    with suppress(OSError):  # if memory runs out, Linux is to kill this process and not the user's
+        Path("/proc/self/oom_score_adj").write_text("1000")
     load_dialects()
     gc.freeze()  # or every collection walks all of TVM's modules
     sys.setrecursionlimit(1_000_000)  # after the imports, since Relay sets its own

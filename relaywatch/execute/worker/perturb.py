@@ -2,31 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from relaywatch.data.dtypes import is_float
-from relaywatch.data.tensors import Tensor, Value
+from relaywatch.data.execution import Variation
+from relaywatch.data.tensors import Array, Tensor, Value
 from relaywatch.judge.distance import as_numbers
 
 PERTURBATIONS = (1, -1, 2, -2)
 _MIX = 0x9E3779B97F4A7C15
 
 
-def perturbed(value: Value, perturbation: int) -> Value:
-    """Return a value with its float tensors perturbed. A `perturbation` of 0 changes nothing."""
-    if isinstance(value, tuple):
-        return tuple(perturbed(member, perturbation) for member in value)
-    return perturbed_tensor(value, perturbation) if isinstance(value, Tensor) else value
+def perturbed(value: Value, variation: Variation) -> Value:
+    """Return a kernel's argument perturbed as the variation says: in float64, if it is wide."""
+    if not (isinstance(value, Tensor) and variation.perturbation):
+        return value
+    tensor = widened_tensor(value) if variation.wide else value
+    return perturbed_tensor(tensor, variation)
 
 
-def perturbed_tensor(tensor: Tensor, perturbation: int) -> Tensor:
+def perturbed_tensor(tensor: Tensor, variation: Variation) -> Tensor:
     """Return a tensor with each float moved by a few units in the last place.
 
-    The move depends on the value alone, so equal values stay equal. Zeros stay zero.
+    The move depends on the value alone, so equal values stay equal. Zeros stay zero. A wide
+    variation looks for exact ties, and so moves only the values that `is_unrounded` accepts.
     """
-    if not perturbation or not is_float(tensor.dtype):
+    if not variation.perturbation or not is_float(tensor.dtype):
         return tensor
-    array = tensor.array.reshape(-1)
+    return _mapped(tensor, tensor.dtype, partial(_moved, variation))
+
+
+def widened_tensor(tensor: Tensor) -> Tensor:
+    """Return a tensor of floats in float64, and any other as it is."""
+    is_narrow = is_float(tensor.dtype) and tensor.dtype != "float64"
+    return _mapped(tensor, "float64", as_numbers) if is_narrow else tensor
+
+
+def _mapped(tensor: Tensor, dtype: str, change: Callable[[Array], Array]) -> Tensor:
+    flat = tensor.array.reshape(-1)
+    return Tensor.made(tensor.shape, dtype, lambda part: change(flat[part]))
+
+
+def is_unrounded(values: Array) -> Array:
+    """Return a mask of the floats that end in too many zero bits to have come from rounding."""
+    if values.itemsize < 4:
+        return np.zeros(values.shape, bool)
+    return np.asarray(values.view(f"u{values.itemsize}") & 0xFFFF == 0)
+
+
+def _moved(variation: Variation, array: Array) -> Array:
+    perturbation = variation.perturbation
     bits = array.view(f"u{array.itemsize}")
     mixed = (bits.astype(np.uint64) + np.uint64(abs(perturbation))) * np.uint64(_MIX)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(_MIX)
@@ -36,4 +64,6 @@ def perturbed_tensor(tensor: Tensor, perturbation: int) -> Tensor:
     moved = (bits + steps.astype(bits.dtype)).view(array.dtype)
     old, new = as_numbers(array), as_numbers(moved)
     is_movable = np.isfinite(old) & np.isfinite(new) & (old != 0)
-    return Tensor.of(np.where(is_movable, moved, array).astype(array.dtype).reshape(tensor.shape))
+    if variation.wide:
+        is_movable &= is_unrounded(array)
+    return np.where(is_movable, moved, array)

@@ -12,6 +12,7 @@ _DRIVER_REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 
@@ -27,6 +28,11 @@ def is_kernels_own_fault(build_error: Exception) -> bool:
     two apart, since it also rejects kernels from the middle of the stock pipelines.
     """
     return _UNDEFINED_VARIABLE.search(str(build_error)) is not None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether Python or TVM could not allocate memory."""
+    return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
 
 
 def missing_function(error: Exception) -> str | None:

@@ -129,6 +129,26 @@ def parameter_buffers(function: Any) -> list[Any | None]:
     return [function.buffer_map.get(parameter) for parameter in function.params]
 
 
+def with_buffer_parameter(function: Any, buffer: Any) -> Any:
+    """Return a PrimFunc that takes `buffer` after its other parameters."""
+    parameters = [*function.params, buffer]
+    if has_buffer_variables():
+        return tir.PrimFunc(parameters, function.body, function.ret_type, attrs=function.attrs)
+    return tir.PrimFunc(
+        parameters, function.body, function.ret_type, function.buffer_map, function.attrs
+    )
+
+
+def load_kind() -> str:
+    """Return the kind of the node that reads a buffer."""
+    return "TensorLoad" if hasattr(tvm.ir, "TensorLoad") else "BufferLoad"
+
+
+def new_analyzer() -> Any:
+    """Return TVM's analyzer of integer expressions."""
+    return (getattr(tvm, "arith", None) or import_module("tvm.sym")).Analyzer()
+
+
 def with_loop_kind(loop: Any, kind: int) -> Any:
     """Return the loop with another `ForKind`, and without its thread binding or annotations."""
     step = {"step": loop.step} if has_loop_steps() else {}

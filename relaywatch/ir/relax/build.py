@@ -9,9 +9,11 @@ from typing import Any
 
 import tvm
 from tvm import relax
+from tvm.relax import vm_build
 
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import TimedCall
+from relaywatch.ir.relax.lowering import has_lowered_shapes
 from relaywatch.ir.tir.nodes import kind_of
 
 _KERNEL_LAYOUTS = {"NHWC": "OHWI", "NCHW": "OIHW"}
@@ -38,6 +40,23 @@ class RelaxBuilder:
                 module = relax.transform.MetaScheduleApplyDatabase()(module)
         chosen = relax.get_default_pipeline(target) if pipeline == "target" else "default"
         tvm.compile(module, target, relax_pipeline=chosen)
+
+    def stock_functions(self, module: Any, target: Any) -> Callable[[str], Callable[..., Any]]:
+        """Build with the default pipeline, or with none if the module is too far lowered for it."""
+        pipeline = None if has_lowered_shapes(module) else "default"
+        built = relax.build(module, target, relax_pipeline=pipeline)
+        lookup: Callable[[str], Any] = relax.VirtualMachine(built.mod, tvm.cpu()).__getitem__
+        return lookup
+
+    def executor_errors(self, module: Any) -> list[Exception]:
+        """Try the VM's code generator for each `exec_mode`."""
+        errors = []
+        for mode in ("bytecode", "compiled"):
+            try:
+                vm_build._vmcodegen(relax.ExecBuilder(), module, mode)
+            except Exception as error:  # TVM raises many kinds
+                errors.append(error)
+        return errors
 
     def compile_to_time(self, module: Any, target: Any) -> tuple[Any, Counter[str]]:
         """Return the executable, and the calls of each kernel after fusion."""

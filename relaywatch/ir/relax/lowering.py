@@ -41,7 +41,7 @@ def lower_for_vm(module: Any) -> Any:
         transform.LowerAllocTensor(),
         transform.LowerRuntimeBuiltin(),
     ]
-    if not _has_lowered_shapes(module):  # which cannot be done twice
+    if not has_lowered_shapes(module):  # which cannot be done twice
         passes += [transform.ComputePrimValue(), transform.VMShapeLower()]
     return _apply(module, [*passes, transform.AttachGlobalSymbol()])
 
@@ -53,7 +53,8 @@ def _apply(module: Any, passes: list[Any]) -> Any:
     return module
 
 
-def _has_lowered_shapes(module: Any) -> bool:
+def has_lowered_shapes(module: Any) -> bool:
+    """Whether `VMShapeLower` has been applied."""
     for function in module.functions.values():
         for binding in bindings_of(function.body) if isinstance(function, relax.Function) else ():
             call = binding.value

@@ -15,7 +15,7 @@ from tvm.relax import vm_build
 from relaywatch.data.graph import Site
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
-from relaywatch.errors import Unsupported, brief
+from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.ir.compat.arrays import to_numpy, to_tvm
 from relaywatch.ir.compat.errors import missing_function
 from relaywatch.ir.compat.registry import find_function, register_function
@@ -32,7 +32,7 @@ from relaywatch.ir.tir.source import save_kernel
 from relaywatch.ir.weights import WeightTable
 
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
-_LATE = "relaywatch.late_operator"
+_LATE, _OWN_KERNEL = "relaywatch.late_operator", "relaywatch.own_kernel"
 _REPEATABLE = re.compile(r"vm\.builtin\.(?!call_py_func)|relaywatch\.")
 
 
@@ -56,7 +56,7 @@ class RelaxProgram:
         self.late_calls: list[Any] = []
         self.late_programs: dict[Hashable, RelaxProgram] = {}
         self._weights = weights
-        self._graph_functions = set(view.graph)
+        self._view = view
         functions = {
             view.variables[name]: rebuild(function, self._detach, self._route)
             for name, function in view.graph.items()
@@ -99,23 +99,27 @@ class RelaxProgram:
             ]
         if kind_of(call) == "Call" and kind_of(call.op) == "GlobalVar":
             name = str(call.op.name_hint)
-            if name not in self._graph_functions:
-                routed = packed_call(_KERNEL, name, list(call.args), binding.var.ty)
+            # The lowering cannot see the snapshot's kernels, and may reuse one's name.
+            is_lowered = name in self._view.variables and self._view.variables[name].same_as(
+                call.op
+            )
+            if not is_lowered or name in self.own_kernels:
+                callback = _OWN_KERNEL if is_lowered else _KERNEL
+                routed = packed_call(callback, name, list(call.args), binding.var.ty)
                 return [relax.VarBinding(binding.var, routed)]
         return [binding]
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
         """Run a function on the VM, with `runtime` answering its callbacks."""
-        call = _Call(self, runtime)
+        call, values = _Call(self, runtime), list(map(to_tvm_value, arguments))
         RelaxProgram.running.append(call)
         try:
-            return from_tvm_value(self._machine[function](*map(to_tvm_value, arguments)))
+            returned = self._machine[function](*values)
         except Exception as error:
-            if call.unsupported is not None:  # TVM does not hand an exception back intact
-                raise call.unsupported from error
-            raise
+            raise call.error or SnapshotRaised(error) from None
         finally:
             RelaxProgram.running.pop()
+        return from_tvm_value(returned)
 
 
 class _Call:
@@ -124,11 +128,14 @@ class _Call:
     def __init__(self, program: RelaxProgram, runtime: Runtime) -> None:
         self._program, self._runtime = program, runtime
         self._inputs: list[list[Tensor]] = []
-        self.unsupported: Unsupported | None = None
+        self.error: Exception | None = None  # of a callback; TVM does not hand it back intact
 
     def kernel(self, name: str, *arguments: Any) -> Any:
-        own = self._program.own_kernels.get(name)
-        return self._runtime.call(str(name), [from_tvm_value(item) for item in arguments], own)
+        return self._runtime.call(str(name), from_tvm_value(arguments))
+
+    def own_kernel(self, name: str, *arguments: Any) -> Any:
+        kernel = self._program.own_kernels[name]
+        return self._runtime.call(str(name), from_tvm_value(arguments), kernel)
 
     def late_operator(self, index: str, *raw_arguments: Any) -> Any:
         call, arguments = self._program.late_calls[int(index)], from_tvm_value(raw_arguments)
@@ -183,14 +190,15 @@ def _register(name: str, method: Any) -> None:
         call = RelaxProgram.running[-1]
         try:
             return method(call, *arguments)
-        except Unsupported as unsupported:
-            call.unsupported = unsupported
+        except Exception as error:
+            call.error = error
             raise
 
     register_function(name, callback)
 
 
 _register(_KERNEL, _Call.kernel)
+_register(_OWN_KERNEL, _Call.own_kernel)
 _register(_CONSTANT, _Call.constant)
 _register(_LATE, _Call.late_operator)
 _register(_POISON, _Call.poison)

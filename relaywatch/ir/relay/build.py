@@ -6,6 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tvm
@@ -30,6 +31,16 @@ class RelayBuilder:
         os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or it downloads tuning logs
         build = relay.build if ModuleView.of(module).graph else tvm.build
         build(module, target=target)
+
+    def stock_functions(self, module: Any, target: Any) -> Callable[[str], Callable[..., Any]]:
+        """Build for Relay's VM, which takes control flow and dynamic shapes too."""
+        os.environ.setdefault("TOPHUB_LOCATION", "NONE")
+        machine = tvm.runtime.vm.VirtualMachine(relay.vm.compile(module, target), tvm.cpu())
+        return lambda name: partial(machine.invoke, name)
+
+    def executor_errors(self, module: Any) -> list[Exception]:
+        """Return none, since Relay's executors cannot be generated apart from its passes."""
+        return []
 
     def compile_to_time(self, module: Any, target: Any) -> tuple[Any, Counter[str]]:
         """Return the executor's factory, and the calls of each kernel in its graph."""

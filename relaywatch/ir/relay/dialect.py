@@ -101,16 +101,25 @@ class LoadedRelay:
         return {str(variable.name_hint): function for variable, function in functions.items()}
 
     def signatures(self) -> list[Signature]:
-        """Return each function's signature. Fused and generic functions are not public."""
+        """Return each function's signature.
+
+        Fused and generic functions are not public. Beside `main`, nor are the prelude's functions
+        and those that another one calls.
+        """
         functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
         if any(_type_of(p) is None for function in functions.values() for p in function.params):
             functions = self._typed
+        helpers: set[str] = set()
+        if "main" in functions and len(functions) > 1:
+            callees = (c for f in functions.values() for c in RelayDialect.editor.callees(f))
+            helpers = set(functions) if self._types else {str(c.name_hint) for c in callees}
         return [
             Signature(
                 name,
                 tuple(Parameter(str(p.name_hint), to_type(_type_of(p))) for p in function.params),
                 is_public=attribute(function, "Primitive") is None
-                and not len(function.type_params),
+                and not len(function.type_params)
+                and (name == "main" or name not in helpers),
             )
             for name, function in functions.items()
         ]

@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 
 from relaywatch.data.graph import Site
-from relaywatch.errors import Unsupported, brief
+from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.ir.compat.arrays import aligned_copy
 from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
 from relaywatch.ir.protocol import Runtime
@@ -149,7 +149,10 @@ class _Evaluation:
             runtime.call(str(call.op.name), tensors, operator.kernel)
             return outputs
         if isinstance(operator, operators.Dynamic):
-            return from_tvm_value(operator.run(*to_tvm_value(_aligned(arguments))))
+            try:
+                return from_tvm_value(operator.run(*to_tvm_value(_aligned(arguments))))
+            except tvm.TVMError as error:
+                raise SnapshotRaised(error) from error
         was_tracing, self._is_tracing = self._is_tracing, False
         result = self.apply(_Closure(operator.function, ChainMap()), arguments)
         self._is_tracing = was_tracing

@@ -14,7 +14,8 @@ from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form
-from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, pack, require_host_only
+from relaywatch.ir.tir.lowering.checked_reads import with_checked_reads
+from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, is_gpu_code, pack, require_host_only
 from relaywatch.ir.tir.lowering.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.lowering.widen import widen
 from relaywatch.ir.tir.nodes import (
@@ -24,7 +25,7 @@ from relaywatch.ir.tir.nodes import (
     parameter_buffers,
     to_dim,
 )
-from relaywatch.ir.tir.source import load_kernel
+from relaywatch.ir.tir.source import load_kernel, save_kernel
 
 _CACHED_KERNELS = 4096
 
@@ -144,6 +145,18 @@ class LoadedKernel:
         """The build of a fully lowered kernel, for the target that the user gave it."""
         require_host_only(self.contents)
         return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
+
+    @cached_property
+    def bounds_checked(self) -> tuple[LoadedKernel, list[str]] | None:
+        """The result of `with_checked_reads`, loaded, or None if it has no read to check."""
+        can_check = not (self.callees or is_packed(self.function) or is_gpu_code(self.contents))
+        found = with_checked_reads(self.function) if can_check else None
+        return found and (load(save_kernel(found[0], {})[0]), found[1])
+
+    @cached_property
+    def callee_names(self) -> frozenset[str]:
+        """The names of the kernels that it calls or launches."""
+        return frozenset(str(variable.name_hint) for variable in self.callees)
 
     @cached_property
     def widened(self) -> LoadedKernel | None:

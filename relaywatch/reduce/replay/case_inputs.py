@@ -29,9 +29,9 @@ class CaseInputs:
         self._run, self._runner = run, runner
 
     def entries(self, snapshot: Snapshot) -> list[Signature]:
-        """Return the functions to run: the run's entry or `main`, or else the public ones."""
+        """Return the functions to run: the finding's, the entry or `main`, or the public ones."""
         known = self._runner.signatures(snapshot)
-        if (wanted := self._run.options.entry or "main") in known:
+        if (wanted := self._run.finding.function or self._run.options.entry or "main") in known:
             return [known[wanted]]
         return [each for each in known.values() if each.is_public] or list(known.values())
 

@@ -17,6 +17,7 @@ from relaywatch.report.html.tree import duration, pass_tree
 from relaywatch.report.picture.inline import Picture, pictures_of
 from relaywatch.report.picture.labels import PALETTE
 from relaywatch.report.text import tuning, wording
+from relaywatch.report.text.numbers import number
 from relaywatch.report.visible import visible
 from relaywatch.results import GraphDiff, Report, State, Status, StepDiff, Transform
 
@@ -125,5 +126,5 @@ def _environment() -> Environment:
     )
     environment.globals.update(wording=wording, plot=plot, marks=_STATUS_MARKS, palette=PALETTE)
     environment.globals.update(tuning=tuning)
-    environment.filters.update(duration=duration, alike=_alike_transforms, number=wording.number)
+    environment.filters.update(duration=duration, alike=_alike_transforms, number=number)
     return environment

@@ -6,7 +6,7 @@ import html
 from collections import Counter
 from collections.abc import Sequence
 
-from relaywatch.report.text.wording import number
+from relaywatch.report.text.numbers import number
 from relaywatch.report.visible import visible
 from relaywatch.results import DiffNode, State
 from relaywatch.results.diffs import Aspect, Note, notes_of

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from relaywatch.data.text import counted
 from relaywatch.report.text import audit, terminal, wording
+from relaywatch.report.text.numbers import number
 from relaywatch.results._enum import TextEnum
 from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing
 
@@ -32,7 +33,7 @@ _STYLES = {Speed.FASTER: "green", Speed.SLOWER: "red", Speed.ALIKE: "dim", Speed
 def duration(seconds: float, *, signed: bool = False) -> str:
     """Format a time in the unit that suits it. With `signed`, a positive one gets a plus."""
     unit, size = next((pair for pair in _UNITS if abs(seconds) >= pair[1]), _UNITS[-1])
-    return f"{'+' if signed and seconds > 0 else ''}{wording.number(seconds / size, 3)} {unit}"
+    return f"{'+' if signed and seconds > 0 else ''}{number(seconds / size, 3)} {unit}"
 
 
 def timing(measured: Timing | None) -> str:
@@ -52,7 +53,7 @@ def relative_speed(first: Timing, second: Timing) -> Speed:
 
 def _ratio(first: Timing, second: Timing) -> str:
     slow, fast = sorted((first.median, second.median), reverse=True)
-    return f"{wording.number(slow / fast, 3)}× {relative_speed(first, second)}"
+    return f"{number(slow / fast, 3)}× {relative_speed(first, second)}"
 
 
 def _summed(sides: list[Side]) -> Timing:

@@ -1,15 +1,17 @@
-"""Shows a progress bar during long checks."""
+"""Shows a progress bar during long checks, and says what a very long one is waiting for."""
 
 from __future__ import annotations
 
 import sys
 import threading
+from contextlib import suppress
 from types import TracebackType
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
 
-from relaywatch.report.text.terminal import inert
+from relaywatch.report.text.terminal import inert, write
 
 _QUIET_SECONDS = 1.0
 
@@ -58,3 +60,9 @@ class ProgressBar:
     def advance(self, amount: float, doing: str) -> None:
         """Add to the work done, and show what is being done now."""
         self._bar.update(self._task, advance=amount, description=inert(doing)[:60])
+
+    def note_wait(self, message: str) -> None:
+        """Print a line that stays, on a terminal or not."""
+        line = Text(f"RelayWatch: {inert(message)}")
+        with suppress(OSError, ValueError):  # a closed or full stream
+            self._bar.console.print(line) if self._is_shown else write(line)

@@ -15,10 +15,11 @@ from rich.console import Console
 from rich.text import Text
 
 from relaywatch.report.text import wording
+from relaywatch.report.text.numbers import number
 from relaywatch.results import Report, Status, Verdict
 
 _STYLES = {Verdict.CLEAN: "bold green", Verdict.INCONCLUSIVE: "bold yellow"}
-_LABEL_STYLES = {"warning": "yellow", "skipped": "yellow", "lossy": "yellow"}
+_LABEL_STYLES = {"warning": "yellow", "skipped": "yellow", "lossy": "yellow", "not run": "yellow"}
 _ASCII = str.maketrans({"✓": "+", "✗": "x", "→": "->", "…": "..."})
 PIPED_WIDTH = 10_000  # a line that is not wrapped can be searched for
 _MOST_FINDINGS = 5
@@ -43,7 +44,7 @@ def summary(report: Report, width: int = PIPED_WIDTH) -> Text:
         lines += table(wording.finding_rows(report, finding), width)
     if (hidden := len(report.findings) - _MOST_FINDINGS) > 0:
         lines += [Text(), Text(f"  and {hidden} more wrong steps, in the report")]
-    if report.steps:
+    if report.steps and report.verdict is not Verdict.CLEAN:  # whose headline has the count
         lines += [Text(), Text(f"  {wording.tally(report)}")]
     lines += table(wording.aside_rows(report), width)
     lines += table(_pointers(report), PIPED_WIDTH)
@@ -56,7 +57,7 @@ def step_list(report: Report) -> Text:
     names = [inert(step.pass_name) for step in steps]
     lines = []
     for step, name in zip(steps, names, strict=True):
-        error = f"relative L2 {wording.number(step.error)}" if step.error else ""
+        error = f"relative L2 {number(step.error)}" if step.error else ""
         did = "" if step.changes is None else step.changes.summary
         detail = "; ".join(part for part in (error, inert(step.reason or ""), inert(did)) if part)
         line = f"  {step.index:4}  {name:{max(map(len, names))}}  {step.status:8}  {detail}"

@@ -6,7 +6,18 @@ from collections import Counter
 
 from relaywatch.data.tensors import describe_type
 from relaywatch.report.text import tuning
-from relaywatch.results import Finding, OutputFigures, Report, Status, Step, StepKind, Verdict
+from relaywatch.report.text.coverage import coverage_rows
+from relaywatch.report.text.numbers import number, percent
+from relaywatch.results import (
+    Finding,
+    OutputFigures,
+    Report,
+    SkipCode,
+    Status,
+    Step,
+    StepKind,
+    Verdict,
+)
 
 MARKS = {Verdict.CLEAN: "✓", Verdict.DRIFT: "✗", Verdict.CRASH: "✗", Verdict.INCONCLUSIVE: "?"}
 _MOST_OUTPUT_ROWS = 6
@@ -24,11 +35,25 @@ def sentence(report: Report) -> str:
         return finding_sentence(report, report.culprit)
     if report.verdict is Verdict.INCONCLUSIVE:
         return str(report.reason)
-    if all(step.status is Status.UNCHANGED for step in report.steps):
+    if all(s.status is Status.UNCHANGED or s.kind is StepKind.INPUT for s in report.steps):
         return f"no pass changed the module{tuning.caveat(report)}"
-    if caveat := tuning.caveat(report):
-        return f"no pass changes the result{caveat}"
-    return "no pass changes the result beyond what floating point explains"
+    statuses = {step.status for step in report.steps if step.kind is not StepKind.INPUT}
+    none = "none that ran" if _has_unchecked_step(report) else "none"
+    beyond = " beyond rounding" if statuses & {Status.ROUNDING, Status.LOSSY} else ""
+    return f"{_changed(report)}, and {none} changed the result{beyond}{tuning.caveat(report)}"
+
+
+def _has_unchecked_step(report: Report) -> bool:
+    skipped = (step for step in report.steps if step.status is Status.SKIPPED)
+    return any(step.skip_code is not SkipCode.BISECTED for step in skipped)
+
+
+def _changed(report: Report) -> str:
+    steps = [step for step in report.steps if step.kind is not StepKind.INPUT]
+    changed = sum(step.status is not Status.UNCHANGED for step in steps)
+    modules = len({step.module for step in report.steps})
+    target = f"{modules} modules" if modules > 1 else "the module"
+    return f"{changed} of {len(steps)} steps changed {target}"
 
 
 def finding_headline(report: Report, finding: Finding) -> str:
@@ -57,10 +82,13 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     """Return the details of a finding: its cause, kernel, first wrong tensor and outputs."""
     step = next((step for step in report.steps if step.index == finding.step), None)
     rows: list[Row] = []
+    if finding.function and (finding.function != "main" or _has_several_functions(report)):
+        rows.append(("function", finding.function))
     if finding.reason:
         rows.append(("what happened", finding.reason))
-    if step is not None and step.changes is not None and step.changes.level == "graph":
-        rows.append(("what the pass did", step.changes.summary))
+    changes = step.changes if step is not None and step.kind is not StepKind.INPUT else None
+    if changes is not None and changes.level == "graph":
+        rows.append(("what the pass did", changes.summary))
     if finding.kernel:
         origin = finding.kernel_created_by
         rows.append(("kernel", finding.kernel + (f", which {origin} created" if origin else "")))
@@ -82,6 +110,10 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
         names = [f"{s.pass_name} ({s.index})" for s in report.steps if s.index in finding.suspects]
         rows.append(("suspects", ", ".join(names)))
     return rows
+
+
+def _has_several_functions(report: Report) -> bool:
+    return report.coverage is not None and len(report.coverage.functions) > 1
 
 
 def _same_figures(first: OutputFigures, second: OutputFigures) -> bool:
@@ -126,45 +158,26 @@ def describe_figures(figures: OutputFigures) -> str:
     return "\n".join(", ".join(parts) for parts in (first, second) if parts)
 
 
-def number(value: float, digits: int = 2) -> str:
-    """Format a number to about `digits` significant digits, with an exponent if it is extreme."""
-    if 10**digits <= abs(value) < 1e5:
-        return f"{value:.0f}"
-    if value and not 1e-3 <= abs(value) < 1e5:
-        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-        return f"{mantissa}e{int(exponent)}"
-    return f"{float(f'{value:.{digits}g}'):g}"
-
-
-def percent(share: float) -> str:
-    """Format a share as a percentage. Only 0 gives 0%, and only 1 gives 100%."""
-    if 0.99 < share < 1:
-        return "over 99%"
-    return f"{100 * share:.0f}%" if share >= 0.1 or not share else f"{number(100 * share)}%"
-
-
 def tally(report: Report) -> str:
     """Return how many steps changed the module, and how many of those have each status."""
-    steps = [step for step in report.steps if step.kind is not StepKind.INPUT]
-    changed = [step for step in steps if step.status is not Status.UNCHANGED]
-    counts = Counter(step.status for step in changed)
-    parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s is not Status.SKIPPED]
+    steps = (step for step in report.steps if step.kind is not StepKind.INPUT)
+    counts = Counter(step.status for step in steps)
+    apart = (Status.UNCHANGED, Status.SKIPPED)
+    parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s not in apart]
     parts.append(f"{counts[Status.SKIPPED]} skipped")
-    modules = len({step.module for step in report.steps})
-    target = f"{modules} modules" if modules > 1 else "the module"
-    return f"{len(changed)} of {len(steps)} steps changed {target}: {', '.join(parts)}"
+    return f"{_changed(report)}: {', '.join(parts)}"
 
 
 def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
-    """Return what qualifies the verdict: the device, lossy and skipped steps, logs and warnings."""
+    """Return what qualifies the verdict: coverage, lossy and skipped steps, logs and warnings."""
     device = report.environment.get("device")
-    rows: list[Row] = [("ran on", device)] if device else []
+    rows = coverage_rows(report) + ([("ran on", device)] if device else [])
     for step in report.steps:
         if step.status is Status.LOSSY:
             size = "" if step.error is None else f": relative L2 {number(step.error)}"
             why = f"; {step.reason}" if step.reason else ""
             rows.append(("lossy", f"{_label(step)} loses accuracy{size}{why}"))
-        elif step.kind is StepKind.INPUT and step.outputs and not step.status.is_wrong:
+        elif report.coverage is None and _agrees_with_reference(step):  # as an old run saved it
             size = f" (relative L2 {number(step.error)})" if step.error else ""
             rows.append(("reference", f"the original agrees with it{size}"))
     reasons: dict[str, list[Step]] = {}
@@ -176,6 +189,10 @@ def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
         rows.append(("skipped", f"{which}: {'see above' if reason == report.reason else reason}"))
     rows += tuning.log_rows(report, with_kernels=with_kernels)
     return rows + [("warning", warning) for warning in report.warnings]
+
+
+def _agrees_with_reference(step: Step) -> bool:
+    return step.kind is StepKind.INPUT and bool(step.outputs) and not step.status.is_wrong
 
 
 def _label(step: Step) -> str:

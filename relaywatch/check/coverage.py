@@ -1,0 +1,55 @@
+"""Gathers what the runs of each function covered into the report's `Coverage`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from relaywatch.check.plan import ModulePlan
+from relaywatch.data.recording import Skip
+from relaywatch.data.signature import symbols_of
+from relaywatch.inputs.argument_sets import ArgumentSets
+from relaywatch.results import Coverage, FunctionCoverage
+from relaywatch.results.coverage import REFERENCE
+
+
+def function_run(plan: ModulePlan, sets: ArgumentSets, compared_share: float) -> FunctionCoverage:
+    """Return the coverage of a function. `compared_share` is that of its reference, or 0."""
+    signature = sets.signature
+    # A scalar has its own name as a dimension, but only an integer can be a size.
+    leaves = (leaf for leaf in signature.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)
+    symbols = (name for leaf in leaves for dim in leaf.dims or () for name in symbols_of(dim))
+    return FunctionCoverage(
+        signature.name,
+        plan.number,
+        calls=len(set(sets.inputs)),
+        inputs={signature.parameters[at].name: sets.sources[at] for at in sorted(sets.sources)},
+        sizes={name: tuple(sorted({each[name] for each in sets.sizes})) for name in symbols},
+        compared_with=(REFERENCE,) if compared_share else (),
+        compared_share=compared_share or None,
+    )
+
+
+def function_not_run(plan: ModulePlan, name: str, why: Skip) -> FunctionCoverage:
+    """Return the coverage of a function that was not run."""
+    return FunctionCoverage(name, plan.number, why.code, why.reason)
+
+
+def module_coverage(
+    plan: ModulePlan, functions: Iterable[FunctionCoverage], called: frozenset[str]
+) -> Coverage:
+    """Return a module's coverage. `called` are the kernels that any of its functions called."""
+    kernels = list(plan.changes[-1].snapshot.kernels) if plan.changes else []
+    return Coverage(
+        tuple(functions),
+        tuple(name for name in kernels if name in called),
+        tuple(name for name in kernels if name not in called),
+    )
+
+
+def joined(modules: Sequence[Coverage]) -> Coverage:
+    """Return the coverage of several modules together."""
+    return Coverage(
+        tuple(function for each in modules for function in each.functions),
+        tuple(name for each in modules for name in each.kernels_run),
+        tuple(name for each in modules for name in each.kernels_not_run),
+    )

@@ -1,0 +1,16 @@
+"""What it takes to run a function once, as estimated from its IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Sizes are in bytes. `iterations` is a lower bound on those of the innermost loops."""
+
+    parameters: int = 0
+    inner_tensors: int = 0  # all of them together
+    scratch: int = 0  # of the kernel that allocates most
+    result_elements: int = 0  # of the largest tensor that is compared
+    iterations: int = 0

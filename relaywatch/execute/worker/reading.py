@@ -1,0 +1,95 @@
+"""Answers the jobs that read a snapshot, and run nothing."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import tvm
+
+from relaywatch.data.cost import Cost
+from relaywatch.data.graph import Graph, Node
+from relaywatch.data.signature import Signature
+from relaywatch.data.snapshot import GraphSource, Kernel
+from relaywatch.data.tensors import digest_of
+from relaywatch.execute import jobs
+from relaywatch.ir.cost import cost_of
+from relaywatch.ir.dialects import dialect_named
+from relaywatch.ir.printing import kernel_text, module_text
+from relaywatch.ir.protocol import LoadedGraph
+from relaywatch.ir.tir.analysis.uses import ParameterUses
+from relaywatch.ir.tir.kernel import load
+from relaywatch.ir.tir.nodes import is_packed
+
+_CACHED_GRAPHS = 64
+
+
+class SnapshotReader:
+    """Keeps the graphs that one check has loaded. `graph` gives one."""
+
+    def __init__(self) -> None:
+        self.graph = lru_cache(_CACHED_GRAPHS)(_load_graph)
+
+    def signatures(self, job: jobs.GetSignatures) -> jobs.Signatures:
+        """Answer `GetSignatures`."""
+        snapshot = job.snapshot
+        if snapshot.graph is None:
+            found = {name: _kernel_signature(name, k) for name, k in snapshot.kernels.items()}
+            return jobs.Signatures({name: item for name, item in found.items() if item})
+        graph = self.graph(snapshot.graph)
+        signatures = {signature.name: signature for signature in graph.signatures()}
+        return jobs.Signatures(signatures, graph.well_formed_error(snapshot.kernels))
+
+    def function_facts(self, job: jobs.GetFunctionFacts) -> dict[str, jobs.FunctionFacts]:
+        """Answer `GetFunctionFacts`."""
+        source = job.snapshot.graph
+        facts = {
+            name: jobs.FunctionFacts(kernel.source.digest, tuple(sorted(load(kernel).callee_names)))
+            for name, kernel in job.snapshot.kernels.items()
+        }
+        for variable, function in self.graph(source).module.functions.items() if source else ():
+            assert source is not None
+            callees = dialect_named(source.dialect).editor.callees(function)
+            facts[str(variable.name_hint)] = jobs.FunctionFacts(
+                digest_of(tvm.ir.save_json(function).encode()),
+                tuple(sorted({str(callee.name_hint) for callee in callees})),
+            )
+        return facts
+
+    def dataflow(self, job: jobs.GetDataflow) -> Graph:
+        """Answer `GetDataflow`. A kernel is a graph of one call."""
+        snapshot = job.snapshot
+        if snapshot.graph is not None and job.entry not in snapshot.kernels:
+            return self.graph(snapshot.graph).dataflow(job.entry, snapshot.kernels)
+        uses = ParameterUses(load(snapshot.kernels[job.entry]).function)
+        parameters = uses.signature(job.entry).parameters
+        nodes = [Node("parameter", p.name, "parameter", p.type) for p in parameters]
+        inputs, constraints = tuple(range(len(nodes))), tuple(uses.constraints())
+        kernel = Node(
+            "kernel", job.entry, job.entry, parameters[-1].type, inputs, constraints=constraints
+        )
+        return Graph((*nodes, kernel), (len(nodes),))
+
+    def cost(self, job: jobs.EstimateCost) -> Cost:
+        """Answer `EstimateCost`."""
+        graph = self.dataflow(jobs.GetDataflow(job.snapshot, job.entry))
+        return cost_of(graph, job.snapshot.kernels, job.sizes)
+
+    def text(self, job: jobs.PrintIR) -> str:
+        """Answer `PrintIR`."""
+        if isinstance(job.part, Kernel):
+            return kernel_text(load(job.part).function)
+        return module_text(self.graph(job.part).module)
+
+    def lowered_kernels(self, job: jobs.FindLowered) -> frozenset[str]:
+        """Answer `FindLowered`."""
+        return frozenset(name for name, k in job.kernels.items() if load(k).is_ready_for_codegen)
+
+
+def _load_graph(source: GraphSource) -> LoadedGraph:
+    return dialect_named(source.dialect).load(source)
+
+
+@lru_cache(4096)
+def _kernel_signature(name: str, kernel: Kernel) -> Signature | None:
+    function = load(kernel).function
+    return None if is_packed(function) else ParameterUses(function).signature(name)

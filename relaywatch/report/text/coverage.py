@@ -1,0 +1,89 @@
+"""Words what a check covered: its functions, their inputs, and what checked the original."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from relaywatch.data.text import counted
+from relaywatch.report.text.numbers import number, percent
+from relaywatch.results import Coverage, FunctionCoverage, InputSource, Report, Step, StepKind
+
+_MOST_NAMES = 6
+_NOTHING_INDEPENDENT = (
+    "nothing independent checked it, so a wrong import or operator would not show; give `reference`"
+)
+_SOURCES = {
+    InputSource.GIVEN: "given",
+    InputSource.GENERATED: "generated",
+    InputSource.MODULE: "from the module",
+}
+
+
+def coverage_rows(report: Report) -> list[tuple[str, str]]:
+    """Return the rows `functions`, `inputs`, `original` and `not run`, where they apply."""
+    coverage = report.coverage or Coverage()
+    ran = [function for function in coverage.functions if function.skip_code is None]
+    rows = []
+    if ran:
+        total = len(coverage.kernels_run) + len(coverage.kernels_not_run)
+        kernels = f"; {len(coverage.kernels_run):,} of {counted(total, 'kernel')} ran" * bool(total)
+        rows.append(("functions", _listed(coverage.functions_run) + kernels))
+        rows.append(("inputs", _inputs(ran, coverage)))
+        rows.append(("original", _original(report, ran)))
+    reasons: dict[str, list[str]] = {}
+    for function in coverage.functions:
+        if function.skip_code is not None:
+            reason = function.reason or ""
+            is_repeated = reason.rstrip(".") in (report.reason or "")
+            reasons.setdefault("see above" if is_repeated else reason, []).append(function.name)
+    lines = [f"{_listed(names)}: {reason}" for reason, names in reasons.items()]
+    if ran and (unused := coverage.kernels_not_run):
+        lines.append(f"{'kernel' if len(unused) == 1 else 'kernels'} {_listed(unused)}")
+    return rows + ([("not run", "\n".join(lines))] if lines else [])
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    hidden = len(distinct) - _MOST_NAMES
+    return ", ".join(distinct[:_MOST_NAMES]) + (f" and {hidden:,} more" if hidden > 0 else "")
+
+
+def _inputs(functions: Sequence[FunctionCoverage], coverage: Coverage) -> str:
+    names: dict[InputSource, list[str]] = {}
+    for function in functions:
+        for name, source in function.inputs.items():
+            names.setdefault(source, []).append(name)
+    calls = counted(sum(function.calls for function in functions), "call")
+    if not names:
+        text = f"{calls}, with no arguments"
+    elif len(names) == 1:
+        text = f"{calls}, with inputs {_SOURCES.get(next(iter(names)), 'of unknown origin')}"
+    else:
+        known = ((names[source], word) for source, word in _SOURCES.items() if source in names)
+        text = f"{calls}: " + "; ".join(f"{_listed(group)} {word}" for group, word in known)
+    sizes = [f"{name} = {', '.join(map(str, tried))}" for name, tried in coverage.sizes.items()]
+    return text + "".join(f"; {each}" for each in sizes[:_MOST_NAMES])
+
+
+def _original(report: Report, functions: Sequence[FunctionCoverage]) -> str:
+    inputs = {step.module: step for step in report.steps if step.kind is StepKind.INPUT}
+    compared = [f for f in functions if f.compared_with and f.module in inputs]
+    if not compared:
+        return _NOTHING_INDEPENDENT
+    lines = [_agreement(function, inputs[function.module]) for function in compared]
+    if len(functions) > 1:
+        lines = [f"{function.name} {line}" for function, line in zip(compared, lines, strict=True)]
+    if others := [function.name for function in functions if function not in compared]:
+        lines.append(f"nothing independent checked {_listed(others)}")
+    return "; ".join(dict.fromkeys(lines))
+
+
+def _agreement(function: FunctionCoverage, step: Step) -> str:
+    other = " and ".join(function.compared_with)
+    if step.status.is_wrong:
+        return f"differs from {other}"
+    share = function.compared_share or 1
+    part = f" on the {percent(share)} of its results that were compared" if share < 1 else ""
+    return f"agrees with {other}{part}" + (
+        f" (relative L2 {number(step.error)})" if step.error else ""
+    )
