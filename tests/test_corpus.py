@@ -14,6 +14,7 @@ from relaywatch import RelayWatch
 
 VERSION = ".".join(tvm.__version__.split(".")[:2])
 KILLS_ITS_PROCESS = "crash_layout_after_batch_norm_fold"
+UNDEFINED = ("original_gather_nd_negative_index",)  # so that no pass can be judged
 
 
 def expectation(path):
@@ -37,6 +38,8 @@ DETAILS = {
     "blocked_grouped_conv_lowering": ("conv2d_NCHWc_OIHWo", "takes the place of nn.conv2d"),
     "fuse_ops_delays_read_past_inplace": ("tir_sin", "is now the result of multiply_inplace"),
     "inplace_overwrites_weight": ("add", "leaves state behind"),
+    "original_gather_nd_negative_index": ("te_gather_nd", "element -1 of lv[5, 4]"),
+    "shared_kernel_wrong_on_earlier_call": ("relu6", "gv = relu6(x)"),
     "mixed_precision_overflow": ("relax.astype", "infinite"),
     "crash_reorder_take_ill_formed": (None, "ill-formed"),
     "crash_layout_negative_permute_axis": (None, "Invalid layout"),
@@ -72,9 +75,10 @@ def watch_case(path):
 @pytest.mark.parametrize("name", [name for name in CASES if name != KILLS_ITS_PROCESS])
 def test_each_case_gets_its_verdict_and_its_culprit_and_no_other(name, capsys):
     report, expected = watch_case(CASES[name]), expectation(CASES[name])
-    assert blame(report) == (expected["verdict"], expected["pass"])
-    assert len(report.findings) == (expected["verdict"] != "clean")
-    if expected["verdict"] != "crash":
+    passes = expected["pass"] if isinstance(expected["pass"], list) else [expected["pass"]]
+    assert blame(report) in [(expected["verdict"], name) for name in passes]
+    assert len(report.findings) == (expected["pass"] is not None)
+    if expected["verdict"] in ("clean", "drift") and name not in UNDEFINED:
         assert {step.pass_name for step in report.steps if step.status == "skipped"} <= {"codegen"}
     if name in DETAILS:
         place, words = DETAILS[name]

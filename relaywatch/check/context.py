@@ -82,10 +82,10 @@ class Context:
         """Run a snapshot, and say what is being waited for if it takes long."""
 
         def on_wait(activity: Activity, waited: float, limit: float) -> None:
-            subject = "the graph" if activity.kernel is None else f"kernel {activity.kernel}"
+            kernel = "" if activity.kernel is None else f"kernel {activity.kernel} of "
+            doing = "running" if activity.is_running else "building" if kernel else "loading"
             self.progress.note_wait(
-                f"still {'running' if activity.is_running else 'building'} {subject} of {step}, "
-                f"after {waited:.0f} s of at most {limit:.0f} s"
+                f"still {doing} {kernel}{step}, after {waited:.0f} s of at most {limit:.0f} s"
             )
 
         return self.pool.ask(job, seconds, on_wait)

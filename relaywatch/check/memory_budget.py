@@ -78,8 +78,8 @@ def _fit_in_memory(
     own = max((sum(w.blob.data.size for w in graph.weights) for graph in graphs), default=0)
     inputs, inner = cost.parameters, cost.inner_tensors
     # A worker holds each weight, and copies in use; and inner tensors, as arrays and as records.
-    least = _IDLE_WORKER + distinct + 2 * own + 3 * inputs + inner + cost.scratch
-    worker = least + inputs + 2 * inner
+    least = _IDLE_WORKER + distinct + own + 2 * inputs + inner + cost.scratch
+    worker = least + own + 2 * inputs + 2 * inner
     here = 2 * inputs + _BYTES_TO_COMPARE * cost.result_elements
     stated, used = context.options.memory, psutil.Process().memory_info().rss
     free = available_memory() + context.pool.memory_in_use() if stated is None else stated - used

@@ -15,12 +15,21 @@ from numpy.typing import NDArray
 from relaywatch.data.dtypes import numpy_dtype
 
 Array: TypeAlias = NDArray[Any]
-_SLICE_ELEMENTS = 1 << 20
+HUGE_BYTES = 1 << 27
+_SLICE_ELEMENTS, _PADDING, _PAGE = 1 << 20, 1 << 20, 1 << 12
 
 
 def raw_bytes(array: Array) -> NDArray[np.uint8]:
     """Return the bytes of an array, as a view if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def blob_bytes(count: int) -> NDArray[np.uint8]:
+    """Return memory for a blob. A huge one is aligned and padded, so that kernels can use it."""
+    if count < HUGE_BYTES:
+        return np.empty(count, np.uint8)
+    padded = np.zeros(count + 2 * _PADDING, np.uint8)
+    return padded[_PADDING - padded.ctypes.data % _PAGE :][:count]
 
 
 def digest_of(content: bytes | memoryview) -> str:
@@ -85,11 +94,12 @@ class Tensor:
 
         It is asked for one slice at a time, so that its temporaries stay small.
         """
-        flat = np.empty(math.prod(shape), numpy_dtype(dtype))
+        kind = numpy_dtype(dtype)
+        data = blob_bytes(math.prod(shape) * kind.itemsize)
+        flat = data.view(kind)
         for start in range(0, flat.size, _SLICE_ELEMENTS):
             part = slice(start, min(start + _SLICE_ELEMENTS, flat.size))
             flat[part] = values(part)
-        data = raw_bytes(flat)
         return Tensor(Blob.adopt(digest_of(data.data), data), shape, flat.dtype.name)
 
     @property

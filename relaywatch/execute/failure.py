@@ -19,6 +19,7 @@ class FailureKind(Enum):
     ILL_FORMED = auto()
     OWN_ERROR = auto()
     OUT_OF_MEMORY = auto()
+    OVERWROTE_A_BLOB = auto()  # the pool tries again, and never returns this
     BUILD_TIMED_OUT = auto()  # of one kernel
     # The rest happen while the snapshot runs.
     RAISED = auto()

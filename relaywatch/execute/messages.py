@@ -16,6 +16,7 @@ class WorkerSettings:
     user_functions: frozenset[str] = frozenset()
     cache: CachePlace | None = None
     cached_bytes: int = 300_000_000
+    reads_in_place: bool = True  # see `worker/in_place.py`
 
 
 @dataclass(frozen=True)

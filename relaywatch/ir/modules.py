@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import tvm
+
+from relaywatch.data.tensors import digest_of
 from relaywatch.ir.tir.nodes import tir
 
 _T = TypeVar("_T")
@@ -81,3 +84,8 @@ def on_deep_stack(work: Callable[[], _T]) -> _T:
     if errors:
         raise errors[0]
     return results[0]
+
+
+def saved_digest(function: Any) -> str:
+    """Return a hash of a function's JSON. Unlike the structural hash, it ignores nothing."""
+    return digest_of(tvm.ir.save_json(function).encode())

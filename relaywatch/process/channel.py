@@ -7,9 +7,9 @@ import pickle
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
+from relaywatch.data.tensors import Blob, blob_bytes
 
-from relaywatch.data.tensors import Blob
+_PART_BYTES = 1 << 22  # a connection holds a whole message twice while it receives it
 
 
 class _Pickler(pickle.Pickler):
@@ -48,16 +48,20 @@ class Channel:
         pickler = _Pickler(body, pickle.HIGHEST_PROTOCOL)
         pickler.new, pickler.shared = {}, self._shared
         pickler.dump(message)
-        self._connection.send_bytes(pickle.dumps((list(pickler.new), body.getvalue())))
+        sizes = {digest: blob.data.size for digest, blob in pickler.new.items()}
+        self._connection.send_bytes(pickle.dumps((sizes, body.getvalue())))
         for blob in pickler.new.values():
-            self._connection.send_bytes(blob.data.data)
+            for start in range(0, blob.data.size, _PART_BYTES):
+                self._connection.send_bytes(blob.data[start : start + _PART_BYTES].data)
         self._shared.update(pickler.new)
 
     def receive(self) -> Any:
         """Wait for the next message. Raises `EOFError` if the other end has closed."""
-        digests, body = self._connection.recv()
-        for digest in digests:
-            data = np.frombuffer(self._connection.recv_bytes(), np.uint8)
+        sizes, body = self._connection.recv()
+        for digest, size in sizes.items():
+            data = blob_bytes(size)
+            for start in range(0, size, _PART_BYTES):
+                self._connection.recv_bytes_into(data.data, start)
             self._shared[digest] = Blob.adopt(digest, data)
         unpickler = _Unpickler(io.BytesIO(body))
         unpickler.shared = self._shared

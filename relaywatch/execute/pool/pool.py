@@ -115,6 +115,10 @@ class Pool:
             # An earlier snapshot may have damaged the process. Confirm the crash in a new one.
             self._workers[slot] = worker = self._admitted(Worker())
             answer = worker.ask(job, limits, serve, self._settings, on_wait)
+        if _failure_kind(answer) is FailureKind.OVERWROTE_A_BLOB:
+            worker.stop()
+            self._settings = replace(self._settings, reads_in_place=False)
+            return self._ask_worker(job, limits, on_wait)
         is_too_large = (
             self._worker_bytes is not None and worker.memory_in_use() > self._worker_bytes
         )

@@ -167,7 +167,7 @@ class Dispatcher:
             self.statistics.add_constant(tensor)
             is_moved = tensor.size > _LARGEST_EXACT_CONSTANT and not self._variation.wide
             variation = self._variation if is_moved else PLAIN
-            self._constants[tensor] = aligned_copy(perturbed_tensor(tensor, variation).array)
+            self._constants[tensor] = self._writable(perturbed_tensor(tensor, variation))
         return self._constants[tensor]
 
     def argument(self, tensor: Tensor, dtype: str) -> Array:
@@ -177,12 +177,16 @@ class Dispatcher:
         """
         variation = self._variation
         if dtype == tensor.dtype and not variation.perturbation:
-            return aligned_copy(tensor.array)
+            return self._writable(tensor)
         array = aligned_empty(tensor.shape, dtype)
         if variation.wide and is_float(dtype):
             tensor = widened_tensor(tensor)
         self._write(array, perturbed_tensor(tensor, variation))
         return array
+
+    def _writable(self, tensor: Tensor) -> Array:
+        view = self._runner.in_place.view(tensor)
+        return aligned_copy(tensor.array) if view is None else view
 
     def read(self, array: Array) -> Tensor:
         """Return what an array holds, in float64 if that value is known."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,16 @@ def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
 
 
 class GuardedMemory:
-    """A call's `arguments` as writable arrays, which overlap just as the recorded ones did."""
+    """A call's `arguments` as writable arrays, which overlap just as the recorded ones did.
 
-    def __init__(self, call: KernelCall) -> None:
+    `in_place` may give a view to use for a tensor that overlaps none. Those have no guard zones,
+    and `uncopied` lists their positions.
+    """
+
+    def __init__(
+        self, call: KernelCall, in_place: Callable[[Tensor], Array | None] = lambda _: None
+    ) -> None:
+        self.uncopied: list[int] = []
         self.arguments: list[Any] = list(call.arguments)
         self._guard_byte = GUARD_BYTES[call.poison_byte]
         self._guards: list[tuple[int, str, Array]] = []
@@ -47,7 +54,11 @@ class GuardedMemory:
             if isinstance(tensor, Tensor) and place is not None:
                 groups.setdefault(place[0], []).append((index, place[1], tensor))
         for group, members in groups.items():
-            self._lay_out(group, members)
+            if len(members) == 1 and (view := in_place(members[0][2])) is not None:
+                self.arguments[members[0][0]] = view
+                self.uncopied.append(members[0][0])
+            else:
+                self._lay_out(group, members)
 
     def _lay_out(self, group: int, members: list[tuple[int, int, Tensor]]) -> None:
         size = max(offset + tensor.blob.data.size for _, offset, tensor in members)

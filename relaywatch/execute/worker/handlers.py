@@ -52,6 +52,7 @@ class Handlers:
 
     def apply(self, settings: WorkerSettings) -> None:
         """Set the caches up for the jobs that follow."""
+        self._runner.in_place.is_allowed = settings.reads_in_place
         self._runner.results.limit = settings.cached_bytes
         self._runner.results.disk = None if settings.cache is None else DiskCache(settings.cache)
 
@@ -75,7 +76,10 @@ class Handlers:
         }
         self._user.activity = Activity(is_running=False)
         try:
-            return handlers[type(job)](job)
+            try:
+                return handlers[type(job)](job)
+            finally:
+                self._runner.in_place.require_unchanged()
         except Failed as error:
             return error.failure
         except Unsupported as error:

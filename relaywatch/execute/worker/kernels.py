@@ -23,6 +23,7 @@ from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKi
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
 from relaywatch.execute.worker.guarded_memory import GuardedMemory
+from relaywatch.execute.worker.in_place import OVERWRITTEN, InPlaceTensors
 from relaywatch.execute.worker.perturb import widened_tensor
 from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
 from relaywatch.ir.compat.values import to_tvm_value
@@ -42,7 +43,7 @@ class KernelRunner:
         self.announce, self._provide = user.tell, user_functions.provide
         self._offloader = Offloader(user, user_functions)
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
-        self.results = ResultCache()
+        self.results, self.in_place = ResultCache(), InPlaceTensors()
         self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
 
     def run(
@@ -174,7 +175,7 @@ class KernelRunner:
         if not build.is_made:
             with self._building(name):
                 _ = build.function
-        memory = GuardedMemory(call)
+        memory = GuardedMemory(call, self.in_place.view)
         arguments = [to_tvm_value(argument) for argument in memory.arguments]
         set_scratch_poison(call.poison_byte)
         self.announce(Activity(is_running=True, kernel=name))
@@ -186,7 +187,10 @@ class KernelRunner:
         seconds = time.perf_counter() - started
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
-        return KernelResult(_changes(call, memory.arguments), returned, seconds)
+        written = _changes(call, memory.arguments)
+        if any(written[index] is not None for index in memory.uncopied):
+            raise Failed(OVERWRITTEN)  # at once, or a wrong result might be cached
+        return KernelResult(written, returned, seconds)
 
 
 def raised_when_run(error: Exception, kernel: str | None = None) -> Failure:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-import tvm
-
 from relaywatch.data.cost import Cost
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel
-from relaywatch.data.tensors import digest_of
 from relaywatch.execute import jobs
 from relaywatch.ir.cost import cost_of
 from relaywatch.ir.dialects import dialect_named
+from relaywatch.ir.modules import saved_digest
 from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.protocol import LoadedGraph
 from relaywatch.ir.tir.analysis.uses import ParameterUses
@@ -50,7 +48,7 @@ class SnapshotReader:
             assert source is not None
             callees = dialect_named(source.dialect).editor.callees(function)
             facts[str(variable.name_hint)] = jobs.FunctionFacts(
-                digest_of(tvm.ir.save_json(function).encode()),
+                saved_digest(function),
                 tuple(sorted({str(callee.name_hint) for callee in callees})),
             )
         return facts
