@@ -8,7 +8,11 @@ from typing import Annotated
 import typer
 
 Entry = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The function to run. Default: main.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Run only this function. Default: main, and each public one that a pass changes.",
+    ),
 ]
 Device = Annotated[
     str | None,
@@ -37,7 +41,10 @@ Out = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="The seed of the generated inputs.")]
 Timeout = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="How long one snapshot may run.")
+    float | None,
+    typer.Option(
+        metavar="SECONDS", help="How long one snapshot may run, or one kernel's build may take."
+    ),
 ]
 Jobs = Annotated[
     int | None, typer.Option(help="Worker processes. Default: one per core, up to four.")
