@@ -17,10 +17,10 @@ OVERWRITTEN = Failure(FailureKind.OVERWROTE_A_BLOB, "it wrote to a tensor that w
 
 
 class InPlaceTensors:
-    """The blobs that the present job uses without a copy."""
+    """The blobs that one job, or one call of a kernel, uses without a copy."""
 
-    def __init__(self) -> None:
-        self.is_allowed = True
+    def __init__(self, is_allowed: bool = True) -> None:
+        self.is_allowed = is_allowed
         self._blobs: set[Blob] = set()
 
     def view(self, tensor: Tensor) -> Array | None:

@@ -175,7 +175,8 @@ class KernelRunner:
         if not build.is_made:
             with self._building(name):
                 _ = build.function
-        memory = GuardedMemory(call, self.in_place.view)
+        in_place = InPlaceTensors(self.in_place.is_allowed)
+        memory = GuardedMemory(call, in_place.view)
         arguments = [to_tvm_value(argument) for argument in memory.arguments]
         set_scratch_poison(call.poison_byte)
         self.announce(Activity(is_running=True, kernel=name))
@@ -183,13 +184,14 @@ class KernelRunner:
         try:
             returned = build.function(*arguments)
         except Exception as error:
+            in_place.require_unchanged()
             raise Failed(raised_when_run(error, name)) from error
         seconds = time.perf_counter() - started
-        if out_of_bounds_write := memory.out_of_bounds_write():
-            raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
         written = _changes(call, memory.arguments)
         if any(written[index] is not None for index in memory.uncopied):
             raise Failed(OVERWRITTEN)  # at once, or a wrong result might be cached
+        if out_of_bounds_write := memory.out_of_bounds_write():
+            raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
         return KernelResult(written, returned, seconds)
 
 
