@@ -21,7 +21,13 @@ from relaywatch.data.graph import Graph
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.inputs.argument_sets import ArgumentSets
-from relaywatch.inputs.signature_changes import ArgumentMap, Bindings, CannotFollow, follow
+from relaywatch.inputs.signature_changes import (
+    ArgumentMap,
+    Bindings,
+    CannotFollow,
+    broken_callers,
+    follow,
+)
 from relaywatch.results import SkipCode, Status
 
 _MOST_RESTARTS = 3
@@ -106,7 +112,9 @@ class FunctionCheck:
                 def graphs(pair: Sequence[ChangedStep] = (earlier, change)) -> tuple[Graph, Graph]:
                     before, after = (self._context.dataflow(side.snapshot, name) for side in pair)
                     if before is None or after is None:
-                        raise CannotFollow("it drops parameters, to unknown values")
+                        raise CannotFollow(
+                            "it changes the parameters, and its graph cannot be read"
+                        )
                     return before, after
 
                 try:
@@ -114,6 +122,8 @@ class FunctionCheck:
                 except CannotFollow as error:
                     reason = f"{change.pass_name} was not checked, since {error}"
                     return maps, bindings, Skip(SkipCode.SIGNATURE_CHANGED, reason)
+                if warning := broken_callers(change.pass_name, maps[earlier.position], current):
+                    self._context.warnings.add(*warning)
             maps[change.position] = current
         return maps, bindings, None
 

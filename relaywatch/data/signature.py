@@ -99,6 +99,7 @@ class Signature:
     is_public: bool = True
     is_kernel: bool = False
     upper_bounds: Mapping[str, int] = field(default_factory=dict)
+    is_called_by_name: bool = False  # as Relay's `main` is. Any other is called by position
 
     @property
     def leaves(self) -> list[Type]:

@@ -10,6 +10,10 @@ from relaywatch.data.dtypes import numpy_dtype
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature, Type
 from relaywatch.data.tensors import Computed, Narrowed, Tensor, Value
+from relaywatch.inputs.parameter_matching import CannotFollow, kept_parameters
+from relaywatch.results import WarningCode
+
+__all__ = ["ArgumentMap", "Bindings", "CannotFollow", "broken_callers", "follow"]
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,6 @@ class _Lifted:
 
 
 Source: TypeAlias = "int | _Lifted | tuple[Source, ...]"  # an int is an input of the original
-
-
-class CannotFollow(Exception):
-    """A step changed the signature in such a way that its inputs cannot be derived."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def follow(
             return _lift(argument_map, after, transform)
         if transform in new and _weight_names(after) - _weight_names(before):
             raise CannotFollow("it transforms weights that had been transformed before")
-    kept = _kept_parameters(before, after)
+    kept = kept_parameters(before, after, graphs)
     if kept is None:
         return _bundle(argument_map, after)
     for index, parameter in zip(kept, after.parameters, strict=True):
@@ -108,17 +108,32 @@ def follow(
     )
 
 
+def broken_callers(
+    pass_name: str, before: ArgumentMap, after: ArgumentMap
+) -> tuple[WarningCode, str] | None:
+    """Return a warning if a step makes existing callers of a public function pass wrong arguments.
+
+    Parameters that it drops, bundles or lifts do not count, since those passes exist to do that.
+    """
+    old, new = (
+        {source: p.name for source, p in zip(side.sources, side.signature.parameters, strict=True)}
+        for side in (before, after)
+    )
+    kept, function = [source for source in old if source in new], before.signature
+    change = f"the parameters of {function.name} from ({', '.join(old.values())}) "
+    change += f"to ({', '.join(new.values())})"
+    if function.is_called_by_name:
+        if {old[source] for source in kept} - set(new.values()):
+            message = f"{pass_name} renames {change}, which breaks callers that pass them by name."
+            return WarningCode.PARAMETERS_RENAMED, message
+    elif function.is_public and kept != [source for source in new if source in old]:
+        message = f"{pass_name} reorders {change}, which breaks callers that pass them by position."
+        return WarningCode.PARAMETERS_REORDERED, message
+    return None
+
+
 def _weight_names(signature: Signature) -> set[str]:
     return {p.name for p in signature.parameters if p.is_weight and p.type.kind != "tuple"}
-
-
-def _kept_parameters(before: Signature, after: Signature) -> list[int] | None:
-    """For each parameter, where it was."""
-    old, new = ([p.name for p in signature.parameters] for signature in (before, after))
-    if len(set(old)) == len(old) and len(set(new)) == len(new) and set(new) <= set(old):
-        return [old.index(name) for name in new]
-    kinds = [[p.type.kind for p in signature.parameters] for signature in (before, after)]
-    return list(range(len(old))) if kinds[0] == kinds[1] else None
 
 
 def _changed(after: Signature) -> CannotFollow:

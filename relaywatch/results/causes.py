@@ -94,6 +94,9 @@ class WarningCode(OpenEnum):
     TUNING_LOG_UNUSED = "tuning log unused"
     TUNING_LOG_MISAPPLIED = "tuning log misapplied"
     TUNING_LOG_PARTLY_READ = "tuning log partly read"
+    # A pass keeps the results, but existing callers of the function break.
+    PARAMETERS_REORDERED = "parameters reordered"
+    PARAMETERS_RENAMED = "parameters renamed"
     # The verdict is not affected.
     CACHE_NOT_USED = "cache not used"
     LOW_MEMORY = "low memory"

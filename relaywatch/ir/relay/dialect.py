@@ -62,10 +62,12 @@ class RelayDialect:
         saved = [variables, list(functions.values()), module.type_definitions, layouts]
         root = tvm.runtime.convert(saved)
         # Inferring types changes the text and not the program. The hash ignores types, and unlike
-        # structural equality it tells 1e-10 from 1e-12.
-        identity = hash(
-            (tuple(functions), structural_hash(root[1]), stripper.weights, len(layouts))
+        # structural equality it tells 1e-10 from 1e-12. It also ignores the parameters' names, by
+        # which callers give the inputs.
+        names = tuple(
+            (name, *(str(p.name_hint) for p in f.params)) for name, f in functions.items()
         )
+        identity = hash((names, structural_hash(root[1]), stripper.weights, len(layouts)))
         text = tvm.ir.save_json(root)
         return GraphSource(self.name, Blob.of(text.encode()), stripper.weights, identity)
 
@@ -111,6 +113,7 @@ class LoadedRelay:
                 tuple(Parameter(str(p.name_hint), to_type(_type_of(p))) for p in function.params),
                 is_public=attribute(function, "Primitive") is None
                 and not len(function.type_params),
+                is_called_by_name=name == "main",  # the graph executor's only entry
             )
             for name, function in functions.items()
         ]

@@ -45,6 +45,7 @@ def test_a_changed_signature_is_followed_and_a_later_bug_is_still_found(change):
     report = watched(Sequential([*CHANGES[change], transform.LegalizeOps(), fault]), model())
     assert [finding.pass_name for finding in report.findings] == [faults.PLANTED]
     assert "skipped" not in statuses(report).values()
+    assert not {"parameters reordered", "parameters renamed"} & set(report.warning_codes)
 
 
 def test_the_original_and_the_reference_get_the_value_that_a_pass_binds():
@@ -103,3 +104,50 @@ def test_a_partition_for_an_external_compiler_is_checked_by_its_body():
     pattern = relax.dpl.is_op("relax.tanh")(relax.dpl.wildcard())
     partition = transform.FuseOpsByPattern([("vendor.tanh", pattern)], annotate_codegen=True)
     assert set(statuses(watched(partition, model())).values()) == {"exact"}
+
+
+def difference(first, second, *, flipped=False, shapes=((4,), (4,)), then=lambda value: value):
+    """`main(first, second)`, which returns `first - second`, or the reverse if `flipped`."""
+
+    def body(emit, *given):
+        a, b = given[::-1] if flipped else given
+        return then(emit(op.subtract(a, b), "difference"))
+
+    return function(dict(zip((first, second), shapes, strict=True)), body)
+
+
+def replaced(module, replacement, *later):
+    return watched(Sequential([module_pass(lambda m, _: replacement, 0, "Edit"), *later]), module)
+
+
+def twice_negated(value):
+    return op.negative(op.negative(value))
+
+
+@pytest.mark.parametrize("shapes", [((4,), (4,)), ((2, 4), (4,))])
+@pytest.mark.parametrize("then", [lambda value: value, twice_negated])
+def test_a_pass_that_reorders_parameters_gets_a_warning_with_both_orders(shapes, then):
+    reordered = difference("y", "x", flipped=True, shapes=shapes[::-1], then=then)
+    report = replaced(difference("x", "y", shapes=shapes), reordered, transform.LegalizeOps())
+    assert (report.verdict, report.warning_codes) == ("clean", ("parameters reordered",))
+    assert "Edit reorders the parameters of main from (x, y) to (y, x)" in report.warnings[0]
+
+
+@pytest.mark.parametrize("shapes", [((4,), (4,)), ((2, 4), (4,))])
+@pytest.mark.parametrize("then", [lambda value: value, twice_negated])
+def test_a_pass_that_swaps_only_the_names_of_parameters_changes_nothing(shapes, then):
+    renamed = difference("y", "x", shapes=shapes, then=then)
+    report = replaced(difference("x", "y", shapes=shapes), renamed, transform.LegalizeOps())
+    assert (report.verdict, report.warnings) == ("clean", ())
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_bug_in_a_pass_that_also_reorders_or_renames_is_found(flipped):
+    report = replaced(difference("x", "y"), difference("y", "x", flipped=flipped, then=op.tanh))
+    assert blame(report) == ("drift", "Edit")
+
+
+def test_no_pass_is_blamed_if_a_reordering_cannot_be_told_from_a_swap_of_names():
+    rewritten = function({"y": (4,), "x": (4,)}, lambda emit, y, x: op.add(y, op.negative(x)))
+    report = replaced(difference("x", "y"), rewritten)
+    assert (report.verdict, report.reason_code) == ("inconclusive", "signature changed")

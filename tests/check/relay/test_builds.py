@@ -19,6 +19,7 @@ from relaywatch import DriftError, RelayWatch
 def assert_all_checked(report):
     assert report.verdict == "clean"
     assert set(statuses(report).values()) <= {"exact", "rounding"}
+    assert not {"parameters reordered", "parameters renamed"} & set(report.warning_codes)
 
 
 def test_every_level_of_a_build_is_executed():
