@@ -16,6 +16,7 @@ class WorkerSettings:
     user_functions: frozenset[str] = frozenset()
     cache: CachePlace | None = None
     cached_bytes: int = 300_000_000
+    working_folder: str = "."  # the user's, since a kernel may import a file by a relative path
 
 
 @dataclass(frozen=True)

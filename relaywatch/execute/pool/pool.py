@@ -6,8 +6,10 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from relaywatch.data.cache import CachePlace
@@ -35,6 +37,8 @@ class Pool:
         self._workers: dict[int, Worker] = {}
         self._slot = threading.local()
         self._settings = WorkerSettings()
+        with suppress(OSError):  # the folder may have been deleted
+            self._settings = WorkerSettings(working_folder=str(Path.cwd()))
         self._worker_bytes: int | None = None
         self._disk_cache: DiskCache | None = None
         self._callback_lock = threading.Lock()

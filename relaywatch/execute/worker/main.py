@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -67,6 +68,8 @@ def _serve(channel: Channel) -> None:
         elif isinstance(message, WorkerSettings):
             user_functions.expect(message.user_functions)
             handlers.apply(message)
+            with suppress(OSError):
+                os.chdir(message.working_folder)
         else:
             channel.send(Answer(handlers.answer(message)))
             if isinstance(message, RunProgram):

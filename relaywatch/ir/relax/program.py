@@ -51,7 +51,7 @@ class RelaxProgram:
         self.own_kernels: dict[str, Kernel] = {
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
         }
-        self.calls_out = False
+        self.calls_out = any(map(_is_foreign, view.graph.values()))
         self.constants: list[Tensor] = []
         self.late_calls: list[Any] = []
         self.late_programs: dict[Hashable, RelaxProgram] = {}
@@ -86,8 +86,8 @@ class RelaxProgram:
 
     def _route(self, binding: Any) -> list[Any]:
         call = binding.value
-        if kind_of(call) == "Call" and kind_of(call.op) == "ExternFunc":
-            self.calls_out |= not _REPEATABLE.match(str(call.op.global_symbol))
+        parts = [call.op, *call.args] if kind_of(call) == "Call" else [call]
+        self.calls_out |= any(map(_is_foreign, parts))
         if op_name(call) == "relax.vm.alloc_storage":
             size, _, dtype = list(call.args)[:3]
             return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]
@@ -161,6 +161,11 @@ class _Call:
         self._runtime.observe(
             self._program.sites[int(label.rstrip(IN_PLACE_MARK))], inputs, outputs
         )
+
+
+def _is_foreign(node: Any) -> bool:
+    """Whether the node names a registered function that may not repeat its results."""
+    return kind_of(node) == "ExternFunc" and not _REPEATABLE.match(str(node.global_symbol))
 
 
 def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,19 +15,32 @@ from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form
-from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, pack, require_host_only
+from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, is_gpu_code, pack, require_host_only
 from relaywatch.ir.tir.lowering.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.lowering.widen import widen
 from relaywatch.ir.tir.nodes import (
     buffer_type,
     is_device_kernel,
     is_packed,
+    kind_of,
     parameter_buffers,
+    post_order,
     to_dim,
 )
 from relaywatch.ir.tir.source import load_kernel
 
 _CACHED_KERNELS = 4096
+_IMPORTS = frozenset({"pragma_import_llvm", "pragma_import_c"})
+_CALLS_OUT = (
+    "call_extern",
+    "anylist_setitem_call_packed",
+    "anylist_setitem_call_cpacked",
+    *(
+        f"tvm_call_{kind}{stage}"
+        for kind in ("packed", "cpacked", "trace_packed")
+        for stage in ("", "_lowered")
+    ),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +113,12 @@ class LoadedKernel:
         self.function, self.callees = load_kernel(source.text)
         self.contents = KernelContents(source.text)
         self._builds: dict[tuple[int, bool], Build] = {}
+        self._users_build: Build | None = None
 
     def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
         """Return its build for this CPU, with minimal lowering. Raises `OutOfBounds`."""
+        if self.imports_code:
+            return self._find_build(opt_level, asserts)
         if (opt_level, asserts) not in self._builds:
             self._builds[opt_level, asserts] = self._find_build(opt_level, asserts)
         return self._builds[opt_level, asserts]
@@ -120,9 +137,11 @@ class LoadedKernel:
             f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
         )
         lowered = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
+        make = partial(compile_function, lowered.module, target, SYMBOL)
+        if self.imports_code:
+            return Build(key, make)
         # A packed snapshot has no normal form, but lowers to the same code as an earlier one.
         build = _BY_KEY.get(key) or _BY_CODE.get(lowered)
-        make = partial(compile_function, lowered.module, target, SYMBOL)
         build = build or Build(key, make, form.outputs if form else frozenset())
         _BY_KEY[key] = _BY_CODE[lowered] = build
         return build
@@ -139,11 +158,14 @@ class LoadedKernel:
         given = [(a.dtype, a.shape) if isinstance(a, Tensor) else a for a in arguments]
         return given == self._fixed_parameters and not self.contents.has("AssertStmt")
 
-    @cached_property
+    @property
     def users_build(self) -> Build:
         """The build of a fully lowered kernel, for the target that the user gave it."""
-        require_host_only(self.contents)
-        return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
+        if self._users_build is None or self.imports_code:
+            require_host_only(self.contents)
+            make = partial(compile_as_user, self.function, self.callees)
+            self._users_build = Build(self._source.digest, make)
+        return self._users_build
 
     @cached_property
     def widened(self) -> LoadedKernel | None:
@@ -153,14 +175,40 @@ class LoadedKernel:
 
     @cached_property
     def calls_out(self) -> bool:
-        """Whether it may call a registered or an external function, which may do anything."""
-        return self.contents.calls("tvm_call_packed", "tvm_call_packed_lowered", "call_extern")
+        """Whether it may run code that is not in the snapshot, so that no result can be reused.
+
+        The C library's mathematics and a GPU's built-in functions do not count. TVM lowers its own
+        intrinsics to those.
+        """
+        if self.imports_code or self.contents.calls(*_CALLS_OUT):
+            return True
+        if not self.contents.calls("call_pure_extern") or is_gpu_code(self.contents):
+            return False
+        return not all(
+            _is_in_c_library(str(node.args[0].value))
+            for function in (self.function, *self.callees.values())
+            for node in post_order(function.body)
+            if kind_of(node) == "Call" and getattr(node.op, "name", "").endswith("call_pure_extern")
+        )
+
+    @property
+    def imports_code(self) -> bool:
+        """Whether building it may read files, so that a build must not outlive its check."""
+        return not _IMPORTS.isdisjoint(self.contents.strings)
 
     @property
     def is_ready_for_codegen(self) -> bool:
         """Whether it is a host function that needs no more lowering."""
         is_host = not is_device_kernel(self.function)
         return is_host and is_packed(self.function) and "device_type" not in self.contents.strings
+
+
+@cache
+def _is_in_c_library(symbol: str) -> bool:
+    try:
+        return hasattr(ctypes.CDLL("libm.so.6"), symbol)
+    except OSError:  # it is not glibc
+        return False
 
 
 @lru_cache(_CACHED_KERNELS)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
-import sys
 from collections.abc import Sequence
 
-from relaywatch.process.launch import run_command
+from relaywatch.process.launch import python_command, run_command
 
 # This program imports nothing from RelayWatch, and so starts in a tenth of a second. It flushes one
 # line for each picture, so that those finished before the deadline are kept.
 _DRAW = """
-import sys
-sys.path[:] = sys.argv[2:]
 import base64, json, pygraphviz
 for source in json.load(sys.stdin):
     try:
@@ -29,7 +26,7 @@ def render(sources: Sequence[str], form: str, seconds: float | None) -> list[byt
     if not sources:
         return []
     request = json.dumps(sources).encode()
-    command = [sys.executable, "-S", "-c", _DRAW, form, *(str(path) for path in sys.path if path)]
+    command = [*python_command(_DRAW, "-S"), form]
     try:
         output = run_command(command, seconds, stdin=request).stdout
     except OSError:

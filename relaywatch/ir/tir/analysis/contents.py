@@ -12,7 +12,6 @@ from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
 from relaywatch.ir.tir.nodes import BLOCKS, LOADS
 
 _ROUNDING_NODES = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Cast", "Call")
-_NULL = 0
 
 
 class KernelContents:

@@ -65,19 +65,17 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
     """Build a kernel for the device. Return None if it is better run on this machine's CPU."""
     load_libraries(device.libraries)
     has_threads = is_gpu_code(loaded.contents)
-    if device.kind == CPU:
+    if not device.is_gpu:
         require_host_only(loaded.contents)
     if kernel.engine is Engine.CODEGEN:
         if _is_unbound(loaded):  # running it would corrupt the driver's memory
             raise CannotWork("would touch the GPU's memory from the host: it was never scheduled")
         return build_as_user(loaded, device) if has_threads or device.is_remote else None
-    if device.kind == CPU:
+    if not device.is_gpu:
         target = _host(device)
         flat = flatten(loaded.function, loaded.callees, loaded.contents, target)
-        return _compile(
-            LoweredKernel.of(pack(flat, loaded.contents, poison_byte=_REMOTE_POISON_BYTE), target),
-            CPU,
-        )
+        packed = pack(flat, loaded.contents, poison_byte=_REMOTE_POISON_BYTE)
+        return _compile(loaded, LoweredKernel.of(packed, target), CPU)
     if has_threads:
         return _scheduled(loaded, kernel, device)
     if not (device.takes_unscheduled and loaded.contents.block_has("iter_vars")):
@@ -118,11 +116,15 @@ def _lowered_build(
     target = _target(device)
     host, kernels = gpu.lower_for_gpu(function, loaded.callees, loaded.contents, target, done)
     module = tvm.IRModule({**host.functions, **kernels.functions})
-    return _compile(LoweredKernel.of(module, target), device.kind)
+    return _compile(loaded, LoweredKernel.of(module, target), device.kind)
+
+
+def _compile(loaded: LoadedKernel, lowered: LoweredKernel, memory: str) -> DeviceBuild:
+    return (_shared_build.__wrapped__ if loaded.imports_code else _shared_build)(lowered, memory)
 
 
 @lru_cache(_CACHED_BUILDS)
-def _compile(lowered: LoweredKernel, memory: str) -> DeviceBuild:
+def _shared_build(lowered: LoweredKernel, memory: str) -> DeviceBuild:
     return DeviceBuild(_linked(lowered.module), SYMBOL, memory)
 
 
