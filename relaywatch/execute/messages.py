@@ -55,7 +55,7 @@ class CallbackResult:
     returned: Any = None
     arguments: tuple[Any, ...] = ()
     error: str | None = None
-    was_called: bool = False
+    was_called: bool = False  # if so, `error` is the exception that it raised
 
 
 class UsersProcess(Protocol):

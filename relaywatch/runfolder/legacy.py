@@ -34,6 +34,7 @@ _CRASHES = (
 )
 _BEFORE_THE_ERROR = re.compile(
     r"raised (?!an exception, which)|the module is ill-formed: "
+    r"|when run, (it|kernel \S+ raises \S+) the registered function .*? raises "
     r"|when run, (it|kernel \S+) (raises|dies of|has a fault:) "
 )
 _DRIFTS = (

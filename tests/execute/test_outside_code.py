@@ -33,9 +33,8 @@ def calling(function, imported=None):
     def edit(module, _):
         body = rewrite(module["main"].body, ["BufferStore"], change)
         if imported is not None:
-            body = tir.AttrStmt(
-                0, "pragma_import_llvm", node_class(tir, "StringImm")(imported), body
-            )
+            path = node_class(tir, "StringImm")(imported)
+            body = tir.AttrStmt(path, "pragma_import_llvm", path, body)
         return tvm.IRModule({"main": module["main"].with_body(body)})
 
     return tvm.transform.module_pass(edit, opt_level=0, name="Outline")

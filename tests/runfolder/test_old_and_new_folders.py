@@ -59,6 +59,12 @@ def test_an_old_finding_gets_its_kind_from_its_reason(status, reason, kind):
         ("raised an exception, which the calling code caught", None),
         ("when run, kernel main dies of SIGFPE (arithmetic)", "SIGFPE (arithmetic)"),
         ("the module is ill-formed: x is not defined", "x is not defined"),
+        ("when run, it the registered function 'f' raises KeyError: 1", "KeyError: 1"),
+        (
+            "when run, kernel k raises RuntimeError: "
+            "the registered function 'f' raises KeyError: 1",
+            "KeyError: 1",
+        ),
         ("InternalError: LLVM said no", "InternalError: LLVM said no"),
         ("it hangs: it did not end within 3 s", None),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -62,10 +63,10 @@ class UserFunctions:
         """Provide the functions that a snapshot's JSON names."""
         self.provide(name for name in self._missing if json.dumps(name) in text.replace("\\/", "/"))
 
-    def take_failure(self) -> Failure | None:
-        """Return why a stand-in last failed, and forget it."""
+    def take_failure(self, kernel: str | None = None) -> Failure | None:
+        """Return why a stand-in last failed, and forget it. `kernel` is the one that called it."""
         failure, self._failure = self._failure, None
-        return failure
+        return failure and replace(failure, kernel=kernel)
 
     def _call(self, name: str, *raw_arguments: Any) -> Any:
         arguments = from_tvm_value(raw_arguments)
@@ -74,8 +75,7 @@ class UserFunctions:
         else:
             result = self._ask(Callback(name, _copied(arguments)))
         if result.error is not None:
-            kind = FailureKind.RAISED if result.was_called else FailureKind.UNSUPPORTED
-            self._failure = Failure(kind, f"the registered function {name!r} {result.error}")
+            self._failure = _failure(name, result)
             raise RuntimeError(self._failure.reason)
         for array, after in zip(arrays_in(arguments), arrays_in(result.arguments), strict=True):
             array[...] = after
@@ -91,10 +91,18 @@ def call_registered(request: Callback) -> CallbackResult:
     try:
         returned = from_tvm_value(function(*map(to_tvm_value, arguments)))
     except Exception as error:
-        return CallbackResult(error=f"raises {brief(error)}", was_called=True)
+        return CallbackResult(error=brief(error), was_called=True)
     if problem := _unsendable(returned):
         return CallbackResult(error=problem)
     return CallbackResult(_copied(returned), arguments)
+
+
+def _failure(name: str, result: CallbackResult) -> Failure:
+    function = f"the registered function {name!r}"
+    if not result.was_called:
+        return Failure(FailureKind.UNSUPPORTED, f"{function} {result.error}")
+    reason = f"calls {function}, which raises {result.error}"
+    return Failure(FailureKind.RAISED, reason, error_text=result.error)
 
 
 def _copied(value: Any) -> Any:

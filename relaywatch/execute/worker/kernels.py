@@ -38,6 +38,7 @@ class KernelRunner:
 
     def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
         self.announce, self._provide = user.tell, user_functions.provide
+        self._take_failure = user_functions.take_failure
         self._offloader = Offloader(user, user_functions)
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
         self.results = ResultCache()
@@ -155,7 +156,8 @@ class KernelRunner:
         try:
             returned = build.function(*arguments)
         except Exception as error:
-            raise Failed(Failure.raised(FailureKind.RAISED, error, name)) from error
+            failure = self._take_failure(name) or Failure.raised(FailureKind.RAISED, error, name)
+            raise Failed(failure) from error
         seconds = time.perf_counter() - started
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
