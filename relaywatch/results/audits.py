@@ -62,19 +62,23 @@ class Audit:
     warnings: tuple[str, ...] = ()
     clean_log: str | None = None
     removed_records: int = 0
+    unreadable_lines: int = 0  # all of them, whereas `bad_lines` lists only the first
 
     def those(self, status: RecordStatus) -> list[RecordCheck]:
         """Return the records that got this ruling."""
         return [record for record in self.records if record.status is status]
 
     @property
+    def unchecked(self) -> int:
+        """The number of records without a ruling. An unreadable line counts as one."""
+        return len(self.those(RecordStatus.UNCHECKED)) + self.unreadable_lines
+
+    @property
     def verdict(self) -> str:
         """`drift` if a record is wrong, `clean` if all are right, and else `inconclusive`."""
         if self.those(RecordStatus.WRONG):
             return "drift"
-        return (
-            "clean" if self.records and not self.those(RecordStatus.UNCHECKED) else "inconclusive"
-        )
+        return "clean" if self.records and not self.unchecked else "inconclusive"
 
     @property
     def exit_code(self) -> int:
@@ -155,5 +159,6 @@ class SpeedComparison:
 
     @property
     def exit_code(self) -> int:
-        """0 if every workload was timed, and else 3."""
-        return 0 if self.workloads and len(self.measured) == len(self.workloads) else 3
+        """0 if every line was used and every workload was timed, and else 3."""
+        is_whole = len(self.measured) == len(self.workloads) and not self.bad_lines
+        return 0 if self.workloads and is_whole else 3

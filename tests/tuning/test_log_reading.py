@@ -1,5 +1,6 @@
 """Logs as people keep them. The two records were written by TVM 0.16's encoders."""
 
+import json
 import tracemalloc
 from pathlib import Path
 
@@ -97,3 +98,52 @@ def test_bad_usage_is_an_error_that_creates_and_changes_nothing(arguments, messa
         run(*arguments)
     assert sorted(path.name for path in Path().iterdir()) == ["link.log", "model.py", "tuned.log"]
     assert Path("tuned.log").read_text() == TEXT
+
+
+def old_record(target, name, arguments, options, key="direct"):
+    """A convolution in format 0.1. `arguments` and `options` follow its two tensors."""
+    shapes = [[1, 4, 8, 8], [16, 4, 3, 3]]
+    tensors = [["TENSOR", shape, "float32"] for shape in shapes]
+    workload = ["conv2d", *([*shape, "float32"] for shape in shapes), *options, "float32"]
+    tried = [target, name, [*tensors, *arguments, "float32"], {}, workload, {"e": [], "t": key}]
+    read(json.dumps({"i": tried, "r": [[1e-05], 0, 0, 0], "v": 0.1}))
+    (record,) = Log.open(Path("tuned.log")).records()
+    return record.workload.op, record.workload.settings
+
+
+STRIDES, PADDING, DILATION = [2, 2], [0, 1], [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "dilation"),
+    [
+        ("topi_x86_conv2d_NCHWc", [16, [3, 3], STRIDES, PADDING, "NCHW", "NCHW"], None),
+        ("topi_x86_conv2d_NCHWc", [16, [3, 3], DILATION, STRIDES, PADDING, "NCHW", "NCHW"], [3, 3]),
+        ("topi_x86_conv2d", [16, [3, 3], DILATION, STRIDES, PADDING, "NCHW"], [3, 3]),
+        ("topi_x86_conv2d_NCHWc", [STRIDES, PADDING, DILATION, "NCHW"], [3, 3]),
+    ],
+)
+def test_each_old_layout_of_an_x86_convolution_is_read(name, arguments, dilation):
+    options = [STRIDES, PADDING, *([dilation] if dilation else []), "NCHW"]
+    window = ("[2,2]", "[0,1,0,1]", "[3,3]" if dilation else "[1,1]")
+    expected = ("conv2d_NCHWc.x86", (*window, "NCHW", "NCHW", "float32"))
+    assert old_record("llvm", name, arguments, options) == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "layout", "template"),
+    [
+        ("cuda", "topi_nn_conv2d", ["NCHW"], "conv2d_nchw.cuda"),
+        ("rocm", "topi_nn_conv2d", ["NCHW"], "conv2d_nchw.cuda"),
+        ("opencl -device=mali", "topi_nn_depthwise_conv2d_nchw", [], "depthwise_conv2d_nchw.mali"),
+    ],
+)
+def test_an_old_convolution_with_no_dilation_is_not_dilated(target, name, layout, template):
+    options = [STRIDES, PADDING, *layout]
+    expected = (template, ("[2,2]", "[0,1,0,1]", "[1,1]", "float32"))
+    assert old_record(target, name, options, options) == expected
+
+
+def test_an_old_convolution_in_another_layout_is_not_taken_for_nchw():
+    options = [STRIDES, PADDING, DILATION, "HWCN"]
+    assert old_record("cuda", "topi_nn_conv2d", options, options)[0] == "topi_nn_conv2d"

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import own_templates
+import pytest
 import tvm
 from log_kit import (
     auto_scheduler_lines,
@@ -17,6 +18,9 @@ from log_kit import (
 from support.relay_networks import HOST
 from tuning_kit import rulings, run, untidy
 from tvm import auto_scheduler, autotvm
+
+from relaywatch.ir.compat.targets import host_triple
+from relaywatch.ir.tuners.building import logged_target
 
 TEMPLATES = ("--templates", own_templates.__file__)
 
@@ -72,3 +76,45 @@ def test_an_auto_scheduler_kernel_is_weighted_by_its_calls():
     result = run("tuning", "log.json", "--against", "default", "--model", "model.json", "--json")
     (pair,) = result.data["workloads"]
     assert (result.code, pair["log"]["calls"], pair["against"]["calls"]) == (0, 2, 2)
+
+
+@pytest.mark.slow
+def test_a_log_with_an_unreadable_line_is_not_clean():
+    first, second = autotvm_lines(2)
+    result = run("tuning", write("cut.log", first, second[:70]), "--json")
+    assert (result.code, rulings(result), result.data["unreadable_lines"]) == (3, {1: "right"}, 1)
+    assert "inconclusive: 1 line could not be read" in result.text
+    assert "1 right, 0 wrong, 1 unchecked" in result.text
+
+
+@pytest.mark.slow
+def test_a_comparison_that_skips_a_line_exits_3():
+    first, second = autotvm_lines(2)
+    result = run("tuning", write("cut.log", first, second[:70]), "--against", "default", "--json")
+    assert (result.code, len(result.data["bad_lines"])) == (3, 1)
+    assert result.data["workloads"][0]["log"]["measured"] is not None
+
+
+@pytest.mark.parametrize(
+    ("logged", "triple"),
+    [
+        ("llvm", host_triple()),
+        ("llvm -mcpu=skylake-avx512", host_triple()),
+        ("llvm -device=arm_cpu -target=aarch64-linux-gnu", "aarch64-linux-gnu"),
+        ("llvm -mcpu=sifive-u74", None),
+    ],
+)
+def test_a_logged_target_with_no_triple_is_this_machine_unless_its_cpu_is_foreign(logged, triple):
+    assert logged_target(logged).attrs.get("mtriple") == triple
+
+
+def test_a_logged_gpu_has_this_machine_as_its_host():
+    assert logged_target("opencl").host.attrs["mtriple"] == host_triple()
+
+
+@pytest.mark.slow
+def test_a_record_for_an_x86_cpu_with_no_triple_is_checked():
+    row = json.loads(autotvm_lines(2)[0])
+    row["input"][0] = "llvm -mcpu=nehalem"
+    result = run("tuning", write("x86.log", json.dumps(row)), "--json")
+    assert (result.code, result.data["records"][0]["reason"]) == (0, None)

@@ -18,6 +18,7 @@ from relaywatch.errors import Unsupported
 from relaywatch.ir.building import parse_target
 from relaywatch.ir.compat import devices, targets
 from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
+from relaywatch.ir.compat.registry import find_function
 from relaywatch.ir.dialects import dialect_of_module
 from relaywatch.ir.editing.listing import to_json
 from relaywatch.ir.importers import from_json
@@ -33,17 +34,35 @@ _NOT_FROM_A_LOG = ("cl-opt", "host", "features")  # LLVM's own options can write
 
 
 def logged_target(text: str) -> Any:
-    """Return a log's target without options that this TVM lacks, or this machine's for ""."""
+    """Return a log's target without options that this TVM lacks, or this machine's for "".
+
+    What it leaves to LLVM's default is taken to be this machine, since a vendor's default is not.
+    """
     settings = target_settings(text) if text else {}
     if not settings:
         return parse_target(None)
     known = {*targets.option_types(settings["kind"]), "kind"}
     kept = {k: v for k, v in settings.items() if k in known and k not in _NOT_FROM_A_LOG}
+    triple, host = targets.host_triple(), None
+    if triple and kept["kind"] != "llvm":
+        host = parse_target(None)
+    elif triple and _is_for_this_architecture(kept):
+        kept["mtriple"] = triple
     if text.startswith("{"):
-        return tvm.target.Target(kept)
+        return tvm.target.Target(kept, host)
     kind = kept.pop("kind")
     flags = (f"-{key}={value}" if value else f"-{key}" for key, value in kept.items())
-    return tvm.target.Target(" ".join([kind, *flags]))
+    return tvm.target.Target(" ".join([kind, *flags]), host)
+
+
+def _is_for_this_architecture(settings: Mapping[str, Any]) -> bool:
+    """Whether an LLVM target names neither a triple, an ABI nor a CPU of another architecture."""
+    if settings.get("mtriple") or settings.get("mabi"):
+        return False
+    list_cpus = find_function("target.llvm_get_cpu_archlist")
+    if list_cpus is None or not settings.get("mcpu"):
+        return True
+    return settings["mcpu"] in map(str, list_cpus(parse_target(None)))
 
 
 @contextmanager

@@ -25,8 +25,11 @@ def headline(audit: Audit) -> str:
     records = counted(len(audit.records), "record")
     if wrong:
         return f"drift: {wrong:,} of {records} {'gives' if wrong == 1 else 'give'} a wrong result"
-    if unchecked:
-        return f"inconclusive: {unchecked:,} of {records} could not be checked"
+    gaps = [f"{unchecked:,} of {records} could not be checked"] if unchecked else []
+    if audit.unreadable_lines:
+        gaps.append(f"{counted(audit.unreadable_lines, 'line')} could not be read")
+    if gaps:
+        return f"inconclusive: {', and '.join(gaps)}"
     return f"clean: {records} checked, all right" if audit.records else "inconclusive: nothing ran"
 
 
@@ -38,7 +41,8 @@ def summary(audit: Audit) -> Text:
         lines += table(_wrong_rows(record))
     if rest := wrong[_MOST_RECORDS:]:
         lines += table([("also wrong", _places(rest))])
-    tally = ", ".join(f"{len(audit.those(status)):,} {status}" for status in RecordStatus)
+    right = len(audit.those(RecordStatus.RIGHT))
+    tally = f"{right:,} right, {len(wrong):,} wrong, {audit.unchecked:,} unchecked"
     size = f"{counted(audit.total_records, 'record')} for {counted(audit.workloads, 'workload')}"
     failed = audit.failed_measurements
     size += f", of which {failed:,} failed when measured" if failed else ""

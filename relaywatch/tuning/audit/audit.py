@@ -72,6 +72,7 @@ def audit_log(
         warnings=(*log.warnings, *warnings),
         clean_log=None if clean is None else str(clean),
         removed_records=removed,
+        unreadable_lines=log.unreadable,
     )
 
 

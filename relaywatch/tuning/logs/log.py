@@ -83,6 +83,12 @@ class Log:
         return self._counts().failed
 
     @property
+    def unreadable(self) -> int:
+        """The number of lines that cannot be read, in either file of a database."""
+        own = self._counts().unreadable
+        return own + sum(line.file != str(self.path) for line in self._bad_lines)
+
+    @property
     def tuners(self) -> frozenset[Tuner]:
         """The tuners that wrote its records."""
         return self._counts().tuners
