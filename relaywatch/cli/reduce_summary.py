@@ -22,7 +22,7 @@ def summary(reduction: Reduction) -> Text:
     if reduction.reproduces:
         head = Text(f"✓ repro.py reproduces the failure in {name}", "bold green")
     files = [("script", str(reduction.script))] * (reduction.script is not None)
-    files.append(("issue", str(reduction.issue)))
+    files.append(("issue" if reduction.reproduces else "notes", str(reduction.issue)))
     tables = (terminal.table(rows, terminal.PIPED_WIDTH) for rows in (_rows(reduction), files))
     return Text("\n").join([head, *(line for table in tables for line in table)])
 

@@ -24,7 +24,7 @@ from relaywatch.reduce.runner import CaseRunner
 from relaywatch.reduce.shrink.shrinker import Shrinking, shrink
 from relaywatch.reduce.shrink.values import is_made_up
 from relaywatch.report.text.progress import ProgressBar
-from relaywatch.results import Report, StepKind
+from relaywatch.results import FindingKind, Report, StepKind
 from relaywatch.results.reduction import Reduction
 from relaywatch.runfolder import folder as names
 
@@ -40,7 +40,9 @@ def reduce_report(report: Report, *, seconds: float | None = None) -> Reduction:
     budget = DEFAULT_SECONDS if seconds is None else options.parse_number("seconds", seconds, 0)
     started, run = monotonic(), open_culprit(report)
     require_own_files(run.folder.path)
-    with closing(CaseRunner(run.options, run.module.target)) as runner, ProgressBar() as progress:
+    build_failed = run.finding.kind is FindingKind.BUILD_FAILED
+    runner = CaseRunner(run.options, run.module.target, generates_code=build_failed)
+    with closing(runner), ProgressBar() as progress:
         progress.expect(_PHASES)
         reduction = _reduce(run, runner, started + budget, progress)
     return replace(reduction, seconds=round(monotonic() - started, 1))
@@ -60,12 +62,7 @@ def _reduce(run: SavedRun, runner: CaseRunner, deadline: float, progress: Progre
     elif first is None or first.after is not None:
         pair = cases.modules() if first is None else (first.snapshot, first.after)
         files = _module_files(runner, *pair)
-        notes.append(
-            f"{name} could not be made again, or does not fail when it is, so nothing was "
-            f"shrunk. The modules round it are in {', '.join(files) or 'the run folder'}. "
-            "A pass's arguments are captured only once a RelayWatch exists, and only if they are "
-            "plain data or functions."
-        )
+        notes.append(_not_replayed_note(run, ", ".join(files) or "the run folder"))
     reduction = Reduction(name, False, None, run.folder.path / names.ISSUE, notes=tuple(notes))
     made, shown = Reproducer({}), run.report
     if oracle is not None:
@@ -73,6 +70,17 @@ def _reduce(run: SavedRun, runner: CaseRunner, deadline: float, progress: Progre
         shown = oracle.best.report
     publish(run, reduction, {**files, **made.files}, made, shown)
     return reduction
+
+
+def _not_replayed_note(run: SavedRun, place: str) -> str:
+    name = run.finding.pass_name
+    if run.step_kind is not StepKind.PASS:
+        return f"{name} does not fail in a replay, so nothing was shrunk. Its module is in {place}."
+    return (
+        f"{name} could not be made again, or does not fail when it is, so nothing was shrunk. "
+        f"The modules round it are in {place}. A pass's arguments are captured only once a "
+        "RelayWatch exists, and only if they are plain data or functions."
+    )
 
 
 def _shrink_to_script(

@@ -15,7 +15,7 @@ from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.data.tensors import Tensor, Value
 from relaywatch.errors import UsageError
-from relaywatch.execute.jobs import GetSignatures, RunProgram, Signatures
+from relaywatch.execute.jobs import FindLowered, GetSignatures, RunCodegen, RunProgram, Signatures
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.process.child import TaskFailed
@@ -60,9 +60,15 @@ class Failing:
 
 
 class CaseRunner:
-    """Replays and checks cases. It owns the replay server and one worker, and must be closed."""
+    """Replays and checks cases. It owns the replay server and one worker, and must be closed.
 
-    def __init__(self, options: Options, target: TargetText | None) -> None:
+    With `generates_code`, each replay goes on to code generation, as the run's compile did.
+    """
+
+    def __init__(
+        self, options: Options, target: TargetText | None, *, generates_code: bool = False
+    ) -> None:
+        self._generates_code = generates_code
         self.server, self.pool = ReplayServer(), Pool(1)
         self.options, self._target = options, target
         self.last_was_clean = False  # the last case given to `failure` was checked, and is right
@@ -89,8 +95,9 @@ class CaseRunner:
             return None
         recorded.target = recorded.target or self._target
         options = replace(self.options, inputs=tuple(map(as_given, case.inputs)), entry=case.entry)
+        error = self._codegen_error(recorded) if self._generates_code else None
         try:
-            report = check(Recording([recorded]), options, self.pool)
+            report = check(Recording([recorded], stray_error=error), options, self.pool)
         except UsageError:  # the inputs do not fit
             return None
         finding, self.last_was_clean = report.culprit, report.verdict is Verdict.CLEAN
@@ -106,6 +113,17 @@ class CaseRunner:
         except TaskFailed as failure:
             open_pass = failure.notes[-1] if failure.notes else None
             return None if open_pass is None else RecordedModule(case.snapshot, [open_pass])
+
+    def _codegen_error(self, recorded: RecordedModule) -> str | None:
+        """Generate code for the last snapshot's kernels, and return the first error."""
+        states = [recorded.original, *(getattr(step, "snapshot", None) for step in recorded.steps)]
+        kernels = next((state.kernels for state in reversed(states) if state), {})
+        lowered = self.pool.ask(FindLowered(kernels))
+        for name in sorted(lowered) if isinstance(lowered, frozenset) else ():
+            job = RunCodegen(name, replace(kernels[name], engine=Engine.CODEGEN))
+            if (failure := self.pool.ask(job)) is not None:
+                return failure.reason
+        return None
 
     def run(
         self, snapshot: Snapshot, entry: str, inputs: Sequence[Value], **options: Any

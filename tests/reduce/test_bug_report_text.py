@@ -66,3 +66,9 @@ def test_it_says_whether_real_values_remain():
 def test_a_literal_gives_back_the_same_bits(array):
     back = eval(array_literal(array))
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+def test_a_failure_that_no_script_shows_is_not_a_bug_report():
+    text = issue_for(reason="raised ValueError: once", is_confirmed=False)
+    assert text.startswith("# Not reproduced") and "ValueError: once" in text
+    assert [words for words in ("[Bug]", "type: bug", "crashes") if words in text] == []

@@ -1,6 +1,7 @@
 """Real bugs and planted ones, shrunk to their exact minima."""
 
 import ctypes
+import os
 import random
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import test_corpus
 import tvm
 from reduce_kit import run_alone, run_here, watch_pass
-from support.relax_networks import Weights, function, tiny
+from support.relax_networks import Weights, compile_llvm, function, tiny
 from support.watching import run_script, watched
 from tvm import relax
 from tvm.relax import op
@@ -110,6 +111,51 @@ def test_a_code_generator_bug_replays_the_passes_that_pack_its_kernel():
     assert reduction.shapes == ((1,), (1,), (1,))
     assert reduction.passes[0] == "tirx.transform.MakePackedAPI()"
     assert "@T.prim_func" in reduction.script.read_text()
+
+
+@pytest.mark.slow
+def test_a_crash_in_code_generation_gets_a_script_that_fails_in_the_same_way():
+    """LLVM's vectorizer makes invalid IR of this kernel (apache/tvm#20015)."""
+    module = function({"x": (1, 4, 6, 3)}, lambda emit, x: op.nn.avg_pool2d(x, (2, 2), (1, 1)))
+    reduction = watch_pass(lambda: compile_llvm, module).reduce(seconds=0)
+    assert (reduction.reproduces, reduction.kernel) == (True, "avg_pool2d")
+    done = run_alone(reduction.script)
+    assert (done.returncode, "LLVM module verification failed" in done.stdout) == (1, True)
+    assert reduction.issue.read_text().startswith("# [Bug] Code generation fails for `avg_pool2d`")
+
+
+@pytest.mark.slow
+def test_a_fatal_error_in_llvm_gets_a_script_that_survives_it():
+    run_script(
+        f"""
+        import sys; sys.path.append({str(HERE)!r})
+        from test_relax_reductions import *
+        target = dict(kind="llvm", mtriple="riscv64-linux-gnu", mcpu="generic-rv32")
+        watch_pass(lambda: lambda module: tvm.compile(module, target), small())
+        """
+    )
+    reduction = open_run("run").reduce(seconds=0)
+    assert (reduction.pass_name, reduction.reproduces) == ("codegen", True)
+    assert "actual: exit code 1" in reduction.issue.read_text()
+
+
+@pytest.mark.slow
+def test_a_failure_that_does_not_recur_is_not_written_up_as_a_bug():
+    marker = str(Path("raise").absolute())
+
+    def once(module, _):
+        if os.path.exists(marker):  # noqa: PTH110
+            raise ValueError("only in the run")
+        return module
+
+    Path(marker).touch()
+    report = watch_pass(lambda: tvm.transform.module_pass(once, opt_level=0), small())
+    Path(marker).unlink()
+    reduction = report.reduce()
+    text = reduction.issue.read_text()
+    assert (reduction.reproduces, reduction.script) == (False, None)
+    assert text.startswith("# Not reproduced") and "only in the run" in text
+    assert [words for words in ("[Bug]", "type: bug", "`once` crashes") if words in text] == []
 
 
 @tvm.transform.module_pass(opt_level=0, name="DiesOnSine")

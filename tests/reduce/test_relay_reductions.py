@@ -1,7 +1,10 @@
 """Relay's own bugs, shrunk to their exact minima."""
 
+import pytest
 import test_corpus
-from reduce_kit import run_alone
+import tvm
+from reduce_kit import run_alone, watch_pass
+from tvm import relay
 
 
 def reduced(name):
@@ -29,3 +32,17 @@ def test_a_loop_level_culprit_takes_the_one_kernel_and_the_users_pass():
     text = reduction.script.read_text()
     assert text.count("@T.prim_func") == 1 and "load_json" not in text
     assert "def faulty_rule" in text
+
+
+@pytest.mark.slow
+def test_the_script_for_a_pass_that_swaps_names_gives_its_inputs_by_name():
+    def difference(first, second):
+        a, b = relay.var(first, shape=(4,)), relay.var(second, shape=(4,))
+        return tvm.IRModule.from_expr(relay.Function([a, b], a - b))
+
+    def swap(module, _):
+        return difference("y", "x")
+
+    make = lambda: tvm.transform.module_pass(swap, opt_level=0)  # noqa: E731
+    reduction = watch_pass(make, difference("x", "y")).reduce(seconds=0)
+    assert (reduction.reproduces, run_alone(reduction.script).returncode) == (True, 1)

@@ -9,6 +9,8 @@ from relaywatch.ir.passes.to_source import as_source
 from relaywatch.ir.protocol import Runner
 from relaywatch.ir.tir.nodes import find_pass
 
+_GENERATE = 'built = tvm.get_global_func("target.build.llvm")(mod, target)'
+_BOUND_TARGET = 'target = mod[{}].attrs["target"]\n'
 _KERNEL_LOWERING = {  # each pass, with text that shows that a kernel needs it
     "StorageFlatten": ("from_legacy_te_schedule",),
     "LowerInitBlock": ("T.init",),
@@ -51,8 +53,7 @@ def plain_target() -> str:
 def kernel_runners(kernel: KernelToRun) -> list[Runner]:
     """Return the ways to build and call a kernel. The first uses the fewest of TVM's passes."""
     entry, call = as_source(kernel.entry), built_kernel_runner(kernel.entry).body
-    generate = 'built = tvm.get_global_func("target.build.llvm")(mod, target)\n'
-    bound = f'target = mod[{entry}].attrs["target"]\n'
+    generate, bound = f"{_GENERATE}\n", _BOUND_TARGET.format(entry)
     if kernel.is_ready_for_codegen:
         return [Runner(bound + generate + call)]
     names = [n for n, words in _KERNEL_LOWERING.items() if any(w in kernel.text for w in words)]
@@ -78,6 +79,11 @@ def kernel_runners(kernel: KernelToRun) -> list[Runner]:
     imports = tuple(f"from tvm import {home}" for home in homes.values())
     stock = f"{public}built = {BUILD_SOURCE}(mod, target={kernel.target})\n{call}"
     return [Runner(least, imports), Runner(stock)]
+
+
+def code_generator(entry: str) -> Runner:
+    """Return source that generates code for a fully lowered CPU kernel, and does not call it."""
+    return Runner(_BOUND_TARGET.format(as_source(entry)) + _GENERATE)
 
 
 def built_kernel_runner(entry: str) -> Runner:

@@ -57,20 +57,25 @@ class RelayReproSource:
         return Runner(body, ("from tvm.contrib.graph_executor import GraphModule",))
 
     def runners(self, entry: str, target: str) -> list[Runner]:
-        """Return the graph executor and then the VM, each at the lowest level that it allows."""
+        """Return the graph executor and then the VM, each at the lowest level that it allows.
+
+        The last gives the inputs by their original names, which shows a pass that swaps names.
+        """
         contexts = (
             'opt_level=0, disabled_pass=["SimplifyExpr", "FlattenAtrousConv"]',
             "opt_level=0",
         )
-        executors = [("graph", context) for context in contexts] + [("vm", "opt_level=1")]
+        by_name = '**{p.name_hint: a for p, a in zip(Module["main"].params, args)}'
+        executors = [("graph", context, "*args") for context in contexts]
+        executors += [("vm", "opt_level=1", "*args"), ("graph", contexts[0], by_name)]
         return [
             Runner(
                 f"with tvm.transform.PassContext({context}):\n"
                 f'    executor = relay.create_executor("{kind}", mod, DEVICE, {target})\n'
-                "    results = executor.evaluate()(*args)",
+                f"    results = executor.evaluate()({arguments})",
                 _IMPORTS,
             )
-            for kind, context in executors
+            for kind, context, arguments in executors
         ]
 
     def well_formed_check(self) -> Runner:

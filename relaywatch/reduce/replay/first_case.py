@@ -22,7 +22,7 @@ from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.replay.case_inputs import CaseInputs
 from relaywatch.reduce.replay.saved_run import SavedRun
 from relaywatch.reduce.runner import CaseRunner
-from relaywatch.results import StepKind
+from relaywatch.results import FindingKind, StepKind
 
 _MOST_EARLIER_STARTS = 2
 
@@ -43,8 +43,11 @@ class FirstCases:
         if self._run.step_kind is StepKind.INPUT:
             yield from self._cases(self._run.snapshot_before(0), [()])
             return
-        yield from self._of_one_kernel()
-        for start in self._graph_starts():
+        # A script can run the code generator by itself only on one kernel for the CPU.
+        build_failed = self._run.finding.kind is FindingKind.BUILD_FAILED
+        if self.device == CPU or not build_failed:
+            yield from self._of_one_kernel()
+        for start in () if build_failed else self._graph_starts():
             yield from self._cases(self._run.snapshot_before(start), list(self._chains(start)))
         original = self._run.snapshot_before(0)
         maker = dialect_of_snapshot(original).repro_source.whole_build(self.target)

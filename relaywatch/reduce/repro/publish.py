@@ -47,6 +47,7 @@ def publish(
         notes=reduction.notes,
         has_real_values=reduction.has_real_values or any(n in files for n in names.MODULE_FILES),
         has_control=made.has_control,
+        is_confirmed=reduction.reproduces,
     )
     files[names.ISSUE] = render_issue(issue).encode(errors="backslashreplace")
     with folder.writing():

@@ -16,6 +16,7 @@ from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing.kernel_runners import (
     KernelToRun,
     built_kernel_runner,
+    code_generator,
     kernel_runners,
     plain_target,
 )
@@ -103,6 +104,11 @@ class ScriptMaker:
         blamed = self._failing.recorded.steps[finding.step - 1 : finding.step]
         if any(isinstance(step, Interruption) for step in blamed):
             yield script
+            return
+        if finding.kind is FindingKind.BUILD_FAILED:
+            is_built = any(step.is_whole_build for step in case.passes)
+            script = replace(script, runner=None if is_built else code_generator(case.entry))
+            yield from (script, replace(script, may_die=True))  # LLVM may raise or abort
             return
         if finding.kind is FindingKind.ILL_FORMED and not case.is_kernel:
             yield replace(script, runner=self._source.well_formed_check())

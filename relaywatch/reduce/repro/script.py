@@ -43,9 +43,9 @@ except Exception as error:
     return 1"""
 _IN_A_CHILD = """\
 if sys.argv[1:] == ["child"]:
-    sys.exit(main())
+    sys.exit(3 if main() else 0)  # since a fatal error in LLVM exits 1
 code = subprocess.run([sys.executable, __file__, "child"]).returncode  # it may kill its process
-if code not in (0, 1):
+if code not in (0, 3):
     print("FAIL: a fatal error", "expected: exit code 0", f"actual: exit code {code}", sep="\\n")
 sys.exit(code != 0)"""
 

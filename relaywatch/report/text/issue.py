@@ -1,4 +1,7 @@
-"""Writes `issue.md`, a bug report in the form of TVM's issue template."""
+"""Writes `issue.md`, a bug report in the form of TVM's issue template.
+
+A failure that no script reproduces gets notes instead, which accuse no pass.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +41,7 @@ class Issue:
 
     `report` is that of the shrunk case, if there is one. Each of `remarks` completes a sentence
     that starts with "It". `has_control` says that the script exits 0 without the pass.
+    `is_confirmed` says that a script showed the failure in plain TVM.
     """
 
     report: Report
@@ -50,6 +54,7 @@ class Issue:
     notes: Sequence[str] = ()
     has_real_values: bool = False
     has_control: bool = False
+    is_confirmed: bool = True
 
 
 def render_issue(issue: Issue) -> str:
@@ -71,19 +76,31 @@ def _render(issue: Issue, *, shows_script: bool) -> str:
         for k, v in issue.environment.items()
         if k != "relaywatch"
     ]
-    parts = [
-        f"# [Bug] {_title(issue.report, finding)}",
-        "### Expected behavior",
-        _expected(issue.report, finding),
-        "### Actual behavior",
-        *_actual(issue, finding),
-        "### Environment",
-        "\n".join(facts),
-        "### Steps to reproduce",
-        *_steps(issue, shows_script),
-        "### Triage",
-        "* needs-triage\n* type: bug",
-    ]
+    environment = ["### Environment", "\n".join(facts)]
+    if issue.is_confirmed:
+        parts = [
+            f"# [Bug] {_title(issue.report, finding)}",
+            "### Expected behavior",
+            _expected(issue.report, finding),
+            "### Actual behavior",
+            *_actual(issue, finding),
+            *environment,
+            "### Steps to reproduce",
+            *_steps(issue, shows_script),
+            "### Triage",
+            "* needs-triage\n* type: bug",
+        ]
+    else:
+        parts = [
+            "# Not reproduced: do not file this as a bug",
+            f"RelayWatch's check failed at {_code(finding.pass_name)}, but no script that needs "
+            "only TVM shows that failure. The cause may lie elsewhere, even in RelayWatch.",
+            "### What RelayWatch saw",
+            *_actual(issue, finding),
+            *environment,
+            "### What was kept",
+            *_steps(issue, shows_script),
+        ]
     return "\n\n".join(parts) + "\n"
 
 
@@ -92,6 +109,8 @@ def _title(report: Report, finding: Finding) -> str:
     place = None if place == "main" else place
     if wording.blames_input(report, finding):
         return "A module's results differ from its reference before any optimisation"
+    if finding.kind is FindingKind.BUILD_FAILED:
+        return "Code generation fails" + (f" for {_code(place)}" if place else "")
     if finding.status is Status.CRASH:
         return f"{name} {_CRASHES.get(finding.kind, 'crashes')}"
     return f"{name} changes the result" + (f" of {_code(place)}" if place else "")
@@ -100,6 +119,8 @@ def _title(report: Report, finding: Finding) -> str:
 def _expected(report: Report, finding: Finding) -> str:
     if wording.blames_input(report, finding):
         return "The module gives the results of the model that it was made from."
+    if finding.kind is FindingKind.BUILD_FAILED:
+        return "The module compiles."
     if finding.status is Status.CRASH:
         return f"{_code(finding.pass_name)} gives a well-formed module that runs as it did before."
     return f"The module gives the same results after {_code(finding.pass_name)} as before it."
