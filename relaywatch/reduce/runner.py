@@ -116,8 +116,9 @@ class CaseRunner:
 
     def _codegen_error(self, recorded: RecordedModule) -> str | None:
         """Generate code for the last snapshot's kernels, and return the first error."""
-        states = [recorded.original, *(getattr(step, "snapshot", None) for step in recorded.steps)]
-        kernels = next((state.kernels for state in reversed(states) if state), {})
+        changed = (s.snapshot for s in reversed(recorded.steps) if isinstance(s, RecordedStep))
+        last = next(filter(None, changed), recorded.original)
+        kernels = {} if last is None else last.kernels
         lowered = self.pool.ask(FindLowered(kernels))
         for name in sorted(lowered) if isinstance(lowered, frozenset) else ():
             job = RunCodegen(name, replace(kernels[name], engine=Engine.CODEGEN))

@@ -131,7 +131,7 @@ def test_a_fatal_error_in_llvm_gets_a_script_that_survives_it():
         import sys; sys.path.append({str(HERE)!r})
         from test_relax_reductions import *
         target = dict(kind="llvm", mtriple="riscv64-linux-gnu", mcpu="generic-rv32")
-        watch_pass(lambda: lambda module: tvm.compile(module, target), small())
+        watch_pass(lambda: lambda module: tvm.compile(module, tvm.target.Target(target)), small())
         """
     )
     reduction = open_run("run").reduce(seconds=0)
