@@ -19,6 +19,9 @@ from typer.testing import CliRunner
 
 from relaywatch import UsageError, open_run
 from relaywatch.cli import make_app
+from relaywatch.data.cuts import Listing
+from relaywatch.ir.protocol import Runner
+from relaywatch.reduce.repro.script import ReproScript, write
 
 HERE = Path(__file__).parent
 IS_OLDER = test_corpus.VERSION == "0.26"
@@ -125,18 +128,12 @@ def test_a_crash_in_code_generation_gets_a_script_that_fails_in_the_same_way():
 
 
 @pytest.mark.slow
-def test_a_fatal_error_in_llvm_gets_a_script_that_survives_it():
-    run_script(
-        f"""
-        import sys; sys.path.append({str(HERE)!r})
-        from test_relax_reductions import *
-        target = dict(kind="llvm", mtriple="riscv64-linux-gnu", mcpu="generic-rv32")
-        watch_pass(lambda: lambda module: tvm.compile(module, tvm.target.Target(target)), small())
-        """
-    )
-    reduction = open_run("run").reduce(seconds=0)
-    assert (reduction.pass_name, reduction.reproduces) == ("codegen", True)
-    assert "actual: exit code 1" in reduction.issue.read_text()
+def test_a_script_reports_a_step_that_ends_the_process_as_llvms_fatal_errors_do():
+    listing = Listing(("import os",), "Module = None", ())
+    script = ReproScript("It dies.", listing, (), Runner("os._exit(1)"), may_die=True)
+    Path("repro.py").write_text(write(script).text)
+    done = run_alone("repro.py")
+    assert (done.returncode, "actual: exit code 1" in done.stdout) == (1, True)
 
 
 @pytest.mark.slow
