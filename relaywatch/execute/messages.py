@@ -17,6 +17,7 @@ class WorkerSettings:
     cache: CachePlace | None = None
     cached_bytes: int = 300_000_000
     reads_in_place: bool = True  # see `worker/in_place.py`
+    working_folder: str = "."  # the user's, since a kernel may import a file by a relative path
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class CallbackResult:
     returned: Any = None
     arguments: tuple[Any, ...] = ()
     error: str | None = None
-    was_called: bool = False
+    was_called: bool = False  # if so, `error` is the exception that it raised
 
 
 class UsersProcess(Protocol):

@@ -41,6 +41,7 @@ class KernelRunner:
 
     def __init__(self, user: UsersProcess, user_functions: UserFunctions) -> None:
         self.announce, self._provide = user.tell, user_functions.provide
+        self._take_failure = user_functions.take_failure
         self._offloader = Offloader(user, user_functions)
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
         self.results, self.in_place = ResultCache(), InPlaceTensors()
@@ -185,7 +186,7 @@ class KernelRunner:
             returned = build.function(*arguments)
         except Exception as error:
             in_place.require_unchanged()
-            raise Failed(raised_when_run(error, name)) from error
+            raise Failed(self._take_failure(name) or raised_when_run(error, name)) from error
         seconds = time.perf_counter() - started
         written = _changes(call, memory.arguments)
         if any(written[index] is not None for index in memory.uncopied):

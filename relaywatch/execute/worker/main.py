@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,8 @@ def _serve(channel: Channel) -> None:
         elif isinstance(message, WorkerSettings):
             user_functions.expect(message.user_functions)
             handlers.apply(message)
+            with suppress(OSError):
+                os.chdir(message.working_folder)
         else:
             channel.send(Answer(handlers.answer(message)))
             if isinstance(message, RunProgram):
