@@ -14,8 +14,12 @@ from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import check_reference
-from relaywatch.check.original.sanity import check_comparable, is_worth_rerunning
-from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
+from relaywatch.check.original.sanity import check_comparable
+from relaywatch.check.original.stray_reads import (
+    Undefined,
+    suspected_stray_reads,
+    undefined_by_stray_reads,
+)
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.check.steps.sequence import check_steps
@@ -101,41 +105,39 @@ class FunctionCheck:
             if start == 0 or not is_first:  # the step that adds a function is not judged by it
                 result.outcomes.setdefault(start, skipped(runner))
             return changes[1:], runner
-        is_checked = runner.original.result.stray_read is not None or is_worth_rerunning(runner)
-        undefined = undefined_by_stray_reads(runner) if is_checked else None
-        compared_share = 0.0
         if is_first:
             self._save_inputs(runner.program.argument_sets)
+        undefined, compared_share = suspected_stray_reads(runner), 0.0
         if start == 0:
-            runner, device_fault = (runner, None) if undefined else crosscheck_on_host(runner)
-            outcome, compared_share = (
-                (device_fault, 0) if device_fault else self._check_input(runner, undefined)
-            )
-            result.outcomes[start] = outcome
+            runner, result.outcomes[0], compared_share = self._check_input(runner, undefined)
         sets = runner.program.argument_sets
         result.coverage = result.coverage or function_run(self._plan, sets, compared_share)
-        if undefined is None:
-            result.inconclusive_reason = result.inconclusive_reason or check_comparable(runner)
-            outcomes = check_steps(runner)
-            if any(
-                o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
-            ):
-                undefined = undefined_by_stray_reads(runner)
-            result.outcomes |= outcomes
+        undefined = undefined or self._check_steps(runner)
         result.kernels_called |= runner.kernels_called
         if undefined is not None:
             return changes[1:], undefined.skip(runner)
         return changes[len(reached) :], mapping_failure
+
+    def _check_steps(self, runner: FunctionRunner) -> Undefined | None:
+        """Records each step's outcome. Returns what voids them, if the baseline is undefined."""
+        result, problem = self._result, check_comparable(runner)
+        # A function that only makes state, such as a cache, has no tensor to compare.
+        if runner.original.tensors() or not self._entry.is_secondary:
+            result.inconclusive_reason = result.inconclusive_reason or problem
+        outcomes = check_steps(runner)
+        result.outcomes |= outcomes
+        differs = (
+            o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
+        )
+        return undefined_by_stray_reads(runner) if any(differs) else None
 
     def _map_arguments(
         self, changes: Sequence[ChangedStep]
     ) -> tuple[dict[int, ArgumentMap], Bindings, Skip | None]:
         """How the first one's inputs reach each snapshot, as far as that can be worked out."""
         name, known = self._entry.name, self._plan.signatures[changes[0].position]
-        current, bindings = (
-            ArgumentMap.of_original(known.get(name, self._entry.signature)),
-            Bindings(),
-        )
+        current = ArgumentMap.of_original(known.get(name, self._entry.signature))
+        bindings = Bindings()
         maps = {changes[0].position: current}
         for earlier, change in pairwise(changes):
             now = self._plan.signatures.get(change.position)
@@ -162,15 +164,18 @@ class FunctionCheck:
 
     def _check_input(
         self, runner: FunctionRunner, undefined: Undefined | None
-    ) -> tuple[Outcome, float]:
-        """Returns the outcome of `input`, and the share of the results that a reference covers."""
+    ) -> tuple[FunctionRunner, Outcome, float]:
+        """Returns the runner to go on with, the outcome of `input`, and the share compared."""
+        runner, outcome = (runner, None) if undefined else crosscheck_on_host(runner)
+        if outcome is not None:
+            return runner, outcome, 0
         if self._context.options.reference is None:
-            return Outcome(Status.UNCHANGED, "no reference was given"), 0
-        if not self._entry.has_reference:
-            return Outcome(
-                Status.UNCHANGED, "the reference belongs to another module or function"
-            ), 0
-        return check_reference(runner, undefined)
+            reason = "no reference was given"
+        elif not self._entry.has_reference:
+            reason = "the reference belongs to another module or function"
+        else:
+            return runner, *check_reference(runner, undefined)
+        return runner, Outcome(Status.UNCHANGED, reason), 0
 
     def _save_inputs(self, sets: ArgumentSets) -> None:
         """Saves the first call's arrays, and those of the second that differ."""

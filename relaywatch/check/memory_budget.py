@@ -100,7 +100,7 @@ def _fit_in_memory(
         largest = max(parts, key=parts.__getitem__)
         return Skip(
             SkipCode.TOO_LARGE,
-            f"checking {signature.name} needs at least {describe_size(here + least)} of memory "
+            f"checking {signature.name} needs about {describe_size(here + least)} of memory "
             f"({describe_size(parts[largest])} of {largest}, in several copies), and "
             f"{describe_size(free)} is free. Check smaller shapes, or use a larger machine",
         )

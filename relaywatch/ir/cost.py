@@ -35,7 +35,9 @@ def cost_of(graph: Graph, kernels: Mapping[str, Kernel], sizes: _Sizes) -> Cost:
         elif node.kind == "operator":
             inner += size
             iterations += _operator_iterations(node, operands, sizes)
-    results = (leaf for at in graph.outputs for leaf in _tensors(graph.nodes[at].type))
+    written = (n.inputs[at] for n in graph.nodes for at in n.writes if at < len(n.inputs))
+    compared = (*graph.outputs, *(at for at in written if graph.nodes[at].kind == "parameter"))
+    results = (leaf for at in compared for leaf in _tensors(graph.nodes[at].type))
     largest = max((math.prod(_shape(leaf.dims or (), sizes)) for leaf in results), default=0)
     return Cost(parameters, inner, scratch, largest, iterations)
 

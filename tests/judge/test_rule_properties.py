@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from relaywatch.data.execution import Variation
 from relaywatch.data.tensors import Tensor
-from relaywatch.execute.worker.perturb import PERTURBATIONS, perturbed_tensor
+from relaywatch.execute.worker.perturb import PERTURBATIONS, perturbed
 from relaywatch.judge.location import locate
 from relaywatch.judge.rule import Precision, Widened, rule
 from relaywatch.judge.tolerance import Tolerance
@@ -48,9 +49,14 @@ class Sums:
     exact_original = exact_before
 
     def perturbed(self):
-        return [
-            self.before(perturbed_tensor(Tensor.of(self.terms), n).array) for n in PERTURBATIONS
-        ]
+        return self.moved(wide=False)
+
+    def barely_perturbed(self):
+        return self.moved(wide=True)
+
+    def moved(self, wide):
+        variations = (Variation(wide, n) for n in PERTURBATIONS)
+        return [self.before(perturbed(Tensor.of(self.terms), each).array) for each in variations]
 
     def ruling(self):
         precision = Precision(self.terms.dtype.name if self.terms.dtype.kind != "i" else None)

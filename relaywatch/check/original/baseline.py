@@ -10,8 +10,8 @@ from relaywatch.check.executions.program import ChangedStep, FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
 from relaywatch.check.memory_budget import fit_to_machine
-from relaywatch.check.original.sanity import finite_share, is_worth_rerunning
-from relaywatch.check.original.stray_reads import CHECKED_READS, undefined_by_stray_reads
+from relaywatch.check.original.sanity import finite_share
+from relaywatch.check.original.stray_reads import CHECKED_READS, suspected_stray_reads
 from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
@@ -66,11 +66,6 @@ def run_baseline(
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
         program, run = _first_run(FunctionProgram(context, by_position, maps, sets, device))
-        if isinstance(run, Failure) and run.kind is FailureKind.DIED:
-            checked = program.run(program.start, CHECKED_READS)
-            if isinstance(checked, Run) and checked.stray_read is not None:
-                runner = FunctionRunner.after_baseline(program, checked)
-                run = checked if undefined_by_stray_reads(runner) else run
         if isinstance(run, Failure):
             failures.append(run)
             may_help = signature.has_untyped_tensor or run.kind in _WORTH_OTHER_INPUTS
@@ -78,9 +73,7 @@ def run_baseline(
                 break
             continue
         runner = FunctionRunner.after_baseline(program, run)
-        needs_check = run.stray_read is not None or is_worth_rerunning(runner)
-        is_undefined = needs_check and undefined_by_stray_reads(runner)
-        runners.append((-1 if is_undefined else finite_share(runner), runner))
+        runners.append((-1 if suspected_stray_reads(runner) else finite_share(runner), runner))
         if runners[-1][0] == 1 or not sets.generated:
             break
     if runners:
@@ -91,14 +84,21 @@ def run_baseline(
 
 
 def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure]:
-    """Runs the baseline. If it fails, tries unscheduled kernels on the CPU, then the interpreter.
+    """Runs the baseline. If it fails, tries other ways to run it.
 
-    Either failure may be RelayWatch's fault and not the module's.
+    They are unscheduled kernels on the CPU, checked reads, and the interpreter. The failure may be
+    RelayWatch's fault and not the module's.
     """
     run = program.run(program.start)
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
+    if isinstance(run, Failure) and run.kind is FailureKind.DIED:
+        checked = program.run(program.start, CHECKED_READS)
+        if isinstance(checked, Run) and suspected_stray_reads(
+            FunctionRunner.after_baseline(program, checked)
+        ):
+            return program, checked  # whose stray read explains the death
     if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:
         # The kernel may be sound, and broken by the minimal lowering that every snapshot gets.
         interpreting = replace(program, interpreted=frozenset({str(run.kernel)}))

@@ -97,7 +97,7 @@ def _undefined_warning(
 ) -> tuple[WarningCode, str]:
     original = runner.original
     is_steady = original.tensors(FRESH).get(slot) == original.tensors()[slot]
-    cause = "depend on uninitialised memory" if is_steady else "may differ between two runs"
+    cause = "depend on uninitialised memory" if is_steady else "differ between two runs"
     code = WarningCode.UNINITIALISED_ORIGINAL if is_steady else WarningCode.UNREPEATABLE_ORIGINAL
     return code, (
         f"In the original, {count} of {size} elements of {slot.name} of {runner.program.entry} "

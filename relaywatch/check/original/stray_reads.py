@@ -13,6 +13,7 @@ import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
+from relaywatch.check.original.sanity import is_worth_rerunning
 from relaywatch.data.execution import Run, StrayRead, Variation
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Array
@@ -43,6 +44,12 @@ class Undefined:
             SkipCode.UNDEFINED_ORIGINAL,
             f"the original is undefined, since {self.read}. {remedy}",
         )
+
+
+def suspected_stray_reads(runner: FunctionRunner) -> Undefined | None:
+    """Do as `undefined_by_stray_reads`, unless the baseline is slow and shows no sign of one."""
+    is_suspect = runner.original.result.stray_read is not None or is_worth_rerunning(runner)
+    return undefined_by_stray_reads(runner) if is_suspect else None
 
 
 def undefined_by_stray_reads(runner: FunctionRunner) -> Undefined | None:

@@ -47,8 +47,8 @@ class TirSteps:
         wrong, the kernels are checked on every call, and at last the function is bisected.
         """
         outcomes = self._check_kernels(history)
-        ran = [c for c in self._changes if outcomes[c.position].status is not Status.SKIPPED]
-        if _any_wrong(outcomes) or not ran or self._is_right_end_to_end(ran[-1], history):
+        ran = () if _any_wrong(outcomes) else self._changes_that_run(outcomes)
+        if not ran or self._is_right_end_to_end(ran[-1], history):
             return outcomes
         if self._recorded.is_thinned:
             run = self._runner.program.run_recording_every_call(self._base.position)
@@ -66,6 +66,13 @@ class TirSteps:
                 at: found for at, found in search.outcomes.items() if found.status.is_wrong
             }
         return outcomes
+
+    def _changes_that_run(self, outcomes: dict[int, Outcome]) -> Sequence[ChangedStep]:
+        """The changes up to the last that can run. Later graph steps are compared with that."""
+        last, final = self._changes[-1].position, max(self._runner.program.changes)
+        if last != final and self._runner.runs_at(last).failure is None:
+            return self._changes
+        return [c for c in self._changes if outcomes[c.position].status is not Status.SKIPPED]
 
     def _is_right_end_to_end(self, change: ChangedStep, history: History) -> bool:
         if self._is_plainly_compiled:

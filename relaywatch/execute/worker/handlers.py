@@ -39,6 +39,7 @@ from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing.rebuild import restore
 from relaywatch.ir.protocol import Program
 from relaywatch.ir.stock import StockProgram
+from relaywatch.ir.tir.kernel import load
 
 
 class Handlers:
@@ -93,8 +94,11 @@ class Handlers:
 
     def _run_kernel(self, job: jobs.RunKernel) -> Run:
         statistics, results = RunStatistics(), []
+        literals = [float(text) for _, text in load(job.kernel).contents.float_literals]
         for call in job.calls:
-            moved = tuple(perturbed(argument, job.variation) for argument in call.arguments)
+            moved = tuple(
+                perturbed(argument, job.variation, literals) for argument in call.arguments
+            )
             call = call if job.variation.wide else replace(call, arguments=moved)
             result = self._runner.run(job.name, job.kernel, call, job.variation, job.device, moved)
             statistics.add_kernel(job.kernel, result)

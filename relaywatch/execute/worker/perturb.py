@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,15 +16,18 @@ PERTURBATIONS = (1, -1, 2, -2)
 _MIX = 0x9E3779B97F4A7C15
 
 
-def perturbed(value: Value, variation: Variation) -> Value:
-    """Return a kernel's argument perturbed as the variation says: in float64, if it is wide."""
+def perturbed(value: Value, variation: Variation, literals: Sequence[float] = ()) -> Value:
+    """Return a kernel's argument perturbed as the variation says: in float64, if it is wide.
+
+    An element that equals one of the kernel's `literals` stays equal to it.
+    """
     if not (isinstance(value, Tensor) and variation.perturbation):
         return value
     tensor = widened_tensor(value) if variation.wide else value
-    return perturbed_tensor(tensor, variation)
+    return perturbed_tensor(tensor, variation, literals)
 
 
-def perturbed_tensor(tensor: Tensor, variation: Variation) -> Tensor:
+def perturbed_tensor(tensor: Tensor, variation: Variation, kept: Sequence[float] = ()) -> Tensor:
     """Return a tensor with each float moved by a few units in the last place.
 
     The move depends on the value alone, so equal values stay equal. Zeros stay zero. A wide
@@ -32,7 +35,7 @@ def perturbed_tensor(tensor: Tensor, variation: Variation) -> Tensor:
     """
     if not variation.perturbation or not is_float(tensor.dtype):
         return tensor
-    return _mapped(tensor, tensor.dtype, partial(_moved, variation))
+    return _mapped(tensor, tensor.dtype, partial(_moved, variation, kept))
 
 
 def widened_tensor(tensor: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ def is_unrounded(values: Array) -> Array:
     return np.asarray(values.view(f"u{values.itemsize}") & 0xFFFF == 0)
 
 
-def _moved(variation: Variation, array: Array) -> Array:
+def _moved(variation: Variation, kept: Sequence[float], array: Array) -> Array:
     perturbation = variation.perturbation
     bits = array.view(f"u{array.itemsize}")
     mixed = (bits.astype(np.uint64) + np.uint64(abs(perturbation))) * np.uint64(_MIX)
@@ -63,7 +66,9 @@ def _moved(variation: Variation, array: Array) -> Array:
     steps = units * np.where(draw & 1, 1, -1) * np.sign(perturbation)
     moved = (bits + steps.astype(bits.dtype)).view(array.dtype)
     old, new = as_numbers(array), as_numbers(moved)
-    is_movable = np.isfinite(old) & np.isfinite(new) & (old != 0)
+    is_movable = np.isfinite(old) & np.isfinite(new)
+    with np.errstate(over="ignore"):
+        is_movable &= ~np.isin(old, as_numbers(np.array([0, *kept], array.dtype)))
     if variation.wide:
         is_movable &= is_unrounded(array)
     return np.where(is_movable, moved, array)

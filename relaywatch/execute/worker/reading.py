@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from relaywatch.data.cost import Cost
 from relaywatch.data.graph import Graph, Node
-from relaywatch.data.signature import Signature
+from relaywatch.data.signature import Signature, Type
 from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.execute import jobs
 from relaywatch.ir.cost import cost_of
@@ -62,9 +62,9 @@ class SnapshotReader:
         parameters = uses.signature(job.entry).parameters
         nodes = [Node("parameter", p.name, "parameter", p.type) for p in parameters]
         inputs, constraints = tuple(range(len(nodes))), tuple(uses.constraints())
-        kernel = Node(
-            "kernel", job.entry, job.entry, parameters[-1].type, inputs, constraints=constraints
-        )
+        writes = tuple(at for at, parameter in enumerate(parameters) if parameter.access != "in")
+        name, nothing = job.entry, Type("tuple")
+        kernel = Node("kernel", name, name, nothing, inputs, constraints=constraints, writes=writes)
         return Graph((*nodes, kernel), (len(nodes),))
 
     def cost(self, job: jobs.EstimateCost) -> Cost:

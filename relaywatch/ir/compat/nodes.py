@@ -135,7 +135,7 @@ def with_buffer_parameter(function: Any, buffer: Any) -> Any:
     if has_buffer_variables():
         return tir.PrimFunc(parameters, function.body, function.ret_type, attrs=function.attrs)
     return tir.PrimFunc(
-        parameters, function.body, function.ret_type, function.buffer_map, function.attrs
+        parameters, function.body, function.ret_type, dict(function.buffer_map), function.attrs
     )
 
 

@@ -58,7 +58,7 @@ def test_an_exception_from_outside_any_pass_blames_none_and_is_pointed_out():
         transform.LegalizeOps()(module)
         raise KeyError("mine")
     assert watch.report.culprit is None
-    assert "did not finish" in watch.report.warnings[0]
+    assert watch.report.verdict == "inconclusive" and "did not finish" in watch.report.reason
 
 
 def far_store(store):

@@ -10,8 +10,8 @@ from tvm.relax import op, transform
 from tvm.script import tirx as T
 
 from relaywatch import RelayWatch
-from relaywatch.data.execution import POISON_BYTES, Call
-from relaywatch.data.tensors import Uninitialised
+from relaywatch.data.execution import POISON_BYTES, Call, Variation
+from relaywatch.data.tensors import Tensor, Uninitialised
 from relaywatch.execute.failure import FailureKind
 from relaywatch.execute.jobs import RunProgram
 from relaywatch.execute.pool import Pool
@@ -87,3 +87,15 @@ def test_an_error_in_generating_the_vms_code_is_a_crash_in_codegen():
     with pytest.raises(tvm.error.InternalError), tvm.transform.PassContext(instruments=[watch]):
         compile_llvm(module)
     assert (*blame(watch.report), watch.report.culprit.kind) == ("crash", "codegen", "build failed")
+
+
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_tvm_itself_can_build_a_graph_from_either_end_of_the_pipeline(is_lowered):
+    module = relax.get_pipeline("default")(tiny()) if is_lowered else tiny()
+    snapshot, pool = Snapshotter().snapshot(ModuleView.of(module)), Pool(1)
+    x = Tensor.of(np.ones((2, 4), "float32"))
+    run = pool.ask(
+        RunProgram(snapshot, "main", (Call((x,), POISON_BYTES[0]),), Variation(stock=True))
+    )
+    pool.close()
+    np.testing.assert_allclose(run.calls[0].outputs[0].array, np.tanh(x.array), 1e-6)
