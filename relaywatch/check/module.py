@@ -115,9 +115,13 @@ def _checked_steps(
     plan: ModulePlan, found: Mapping[int, list[Outcome]], otherwise: Skip
 ) -> Iterator[CheckedStep]:
     changes, previous = {change.position: change for change in plan.changes}, plan.original
+    is_ill_formed = False
     for position, step in enumerate(plan.steps):
         outcome = Outcome(Status.UNCHANGED)
-        if isinstance(step, Interruption):
+        if isinstance(step, Interruption) and is_ill_formed:
+            reason = f"it was given the ill-formed module, and {step.reason}"
+            outcome = skipped(Skip(SkipCode.ALREADY_BROKEN, reason))
+        elif isinstance(step, Interruption):
             outcome = crashed(step.cause, step.reason, step.kernel, step.error_text)
         elif position in changes or position == 0:
             outcome = _merge(found.get(position, [])) or skipped(otherwise)
@@ -126,6 +130,8 @@ def _checked_steps(
             previous, after, outcome = after or previous, None, Outcome(Status.UNCHANGED)
         if step.kind is StepKind.CODEGEN and outcome.status.is_wrong:
             outcome = _with_codegen_hint(plan, outcome)
+        if outcome.status not in (Status.UNCHANGED, Status.SKIPPED):
+            is_ill_formed = outcome.kind is FindingKind.ILL_FORMED
         kernels: tuple[str, ...] = ()
         if after is not None and previous is not None and changes[position].is_tir_only:
             kernels = tuple(after.kernels_changed_since(previous))

@@ -93,7 +93,7 @@ def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
-    if isinstance(run, Failure) and run.kind is FailureKind.DIED:
+    if isinstance(run, Failure) and run.kind is FailureKind.DIED and program.start == 0:
         checked = program.run(program.start, CHECKED_READS)
         if isinstance(checked, Run) and suspected_stray_reads(
             FunctionRunner.after_baseline(program, checked)
