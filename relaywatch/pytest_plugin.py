@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _SUITE: pytest.StashKey[SuiteWatch] = pytest.StashKey()
 _TEST: pytest.StashKey[WatchedTest] = pytest.StashKey()
+_STDERR: pytest.StashKey[int] = pytest.StashKey()
 _PROPERTY = "relaywatch"
 _MOST_LISTED = 10
 
@@ -47,6 +49,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "relaywatch(**arguments): watch this test, with RelayWatch's arguments"
     )
     config.addinivalue_line("markers", "no_relaywatch: do not watch this test under --relaywatch")
+    stderr = config.stash[_STDERR] = os.dup(2)  # now, while pytest is not capturing it
+    config.add_cleanup(lambda: os.close(stderr))
     if _watches_all(config):
         try:
             _suite(config)  # before collection, so that contexts made on import are heard too
@@ -65,7 +69,7 @@ def _suite(config: pytest.Config) -> SuiteWatch:
         patches = ExitStack()
         config.add_cleanup(patches.close)
         out = config.invocation_params.dir / config.getoption("relaywatch_out")
-        config.stash[_SUITE] = SuiteWatch(out, patches)
+        config.stash[_SUITE] = SuiteWatch(out, patches, config.stash[_STDERR])
     return config.stash[_SUITE]
 
 

@@ -50,6 +50,12 @@ def make_report(
             f"The block did not finish, and no pass is to blame: "
             f"{recording.stray_error.rstrip('.')}. Only the passes that had run were checked.",
         )
+    if recording.script_error is not None:
+        warnings.add(
+            WarningCode.SCRIPT_FAILED,
+            f"The script or test stopped outside any compile: "
+            f"{recording.script_error.rstrip('.')}. The verdict is on the passes alone.",
+        )
     unchecked_reason = _first_unchecked_reason(recording, modules)
     verdict = decide_verdict(findings, unchecked_reason)
     unchecked_reason = unchecked_reason if verdict is Verdict.INCONCLUSIVE else None

@@ -19,12 +19,11 @@ from relaywatch.errors import UsageError
 from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
 from relaywatch.report.text import terminal
-from relaywatch.results import Report, WarningCode, with_warning
+from relaywatch.results import Report
 
 if TYPE_CHECKING:
     from relaywatch.watch.session import Session
 
-_INTERRUPTED_WARNING = "The script was interrupted. Only the passes that had run were checked."
 _MODELS = (".keras", ".h5", ".tflite", ".onnx", ".json")
 
 
@@ -78,6 +77,7 @@ def run_watched(script: UserScript, options: Options, start: Callable[[Options],
 
     session, process, streams = start(options), os.getpid(), (sys.stdout, sys.stderr)
     everywhere = Everywhere(lambda: session if os.getpid() == process else None)
+    everywhere.report_to(session)
     with everywhere.listening():
         raised = script.run()
     if os.getpid() != process:  # a fork of the script has no report to make
@@ -85,26 +85,21 @@ def run_watched(script: UserScript, options: Options, start: Callable[[Options],
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     sys.stdout, sys.stderr = streams
-    report = _finish(session, raised, is_inside_a_pass=everywhere.unfinished_passes > 0)
+    report = _finish(session, raised)
     with suppress(OSError, ValueError):
         terminal.print_summary(report)
     return exit_code(report, _status_of(raised))
 
 
-def _finish(session: Session, raised: BaseException | None, *, is_inside_a_pass: bool) -> Report:
-    if isinstance(raised, KeyboardInterrupt) and not is_inside_a_pass:
-        say("Interrupted. Checking what was compiled; press Ctrl-C again to stop.")
-        return session.finish(
-            lambda report: with_warning(
-                report, WarningCode.COMPILE_UNFINISHED, _INTERRUPTED_WARNING
-            )
-        )
-    if raised is None or isinstance(raised, SystemExit):
+def _finish(session: Session, raised: BaseException | None) -> Report:
+    if raised is None or not (_status_of(raised) or session.was_compile_interrupted):
         return session.finish()
+    if isinstance(raised, KeyboardInterrupt) and not session.was_compile_interrupted:
+        say("Interrupted. Checking what was compiled; press Ctrl-C again to stop.")
     try:
         raise raised
     except BaseException:  # the session reads the exception that is being handled
-        return session.finish()
+        return session.finish(despite_stop=not session.was_compile_interrupted)
 
 
 def exit_code(report: Report, status: int) -> int:

@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -17,17 +17,19 @@ import typer
 from relaywatch.errors import UsageError
 from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
-from relaywatch.results import Report
-from relaywatch.watch.crash_guard import GuardFile, take_over
+from relaywatch.process.launch import ExitStatus
+from relaywatch.results import Report, SkipCode
+from relaywatch.watch.crash_guard import GuardFile, report_interruption, take_over
 
 if TYPE_CHECKING:
     from relaywatch.watch.session import Session
 
 Start = Callable[[Options], "Session"]
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Death(NamedTuple):
-    """The child ended while it was recording. `status` is an exit code, as a shell gives it."""
+    """The child ended before it wrote a report. `status` is an exit code, as a shell gives it."""
 
     report: Report
     status: int
@@ -49,17 +51,44 @@ def supervise(on_death: Callable[[Death], int]) -> Start:
     if (child := os.fork()) == 0:
         _capture_passes()
         return lambda options: _start_supervised(options, handover)
-    code = _wait_for(child)
-    status = 128 - code if code < 0 else code
+    status, report = ExitStatus(_wait_for(child)), None
     handover.seek(0)
-    if (message := handover.read()) and (report := take_over(message)):
-        raise typer.Exit(on_death(Death(report, status)))
-    if code < 0 and -code not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE):
+    if message := handover.read():
+        report, status = _report_on(message, status)
+    code = 128 - status.code if status.code < 0 else status.code
+    if report is not None:
+        verdicts = on_death(Death(report, code))
+        raise _exit(code if report.reason_code is SkipCode.INTERRUPTED else verdicts, status)
+    if status.code < 0 and -status.code not in (*_FORWARDED, signal.SIGPIPE):
         raise UsageError(
-            f"The process died of {signal.Signals(-code).name} while no compile was being watched. "
+            f"The process died of {status.signal_name} while no compile was being watched. "
             "A damaged model file or too little memory can do this."
         )
-    raise typer.Exit(status)
+    raise _exit(code, status)
+
+
+def _report_on(handover: bytes, status: ExitStatus) -> tuple[Report | None, ExitStatus]:
+    """Report on the dead child. A signal that stops this takes the place of its `status`."""
+
+    def stop(number: int, _: object) -> None:
+        nonlocal status
+        status = ExitStatus(-number)
+        raise KeyboardInterrupt
+
+    try:
+        with _handling(stop, [n for n in _FORWARDED if signal.getsignal(n) is not signal.SIG_IGN]):
+            return take_over(handover, status), status
+    except KeyboardInterrupt:
+        return report_interruption(handover, status), status
+
+
+def _exit(code: int, status: ExitStatus) -> typer.Exit:
+    """Return an exit with `code`. If that stands for SIGTERM, die of it as the child did."""
+    if -status.code == code - 128 == signal.SIGTERM:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        signal.raise_signal(signal.SIGTERM)
+    return typer.Exit(code)
 
 
 def _capture_passes() -> None:
@@ -88,13 +117,19 @@ def _wait_for(child: int) -> int:
             with suppress(ProcessLookupError):
                 os.kill(child, number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    usual = {number: signal.signal(number, forward) for number in numbers}
-    try:
+    with _handling(forward, _FORWARDED):
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@contextmanager
+def _handling(handler: Callable[[int, object], None], numbers: Sequence[int]) -> Iterator[None]:
+    """Give these signals to `handler` in a `with` block."""
+    usual = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
     finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
+        for number, earlier in usual.items():
+            signal.signal(number, earlier)
 
 
 def _is_in_foreground() -> bool:

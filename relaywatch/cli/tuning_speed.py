@@ -13,6 +13,7 @@ from relaywatch.report.text import audit, terminal
 from relaywatch.report.text.comparison import summary
 from relaywatch.report.text.progress import ProgressBar
 from relaywatch.results.json import result_to_json
+from relaywatch.runfolder.files import write_atomically
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.tuning.logs import Log
 from relaywatch.tuning.options import TuningOptions
@@ -31,12 +32,15 @@ def run_comparison(
     """Compare the logs, write the chart, print the result, and return the exit code."""
     with ProgressBar() as progress:
         found = compare_logs(log, other, settings, progress, model)
+    is_named = html is not None  # only a file that the user named may be replaced, whoever made it
     if html is None:
         html = (settings.options.out or RunFolder.create(None).path) / "tuning.html"
     folder = RunFolder(html.parent)
+    page = render(found).encode(errors="backslashreplace")
     with folder.writing():
         html.parent.mkdir(parents=True, exist_ok=True)
-    is_written = folder.write(html.name, render(found).encode(errors="backslashreplace"))
+        write_atomically(html, page) if is_named else folder.manifest.write(html.name, page)
+    is_written = folder.error is None
     shown = html.relative_to(Path.cwd()) if html.is_relative_to(Path.cwd()) else html
     row = ("chart", str(shown)) if is_written else ("warning", f"No chart: {folder.error}.")
     text = Text("\n").join([summary(found), *audit.table([row])])

@@ -69,4 +69,5 @@ class Recording:
 
     modules: list[RecordedModule] = field(default_factory=list)
     recorder_error: str | None = None  # why recording stopped before the block ended
-    stray_error: str | None = None  # what ended the block, if it was not a pass
+    stray_error: str | None = None  # an error that may have cut a compile short, in no pass
+    script_error: str | None = None  # what ended the script or test, outside any compile

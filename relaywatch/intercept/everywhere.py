@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,8 +9,10 @@ from typing import Any, Protocol
 
 import tvm
 
+from relaywatch.intercept.compiles import Compiles
 from relaywatch.intercept.contexts import in_new_contexts
 from relaywatch.intercept.factories import capture_factories
+from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.importers import is_importing
 
@@ -25,8 +26,11 @@ class PassListener(Protocol):
     def after_pass(self, module: Any, info: Any) -> None:
         """Note that a pass has returned."""
 
-    def note_error(self, error: BaseException) -> None:
-        """Note an exception that left a pass or a context."""
+    def note_compiling(self, is_compiling: Callable[[], bool]) -> None:
+        """Note whether any thread is in a compile. Threads ask in turn, so the last is right."""
+
+    def note_compile_error(self, error: BaseException) -> None:
+        """Note an exception that left a pass, a context or one of TVM's drivers."""
 
 
 class Everywhere:
@@ -37,8 +41,8 @@ class Everywhere:
 
     def __init__(self, listener: Callable[[], PassListener | None]) -> None:
         self.listener = listener
-        self.latest: PassListener | None = None
-        self.unfinished_passes = 0
+        self._latest: PassListener | None = None
+        self._compiles = Compiles(self._note_compiling, self._note_error)
         self._instrument: Any = _Forwarder(self)
         self._override = tvm.transform.PassContext.override_instruments
 
@@ -50,16 +54,25 @@ class Everywhere:
             in_new_contexts(lambda: self._instrument),
             patched(threading.Thread, "start", self._start_thread),
             patched(tvm.transform.PassContext, "override_instruments", self._keep_instrument),
-            patched(tvm.transform.Pass, "__call__", self._call_pass),
+            self._compiles.listening(),
             ExitStack() as capture,
         ):
             capture.callback(capture_factories())
             yield
 
-    def note_error(self, error: BaseException | None) -> None:
-        """Pass an exception on to the listener of the latest pass."""
-        if error is not None and self.latest is not None:
-            self.latest.note_error(error)
+    def report_to(self, listener: PassListener | None) -> None:
+        """Tell this listener of compiles from now on. Each pass makes its own listener the one."""
+        if listener is not self._latest:
+            self._latest = listener
+            self._note_compiling()
+
+    def _note_compiling(self) -> None:
+        if self._latest is not None:
+            self._latest.note_compiling(lambda: self._compiles.is_any_open)
+
+    def _note_error(self, error: BaseException) -> None:
+        if self._latest is not None and not is_importing():
+            self._latest.note_compile_error(error)
 
     @contextmanager
     def _in_this_thread(self) -> Iterator[None]:
@@ -87,14 +100,6 @@ class Everywhere:
         thread.run = run_watched
         start(thread)
 
-    def _call_pass(self, call: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Apply a pass, and note its exception, which no hook is told of."""
-        try:
-            return call(*arguments, **keywords)
-        except Exception as error:
-            self.note_error(error)
-            raise
-
 
 @tvm.ir.instrument.pass_instrument
 class _Forwarder:
@@ -104,17 +109,11 @@ class _Forwarder:
     def run_before_pass(self, module: Any, info: Any) -> None:
         if is_importing():
             return
-        self._owner.unfinished_passes += 1
-        self._owner.latest = listener = self._owner.listener()
-        if listener is not None:
-            listener.before_pass(module, info)
+        with INTERRUPTS.in_hook():
+            self._owner.report_to(listener := self._owner.listener())
+            if listener is not None:
+                listener.before_pass(module, info)
 
     def run_after_pass(self, module: Any, info: Any) -> None:
-        if is_importing():
-            return
-        if listener := self._owner.listener():
+        if not is_importing() and (listener := self._owner.listener()):
             listener.after_pass(module, info)
-        self._owner.unfinished_passes -= 1
-
-    def exit_pass_ctx(self) -> None:
-        self._owner.note_error(sys.exc_info()[1])

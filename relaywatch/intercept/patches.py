@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +11,13 @@ _OFF = "relaywatch_is_off"
 
 
 @contextmanager
-def patched(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def patched(
+    owner: Any, name: str, wrapper: Callable[..., Any], aliases: Sequence[Any] = ()
+) -> Iterator[None]:
     """Route calls of `owner.name` to `wrapper`, which gets the original and then the arguments.
 
     Blocks in different threads can end in any order. So a patch is first switched off, and is
-    removed once no active patch wraps it.
+    removed once no active patch wraps it. `aliases` are other owners of the same attribute.
     """
     original = getattr(owner, name)
 
@@ -26,10 +28,12 @@ def patched(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
         return wrapper(original, *arguments, **keywords)
 
     setattr(patch, _OFF, False)
-    setattr(owner, name, patch)
+    for each in (owner, *aliases):
+        setattr(each, name, patch)
     try:
         yield
     finally:
         setattr(patch, _OFF, True)
-        while getattr(getattr(owner, name), _OFF, False):
-            setattr(owner, name, getattr(owner, name).__wrapped__)
+        for each in (owner, *aliases):
+            while getattr(getattr(each, name), _OFF, False):
+                setattr(each, name, getattr(each, name).__wrapped__)

@@ -12,6 +12,7 @@ import tvm
 
 from relaywatch.intercept import DriverListener
 from relaywatch.intercept.contexts import in_new_contexts
+from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.patches import patched
 
 BIND_PARAMS = "BindParams"
@@ -34,7 +35,7 @@ def watching_drivers(listener: DriverListener) -> Iterator[None]:
         module = arguments[0] if arguments else keywords.get("mod")
         listener.expect_edit(BIND_PARAMS, module if isinstance(module, tvm.IRModule) else None)
         try:
-            return original(compiler, *arguments, **keywords)
+            return INTERRUPTS.call(original, compiler, *arguments, **keywords)
         except Exception as error:
             listener.note_error(error)  # task extraction swallows it
             raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -33,13 +32,17 @@ class WeightStripper:
         """The weights that have been replaced, in order."""
         return tuple(self._weights)
 
+    def read(self, data: Any) -> Tensor | None:
+        """Pass a tensor to `keep`, and return its value, or None if its type is not supported."""
+        try:
+            return self._keep(data)
+        except Unsupported:
+            return None
+
     def marker_for(self, data: Any) -> Any | None:
         """Return the marker for a tensor, or None if it should stay in the module."""
-        if math.prod(int(dim) for dim in data.shape) <= _LARGEST_EMBEDDED:
-            return None
-        try:
-            weight = self._keep(data)
-        except Unsupported:
+        weight = self.read(data)  # a small one too, so that an edit of it is seen
+        if weight is None or weight.size <= _LARGEST_EMBEDDED:
             return None
         self._weights[weight] = None
         return to_tvm(aligned_copy(np.frombuffer(_label(weight), np.uint8)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from relaywatch.data.device import CPU, TargetText
@@ -47,6 +49,8 @@ class ModuleHistory:
     def __init__(self, view: ModuleView, journal: Journal) -> None:
         self.head = view
         self._journal, self._snapshotter = journal, Snapshotter()
+        self._saved_early: dict[int, tuple[ModuleView, Snapshot]] = {}  # by the view's `id`
+        self._may_be_edited = False
         self._snapshot, problem = self._save()
         self.number = journal.begin_module(self._snapshot, problem)
         self._target: TargetText | None = None
@@ -83,8 +87,30 @@ class ModuleHistory:
             _has_same_code(function, self.head.graph[name]) for name, function in view.graph.items()
         )
 
-    def apply(self, applied: Applied) -> None:
+    def was_edited(self, view: ModuleView, *, is_near_python: bool) -> bool:
+        """Whether a constant may have been overwritten in place since the last step.
+
+        TVM's C++ passes write to no constant. So large ones are read again only if Python code has
+        just run, or is about to run and must not get the blame for an earlier edit.
+        """
+        self._may_be_edited |= self._snapshotter.forget_edited(view, is_quick=not is_near_python)
+        return self._may_be_edited
+
+    def save_early(self, views: Iterable[ModuleView]) -> None:
+        """Take the snapshots of views that may become steps, before their constants can change."""
+        self._may_be_edited = True  # the constants that are looked at will be those of the views
+        for view in views:
+            if view.graph and id(view) not in self._saved_early:
+                with suppress(Exception):  # it is reported if the view does become a step
+                    self._saved_early[id(view)] = view, self._snapshotter.snapshot(view)
+
+    def drop_early_saves(self) -> None:
+        """Free what `save_early` took."""
+        self._saved_early.clear()
+
+    def apply(self, applied: Applied, *, only_if_changed: bool = False) -> None:
         """Take a pass's result as the new head, and record its step and snapshot."""
+        self._may_be_edited = False
         before, after = applied.before, applied.after
         if before.graph or after.graph:
             self.head = after
@@ -102,7 +128,7 @@ class ModuleHistory:
         snapshot, problem = self._save()
         if problem is not None:
             self._journal.stop_following(self.number, f"after {applied.name}, {problem}")
-        else:
+        elif not only_if_changed or snapshot != self._snapshot:
             changed = None if snapshot == self._snapshot else snapshot
             recipe = None if changed is None else applied.recipe
             step = RecordedStep(
@@ -130,6 +156,8 @@ class ModuleHistory:
             self._journal.keep_steps(self.number, mark.steps)
 
     def _save(self) -> tuple[Snapshot | None, str | None]:
+        if early := self._saved_early.get(id(self.head)):
+            return early[1], None
         try:
             return self._snapshotter.snapshot(self.head), None
         except Unsupported as error:

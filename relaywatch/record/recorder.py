@@ -1,7 +1,8 @@
 """Follows the tree of passes, and keeps those that are applied to the user's modules.
 
 Most passes are not: constant folding, for one, compiles thousands of helper modules. A pass is the
-user's if it is handed the very functions that the last one returned.
+user's if it is handed the very functions that the last one returned. A pass can also
+overwrite a constant of those functions, which is looked for whenever one begins or returns.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from relaywatch.data.recording import SCHEDULE, Interruption, OpenStep
 from relaywatch.ir.compat.devices import current_target
 from relaywatch.ir.kernels import is_packed
 from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.passes.builtin import native_pass_names
 from relaywatch.ir.passes.constructors import Recipes
 from relaywatch.record.kernel_lowering import TentativeSteps, merge_kernel_passes
 from relaywatch.record.module_history import Applied, Mark, ModuleHistory, scheduling_pass
@@ -50,6 +52,7 @@ class _OpenPass:
     )
     kernel: str | None = None
     error: str | None = None
+    was_stopped: bool = False  # by a signal, so it is not to blame if it never returns
     parents: tuple[str, ...] = ()
     recipe: Recipe | None = None
 
@@ -66,6 +69,7 @@ class Recorder:
     ) -> None:
         self._journal, self._on_pass = journal, on_pass
         self._recipes = Recipes()
+        self._native_names = native_pass_names()
         self._histories: list[ModuleHistory] = []
         self._stack: list[_OpenPass] = []
         self._running_pass: _OpenPass | None = None
@@ -97,6 +101,9 @@ class Recorder:
             self._running_pass = None
             after = ModuleView.of(module)
             self._close(closed, after, ended - closed.started - closed.inner_seconds)
+            if not self._stack:
+                for history in self._histories:
+                    history.drop_early_saves()
             if self._stack:
                 parent = self._stack[-1]
                 parent.inner_seconds += time.perf_counter() - closed.started
@@ -111,10 +118,21 @@ class Recorder:
         """
         self._edit = None if module is None else (name, ModuleView.of(module))
 
+    @property
+    def is_in_pass(self) -> bool:
+        """Whether a pass on one of the user's modules has begun and not returned."""
+        return self._innermost() is not None
+
     def note_error(self, error: str) -> None:
         """Keep an exception's text, as the reason in case the innermost pass never returns."""
         if self._stack:
             self._stack[-1].error = self._stack[-1].error or error
+
+    def note_stop(self) -> None:
+        """Note that Ctrl-C or the like came during the open passes, unless one had raised."""
+        if self._stack and self._stack[-1].error is None:
+            for opened in self._stack:
+                opened.was_stopped = True
 
     def end(self, error: str | None) -> bool:
         """End the recording, and return whether a pass was still open.
@@ -137,7 +155,10 @@ class Recorder:
     def _history_for(self, view: ModuleView) -> ModuleHistory | None:
         for history in reversed(self._histories):
             if history.continues_with(view):
-                return history
+                if not history.was_edited(view, is_near_python=True):
+                    return history
+                self._histories.remove(history)  # as any edit outside a pass, it starts a module
+                break
         if not view.graph and all(map(is_packed, view.kernels.values())):
             return None  # empty, or the leftovers of a split into host and device code
         self._histories.append(ModuleHistory(view, self._journal))
@@ -166,12 +187,15 @@ class Recorder:
             view = ModuleView.of(module)
             opened.kernel = parent.kernel
             if view.same_as(parent.view):
+                self._record_edit_before(opened, parent)
                 self._follow(opened, parent.owner, view)
             elif parent.tentative is not None and view.same_as(parent.tentative.head):
                 self._follow(opened, parent.tentative, view)
             elif view.variables.keys() & parent.view.variables.keys():
                 parent.tentative = TentativeSteps(view, view)
                 self._follow(opened, parent.tentative, view)
+            if isinstance(opened.owner, TentativeSteps) and not self._is_native(opened):
+                self._save_tentative_steps(view)
         elif scheduling is not None and not any(outer.kernel for outer in self._stack):
             assert scheduling.lowered_kernels is not None
             view = ModuleView.of(module)
@@ -182,9 +206,37 @@ class Recorder:
                     lowered = scheduling.lowered_kernels[opened.kernel] = TentativeSteps(view, view)
                 self._follow(opened, lowered, view)
 
+    def _is_native(self, opened: _OpenPass) -> bool:
+        """Whether it is one of TVM's C++ passes. Only its name can tell."""
+        return opened.name.rpartition(".")[2] in self._native_names
+
+    def _record_edit_before(self, opened: _OpenPass, parent: _OpenPass) -> None:
+        """Records a constant that `parent` has overwritten, or `opened` would get the blame."""
+        history, view = parent.owner, parent.view
+        if isinstance(history, ModuleHistory) and view is not None:
+            are_native = self._is_native(parent) and self._is_native(opened)
+            if history.was_edited(view, is_near_python=not are_native):
+                own = Applied(parent.name, parent.parents, 0.0, view, view, True, parent.recipe)
+                history.apply(own, only_if_changed=True)
+
+    def _save_tentative_steps(self, view: ModuleView) -> None:
+        """Saves the steps that may be adopted, as a Python pass among them begins or returns.
+
+        They are otherwise saved when they are adopted, and would all show what it overwrote.
+        """
+        if place := self._innermost():
+            place[0].was_edited(view, is_near_python=True)
+            for tentative in (outer.tentative for outer in self._stack if outer.tentative):
+                place[0].save_early([tentative.start, *(step.after for step in tentative.steps)])
+
     def _close(self, closed: _OpenPass, after: ModuleView, seconds: float) -> None:
         owner, view = closed.owner, closed.view
         assert owner is not None and view is not None and closed.before is not None
+        is_python = not self._is_native(closed)
+        returns_to_python = not self._stack or not self._is_native(self._stack[-1])
+        was_edited = isinstance(owner, ModuleHistory) and owner.was_edited(
+            view, is_near_python=is_python or returns_to_python
+        )
         if closed.mark and after.same_as(closed.before) and not after.same_as(view):
             assert isinstance(owner, ModuleHistory)
             owner.roll_back(closed.mark)  # it only tried its inner passes out
@@ -202,6 +254,10 @@ class Recorder:
             steps = [] if closed.has_steps_inside and after.same_as(view) else [own]
         for step in steps:
             owner.apply(step)
+        if was_edited and isinstance(owner, ModuleHistory):
+            owner.apply(replace(own, before=after), only_if_changed=True)
+        if isinstance(owner, TentativeSteps) and is_python:
+            self._save_tentative_steps(after)
 
     def _innermost(self) -> tuple[ModuleHistory, _OpenPass] | None:
         """The open pass that an exception or a segfault would be blamed on."""
@@ -225,7 +281,9 @@ class Recorder:
 
     def _interrupt(self) -> bool:
         place = self._innermost()
-        if place is not None:
+        if place is not None and place[1].was_stopped:
+            self._journal.cut_short(f"{place[1].name} was interrupted")
+        elif place is not None:
             error = self._stack[-1].error
             reason = f"raised {error}" if error else _CAUGHT
             raised = _interruption(place[1], FindingKind.RAISED, reason)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Tensor
-from relaywatch.ir.compat.arrays import to_numpy
+from relaywatch.errors import Unsupported
 from relaywatch.ir.dialects import dialect_of
-from relaywatch.ir.kernels import is_same_kernel, save_kernel
+from relaywatch.ir.kernels import constants_of, is_same_kernel, save_kernel
 from relaywatch.ir.modules import ModuleView, is_part_of, on_deep_stack, same_objects
+from relaywatch.record.constants import Constants
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class _SavedKernel:
     function: Any
     callees: dict[str, Any]
     kernel: Kernel
+    constants: Constants
 
 
 class Snapshotter:
@@ -26,12 +28,29 @@ class Snapshotter:
     def __init__(self) -> None:
         self._kernels: dict[str, _SavedKernel] = {}
         self._graph: tuple[ModuleView, GraphSource] | None = None
-        self._weights: dict[Any, Tensor] = {}
+        self._constants = Constants()
 
     def snapshot(self, view: ModuleView) -> Snapshot:
         """Return the module as a snapshot, reusing the text of each function that is unchanged."""
         kernels = {name: self._kernel(name, view) for name in sorted(view.kernels)}
         return Snapshot(self._graph_source(view) if view.graph else None, kernels)
+
+    def forget_edited(self, view: ModuleView, *, is_quick: bool) -> bool:
+        """Return whether a constant has been overwritten, and if so have it saved again.
+
+        Only the kernels are looked at if `view` has no graph. See `Constants` for `is_quick`.
+        """
+        edited = [
+            name
+            for name, saved in self._kernels.items()
+            if saved.constants and saved.constants.forget_edited(is_quick=is_quick)
+        ]
+        for name in edited:
+            del self._kernels[name]
+        if view.graph and self._constants.forget_edited(is_quick=is_quick):
+            self._graph = None
+            return True
+        return bool(edited)
 
     def _kernel(self, name: str, view: ModuleView) -> Kernel:
         function, saved = view.kernels[name], self._kernels.get(name)
@@ -40,10 +59,16 @@ class Snapshotter:
             and is_part_of(saved.callees, view.kernels)
             and (saved.function.same_as(function) or is_same_kernel(saved.function, function))
         ):
-            kernel, callees = saved.kernel, saved.callees
+            kernel, callees, constants = saved.kernel, saved.callees, saved.constants
+            may_have_others = bool(constants) and not saved.function.same_as(function)
         else:
-            kernel, callees = save_kernel(function, view.kernels)
-        self._kernels[name] = _SavedKernel(function, callees, kernel)
+            (kernel, callees), may_have_others = save_kernel(function, view.kernels), True
+        if may_have_others:
+            constants = Constants()
+            for data in constants_of(kernel, [function, *callees.values()]):
+                with suppress(Unsupported):
+                    constants.keep(data)
+        self._kernels[name] = _SavedKernel(function, callees, kernel, constants)
         return kernel
 
     def _graph_source(self, view: ModuleView) -> GraphSource:
@@ -57,12 +82,8 @@ class Snapshotter:
 
     def _save_graph(self, view: ModuleView) -> GraphSource:
         dialects = [dialect_of(function) for function in view.graph.values()]
-        known, self._weights = self._weights, {}
-
-        def keep(data: Any) -> Tensor:
-            # Tensors hash by identity, so a weight is read once however many snapshots hold it.
-            weight = self._weights.get(data) or known.get(data) or Tensor.of(to_numpy(data))
-            self._weights[data] = weight
-            return weight
-
-        return on_deep_stack(lambda: dialects[0].save(view, keep))
+        constants = self._constants = Constants(self._constants)
+        try:
+            return on_deep_stack(lambda: dialects[0].save(view, constants.keep))
+        finally:
+            constants.close()

@@ -98,5 +98,6 @@ class WarningCode(OpenEnum):
     CACHE_NOT_USED = "cache not used"
     LOW_MEMORY = "low memory"
     FOLDER_NOT_WRITTEN = "folder not written"
+    SCRIPT_FAILED = "script failed"
     INTERNAL_ERROR = "internal error"
     UNKNOWN = "unknown"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from contextlib import suppress
 from itertools import count
@@ -10,11 +11,11 @@ from pathlib import Path
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Write a file so that it appears whole or not at all. Raises `OSError`."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".relaywatch-{secrets.token_hex(8)}.partial")
     try:
         partial.write_bytes(content)
         partial.replace(path)
-    except OSError:
+    except BaseException:
         with suppress(OSError):
             partial.unlink()
         raise

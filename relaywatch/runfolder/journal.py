@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from relaywatch.data.device import TargetText
 from relaywatch.data.recipe import Recipe
@@ -29,10 +29,13 @@ class Journal:
         self.recording = Recording()
         self._folder = folder
         self._file: BinaryIO | None = None
+        self.is_compiling: bool | None = None  # None if the watch cannot tell
         if folder is not None:
-            with folder.writing():
-                self._file = (folder.path / JOURNAL).open("wb", buffering=0)
-        self._write({"event": "relaywatch", "format": FORMAT})
+            header = {"event": "relaywatch", "format": FORMAT, "is_numbered": folder.is_numbered}
+            if folder.write(JOURNAL, json.dumps(header).encode() + b"\n"):
+                with folder.writing():
+                    self._file = (folder.path / JOURNAL).open("ab", buffering=0)
+                    self._header_bytes = self._file.tell()
 
     def begin_module(self, original: Snapshot | None, problem: str | None = None) -> int:
         """Add a module, and return its number. `problem` says why it could not be saved."""
@@ -71,6 +74,28 @@ class Journal:
         fields = {} if place is None else {"module": place[0], **vars(place[1])}
         self._write({"event": "in", **fields})
 
+    def set_compiling(self, is_compiling: bool) -> None:
+        """Record whether a death before the next call would cut a compile short."""
+        if is_compiling != self.is_compiling:
+            self.is_compiling = is_compiling
+            self._write({"event": "compiling", "is_compiling": is_compiling})
+
+    def cut_short(self, error: str) -> None:
+        """Record an error that may have cut a compile short, and that no pass raised."""
+        if self.recording.stray_error is None:
+            self.recording.stray_error = error
+            self._write({"event": "stray", "error": error})
+
+    def stop_recording(self, problem: str) -> None:
+        """Record why nothing more is recorded, though the compile goes on."""
+        self.recording.recorder_error = problem
+        self._write({"event": "stopped", "problem": problem})
+
+    def end(self, script_error: str | None) -> None:
+        """Record that the block is over, and what ended the script, if that was in no compile."""
+        self.recording.script_error = script_error
+        self._write({"event": "end", "script_error": script_error})
+
     def close(self) -> None:
         """Close the file. `recording` stays usable."""
         if self._file is not None:
@@ -78,9 +103,20 @@ class Journal:
             self._file = None
 
     def _write(self, event: dict[str, Any]) -> None:
-        if self._file is not None and self._folder is not None and self._folder.error is None:
+        if self._file is None or self._folder is None:
+            return
+        if self._folder.error is None:
             with self._folder.writing():
-                self._file.write(json.dumps(event, default=Recipe.to_json).encode() + b"\n")
+                line = memoryview(json.dumps(event, default=Recipe.to_json).encode() + b"\n")
+                while line:
+                    line = line[self._file.write(line) :]
+        if self._folder.error is not None:
+            # Half a journal would be read as a whole one. Emptying it also makes room to say why.
+            problem = f"the journal could not be written ({self._folder.error})"
+            with suppress(OSError), self._file as file:
+                file.truncate(self._header_bytes)
+                file.write(json.dumps({"event": "stopped", "problem": problem}).encode() + b"\n")
+            self._file = None
 
     def _store(self, snapshot: Snapshot | None) -> dict[str, Any] | None:
         if snapshot is None or self._folder is None:
@@ -103,15 +139,28 @@ class Journal:
         return stored
 
 
+class SavedJournal(NamedTuple):
+    """A journal's recording, and where the process was when it wrote the last line."""
+
+    recording: Recording
+    is_compiling: bool | None  # None if that is not known
+    has_ended: bool  # the recording is whole, and its check had begun
+
+
 def read_recording(folder: RunFolder) -> Recording:
     """Return a folder's recording. If the journal ends inside a pass, that pass died."""
+    return read_journal(folder).recording
+
+
+def read_journal(folder: RunFolder) -> SavedJournal:
+    """Return the recording as `read_recording` does, and how the journal ends."""
     reader = _Reader(folder)
     for line in (folder.path / JOURNAL).read_bytes().splitlines():
         with suppress(json.JSONDecodeError):  # the last line may have been cut off
             reader.apply(json.loads(line))
     if reader.open_pass is not None:
         reader.apply({**reader.open_pass, "event": "interruption"})
-    return reader.recording
+    return SavedJournal(reader.recording, reader.is_compiling, reader.has_ended)
 
 
 class _Reader:
@@ -119,12 +168,22 @@ class _Reader:
         self.recording = Recording()
         self.open_pass: dict[str, Any] | None = None
         self._folder = folder
+        self.is_compiling: bool | None = None
+        self.has_ended = False
         self._blobs: dict[str, Any] = {}
 
     def apply(self, event: dict[str, Any]) -> None:
         kind, modules = event["event"], self.recording.modules
         if kind == "in":
             self.open_pass = event if "module" in event else None
+        elif kind == "compiling":
+            self.is_compiling = event["is_compiling"]
+        elif kind == "stray":
+            self.recording.stray_error = event["error"]
+        elif kind == "stopped":
+            self.recording.recorder_error, self.open_pass = event["problem"], None
+        elif kind == "end":
+            self.recording.script_error, self.has_ended = event["script_error"], True
         elif kind == "module":
             modules.append(RecordedModule(self._snapshot(event), problem=event["problem"]))
         elif kind == "lost":

@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -16,11 +15,13 @@ from relaywatch.errors import DriftError, UsageError
 from relaywatch.ir.compat import require_tvm
 from relaywatch.report.text import terminal, wording
 from relaywatch.results import Report
+from relaywatch.runfolder.series import FolderSeries
 
 tvm = require_tvm()
 
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
 from relaywatch.intercept.factories import capture_factories  # noqa: E402
+from relaywatch.intercept.interrupts import INTERRUPTS  # noqa: E402
 from relaywatch.ir.compat.devices import require_device  # noqa: E402
 from relaywatch.watch.session import Session  # noqa: E402
 
@@ -114,22 +115,18 @@ class _Hooks:
     def __init__(self, parsed: options.Options) -> None:
         self._options = parsed
         self._blocks: dict[int, _Block] = {}  # by thread, as TVM's contexts are
+        self._folders = FolderSeries(parsed.out)
         self.reports: list[Report] = []
         weakref.finalize(self, capture_factories())  # passes are often made before the block
 
     def enter_pass_ctx(self) -> None:
         block = self._blocks.get(threading.get_ident())
         if block is None:
-            self._blocks[threading.get_ident()] = _Block(Session(self._next_options()))
+            with INTERRUPTS.held():
+                session = Session(self._options, folders=self._folders)
+                self._blocks[threading.get_ident()] = _Block(session)
         else:
             block.depth += 1  # an inner context that was handed the same instruments
-
-    def _next_options(self) -> options.Options:
-        """The options for a new block, with `out` numbered so no earlier run is overwritten."""
-        number, out = len(self.reports) + len(self._blocks) + 1, self._options.out
-        if out is None or number == 1:
-            return self._options
-        return replace(self._options, out=out.with_name(f"{out.name}-{number}"))
 
     def run_before_pass(self, module: Any, info: Any) -> None:
         if block := self._blocks.get(threading.get_ident()):
@@ -164,7 +161,7 @@ class _Hooks:
             if session.report is not None:
                 self.reports.append(session.report)
         if session.was_interrupted:
-            raise KeyboardInterrupt
+            return  # the exception that stopped it is leaving the block
         with suppress(OSError, ValueError):  # a closed or full stream
             terminal.print_summary(report)
         if may_raise and report.culprit is not None and self._options.on_drift == "raise":

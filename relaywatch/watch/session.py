@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -15,18 +16,18 @@ import tvm
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.intercept import intercepted
-from relaywatch.intercept.interrupts import Interrupts
+from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.compat.registry import function_names
 from relaywatch.ir.importers import is_importing
 from relaywatch.options import Options
 from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report, SkipCode
-from relaywatch.runfolder.folder import RunFolder
 from relaywatch.runfolder.journal import Journal
+from relaywatch.runfolder.series import FolderSeries
 from relaywatch.tuning.logs import Log
 from relaywatch.tuning.usage import with_tuning
-from relaywatch.watch.crash_guard import Guard, GuardProcess
+from relaywatch.watch.crash_guard import Guard, GuardProcess, say_interrupted
 from relaywatch.watch.prefetch import Prefetch
 from relaywatch.watch.publish import check_recording, publish, unchecked
 
@@ -36,36 +37,42 @@ _OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
 
 class Session:
     """One run. Report passes to `before_pass` and `after_pass`, or use `instrument()`; then
-    `finish`.
+    `finish`. `folders` is for a run that is one of several with the same `out`.
     """
 
     def __init__(
-        self, options: Options, make_guard: Callable[[Options, Path], Guard] = GuardProcess
+        self,
+        options: Options,
+        make_guard: Callable[[Options, Path], Guard] = GuardProcess,
+        folders: FolderSeries | None = None,
     ) -> None:
         self._options, self._make_guard = options, make_guard
         self._already_handling = sys.exc_info()[1]
-        self._folder = RunFolder.create(options.out)
+        self._process = os.getpid()
         self._tuning = TuningWatch()
-        self._journal = Journal(self._folder)
         self._recorders: dict[threading.Thread, Recorder] = {}
         self._lock = threading.RLock()
         self._is_recording = True
         self._pool: Pool | None = None
         self._prefetch: Prefetch | None = None
-        self._while_recording = ExitStack()
-        self._while_recording.callback(self._journal.close)
-        self._interrupts = self._while_recording.enter_context(Interrupts())
+        self._noted_stop = INTERRUPTS.latest
+        self._while_recording, self._until_published = ExitStack(), ExitStack()
         self.was_interrupted = False
+        self.was_compile_interrupted = False  # known only if `note_compile_error` is called
         self.report: Report | None = None
-        self._record(lambda _: self._start())
+        with INTERRUPTS.held():
+            self._until_published.enter_context(INTERRUPTS.listening())
+            self._folder = (folders or FolderSeries(options.out)).next()
+            self._journal = Journal(self._folder)
+            self._while_recording.callback(self._journal.close)
+            self._record(lambda _: self._start())
 
     def _start(self) -> None:
+        if self._folder.error is None:
+            guard = self._make_guard(self._options, self._folder.path)
+            self._until_published.callback(guard.dismiss)
         self._pool = Pool(self._options.jobs)
         self._prefetch = Prefetch(self._journal.recording, self._options, self._pool)
-        if self._folder.error is None:
-            self._while_recording.callback(
-                self._make_guard(self._options, self._folder.path).dismiss
-            )
         self._while_recording.enter_context(intercepted(self))
         with self._tuning.guarded():
             self._while_recording.enter_context(self._tuning.listening())
@@ -79,13 +86,15 @@ class Session:
         if is_importing():
             return  # an importer tries passes out on parts of the model
         caller = _caller_of_tvm(sys._getframe(1))
-        self._record(lambda recorder: recorder.before_pass(module, info, caller))
-        self._tuning.before_pass(module, info)
+        with INTERRUPTS.in_hook():
+            self._record(lambda recorder: recorder.before_pass(module, info, caller))
+            self._tuning.before_pass(module, info)
 
     def after_pass(self, module: Any, info: Any) -> None:
         """Note that a pass has returned."""
-        self._tuning.after_pass(module, info)
-        self._record(lambda recorder: recorder.after_pass(module, info))
+        with INTERRUPTS.in_hook():
+            self._tuning.after_pass(module, info)
+            self._record(lambda recorder: recorder.after_pass(module, info))
 
     def expect_edit(self, name: str, module: Any | None) -> None:
         """Say that a driver may edit `module` outside any pass. See `Recorder.expect_edit`."""
@@ -95,39 +104,64 @@ class Session:
         """Note an exception that is leaving a context. If a pass raised it, it is the reason."""
         self._record(lambda recorder: recorder.note_error(brief(error)))
 
+    def note_compiling(self, is_compiling: Callable[[], bool]) -> None:
+        """Note whether any thread is in a compile. Until this is called, any moment may be."""
+        self._record(lambda _: self._journal.set_compiling(is_compiling()))
+
+    def note_compile_error(self, error: BaseException) -> None:
+        """Note an exception that has left a compile, even if the user's code will catch it."""
+        self.was_compile_interrupted |= INTERRUPTS.is_stop(error)
+
+        def note(recorder: Recorder) -> None:
+            recorder.note_error(brief(error))
+            if not recorder.is_in_pass:
+                self._journal.cut_short(brief(error))
+
+        self._record(note)
+
     def _record(self, action: Callable[[Recorder], None]) -> None:
         """Runs `action` on this thread's recorder. An error stops the recording, not the user's
         build.
         """
-        with self._lock:
+        if os.getpid() != self._process:
+            return  # a fork of the user's process must not write to the journal
+        with INTERRUPTS.held(), self._lock:
             if not self._is_recording:
                 return
             try:
                 thread = threading.current_thread()
                 if thread not in self._recorders:
                     self._recorders[thread] = Recorder(self._journal, self._tuning.set_open_pass)
+                if INTERRUPTS.latest not in (None, self._noted_stop):
+                    self._noted_stop = INTERRUPTS.latest
+                    self._recorders[thread].note_stop()
                 action(self._recorders[thread])
-            except InterruptedError:
-                raise
             except Exception as error:
                 self._is_recording = False
-                self._journal.set_open_pass(None)
                 self._tuning.set_open_pass(None)
-                reason = f"RelayWatch stopped recording: {brief(error)}"
-                self._journal.recording.recorder_error = reason
+                self._journal.stop_recording(f"RelayWatch stopped recording: {brief(error)}")
 
     def _end_recording(self, error: BaseException | None) -> None:
+        journal, script_error = self._journal, None
+
         def end(own: Recorder) -> None:
+            nonlocal script_error
             for thread, recorder in self._recorders.items():
                 if not thread.is_alive():
                     recorder.end(None)
             reason = None if error is None else brief(error)
-            if not own.end(reason):
-                self._journal.recording.stray_error = reason
+            if not own.end(reason) and reason is not None:
+                if journal.is_compiling is None:
+                    journal.cut_short(reason)
+                elif journal.recording.stray_error is None:
+                    script_error = reason
 
         with self._while_recording, self._lock:
             if not self.was_interrupted:
                 self._record(end)
+            elif self._is_recording:
+                journal.set_open_pass(None)
+            journal.end(script_error)
             self._is_recording = False
             self._recorders.clear()
 
@@ -141,35 +175,42 @@ class Session:
         self,
         amend: Callable[[Report], Report] = lambda report: report,
         tuning_log: Log | None = None,
+        *,
+        despite_stop: bool = False,
     ) -> Report:
         """Stop recording, check, write the run folder, and return the report.
 
         `amend` may change the report before it is written. `tuning_log` is one that the caller
-        applied itself. `report` is set even if this raises `UsageError` or `KeyboardInterrupt`.
+        applied itself. If Ctrl-C ended the block, nothing is checked, unless `despite_stop` is
+        set. `report` is set even if this raises `UsageError` or `KeyboardInterrupt`.
         """
         error, report = self.propagating, unchecked(_INTERRUPTED, SkipCode.INTERRUPTED)
-        by_signal = error is not None and self._interrupts.happened
-        self.was_interrupted = by_signal or isinstance(error, KeyboardInterrupt)
-        try:
-            self._end_recording(error)
-            if not self.was_interrupted:
-                report = self._check(tuning_log)
-        except UsageError as problem:
-            report = unchecked(str(problem), SkipCode.BAD_USAGE)
-            raise
-        except KeyboardInterrupt:
-            self.was_interrupted = True
-            self._cancel()
-            raise
-        except Exception as problem:
-            report = unchecked(f"{_OWN_FAULT}: {brief(problem)}")
-            self._cancel()
-        finally:
-            if self._prefetch is not None:
-                self._prefetch.abandon()
-            if self._pool is not None:
-                self._pool.close()
-            self.report = publish(amend(report), self._folder)
+        with self._until_published, INTERRUPTS.held():
+            self.was_interrupted = INTERRUPTS.is_stop(error) and not despite_stop
+            try:
+                self._end_recording(error)
+                if not self.was_interrupted:
+                    with INTERRUPTS.released():
+                        checked = self._check(tuning_log)
+                    report = checked
+            except UsageError as problem:
+                report = unchecked(str(problem), SkipCode.BAD_USAGE)
+                raise
+            except BaseException as problem:
+                self._cancel()
+                if INTERRUPTS.is_stop(problem) or not isinstance(problem, Exception):
+                    self.was_interrupted, error = True, problem
+                    raise
+                report = unchecked(f"{_OWN_FAULT}: {brief(problem)}")
+            finally:
+                if self._prefetch is not None:
+                    self._prefetch.abandon()
+                if self._pool is not None:
+                    self._pool.close()
+                self.report = publish(amend(report), self._folder)
+                if self.was_interrupted and not isinstance(error, KeyboardInterrupt):
+                    with suppress(OSError, ValueError):  # it has no traceback to show for itself
+                        say_interrupted(self._folder.path)
         return self.report
 
     def _cancel(self) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import inspect
 import re
-import shutil
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,10 +17,14 @@ from relaywatch.errors import UsageError
 from relaywatch.ir.compat import require_tvm
 from relaywatch.report.text import terminal, wording
 from relaywatch.results import FindingKind, Report, Verdict
+from relaywatch.runfolder.folder import RunFolder
+from relaywatch.runfolder.series import FolderSeries
 
 require_tvm()
 
 from relaywatch.intercept.everywhere import Everywhere  # noqa: E402
+from relaywatch.intercept.interrupts import INTERRUPTS  # noqa: E402
+from relaywatch.watch.crash_guard import GuardProcess  # noqa: E402
 from relaywatch.watch.session import Session  # noqa: E402
 
 _NO_PASS = "No TVM pass ran while RelayWatch was watching, so nothing was checked."
@@ -37,10 +40,13 @@ class Conclusion(NamedTuple):
 
 
 class SuiteWatch:
-    """Sends each pass to the test that is running."""
+    """Sends each pass to the test that is running.
 
-    def __init__(self, out: Path, patches: ExitStack) -> None:
-        self._out = out
+    `stderr` is a descriptor that pytest does not capture, for the report on a process that died.
+    """
+
+    def __init__(self, out: Path, patches: ExitStack, stderr: int) -> None:
+        self._out, self._stderr = out, stderr
         self._test: WatchedTest | None = None
         patches.enter_context(Everywhere(self._session).listening())
 
@@ -51,21 +57,26 @@ class SuiteWatch:
         """Start watching a test. Its run folder is named after `test_id`."""
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", test_id.split("::", 1)[-1])[:_LONGEST_NAME]
         digest = hashlib.sha256(test_id.encode(errors="replace")).hexdigest()[:8]
-        self._test = WatchedTest(self._out / f"{readable.strip('-')}-{digest}", arguments)
+        folder = self._out / f"{readable.strip('-')}-{digest}"
+        self._test = WatchedTest(folder, arguments, self._stderr)
         return self._test
 
 
 class WatchedTest:
     """What the `relaywatch` fixture gives."""
 
-    def __init__(self, folder: Path, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, arguments: Mapping[str, Any], stderr: int) -> None:
         self._folder = folder
+        self._make_guard = partial(GuardProcess, stderr=stderr)
+        self._series: dict[Path, FolderSeries] = {}
         self._arguments: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._is_listening = True
         self._runs = 0
         self.configure(**arguments)
+        self._until_over = ExitStack()
+        self._until_over.enter_context(INTERRUPTS.listening())  # the session starts in a hook
 
     def configure(self, **arguments: Any) -> None:
         """Set arguments of `RelayWatch`, for the passes that follow."""
@@ -94,8 +105,8 @@ class WatchedTest:
             if self._session is None:
                 self._runs += 1
                 out = self._options.out or self._folder
-                out = out if self._runs == 1 else out.with_name(f"{out.name}-{self._runs}")
-                self._session = Session(replace(self._options, out=out))
+                folders = self._series.setdefault(out, FolderSeries(out))
+                self._session = Session(self._options, self._make_guard, folders)
             return self._session
 
     def conclude(self, *, is_strict: bool, expects_passes: bool) -> Conclusion:
@@ -106,6 +117,7 @@ class WatchedTest:
             return Conclusion("misconfigured", failure=str(error))
         finally:
             self._is_listening = False
+            self._until_over.close()
         if report is None:
             if self._runs:
                 return Conclusion("judged by the test")
@@ -126,7 +138,7 @@ class WatchedTest:
     def abandon(self) -> None:
         """Stop watching a test that was skipped or interrupted, and remove its run."""
         self._is_listening = False
-        with suppress(UsageError):
+        with self._until_over, suppress(UsageError):
             if report := self._finish():
                 self._discard(report)
 
@@ -140,6 +152,6 @@ class WatchedTest:
 
     def _discard(self, report: Report) -> None:
         if report.folder is not None and self._options.out is None:
-            shutil.rmtree(report.folder, ignore_errors=True)
+            RunFolder(report.folder).discard()
             with suppress(OSError):
                 report.folder.parent.rmdir()

@@ -36,7 +36,7 @@ def script_command(code):
 
 
 def script_environment():
-    return {**os.environ, "PYTHONPATH": str(TESTS)}
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS.parent]))}
 
 
 def run_script(code):

@@ -17,7 +17,7 @@ from relaywatch.data.cache import CachePlace
 from relaywatch.data.tensors import digest_of
 
 _ENTRIES, _SIZE_LOG = "entries-1", "written"
-_OURS = re.compile(r"[0-9a-f]{32}|partial-\w+")
+_OURS = re.compile(r"[0-9a-f]{32}|partial-[a-z0-9_]{8}")  # the latter as `mkstemp` names them
 _BLOCK = 4096
 _KEPT_SHARE = 0.7  # trimming reads the whole folder, so it makes room for a while
 _CHECKS_PER_FILL = 16
@@ -73,8 +73,7 @@ class CacheFiles:
         if is_digest and (name in self._verified or self.read(name, is_digest=True) is not None):
             return
         with suppress(OSError):
-            with (self._folder / _SIZE_LOG).open("ab") as size_log:
-                size_log.write(size.to_bytes(8, "little"))
+            self._log_size(size, os.O_APPEND)
             descriptor, partial = tempfile.mkstemp(prefix="partial-", dir=self._folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
@@ -102,7 +101,7 @@ class CacheFiles:
 
     def clear(self) -> None:
         """Remove all of the cache's own files."""
-        if self._folder.is_dir():
+        if self._is_own_folder():
             self._keep(0)
 
     def _keep(self, room: int) -> None:
@@ -113,13 +112,21 @@ class CacheFiles:
                 path.unlink(missing_ok=True)
             else:
                 kept = total
-        (self._folder / _SIZE_LOG).write_bytes(kept.to_bytes(8, "little"))
+        self._log_size(kept, os.O_TRUNC)
+
+    def _log_size(self, size: int, mode: int) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | mode
+        with os.fdopen(os.open(self._folder / _SIZE_LOG, flags, 0o600), "wb") as size_log:
+            size_log.write(size.to_bytes(8, "little"))
+
+    def _is_own_folder(self) -> bool:
+        """Whether it exists, and is no link. `problem` refuses a link, so nothing there is ours."""
+        return self._folder.is_dir() and not self._folder.is_symlink()
 
     def _files(self) -> Iterator[tuple[float, int, Path]]:
-        for path in self._folder.iterdir() if self._folder.is_dir() else ():
+        for path in self._folder.iterdir() if self._is_own_folder() else ():
             with suppress(FileNotFoundError):
-                if _OURS.fullmatch(path.name):
-                    found = path.stat()
+                if _OURS.fullmatch(path.name) and stat.S_ISREG((found := path.lstat()).st_mode):
                     yield found.st_mtime, max(_BLOCK, -(-found.st_size // _BLOCK) * _BLOCK), path
 
 

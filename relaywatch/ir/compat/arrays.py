@@ -76,9 +76,14 @@ def tensor_data(tensor: Tensor) -> Any:
     return to_tvm(aligned_copy(tensor.array))
 
 
+def is_on_cpu(tensor: Any) -> bool:
+    """Whether a TVM tensor is in the CPU's memory."""
+    return str(tensor.device).startswith("cpu")
+
+
 def to_numpy(tensor: Any) -> Array:
     """Return a writable view of a tensor on the CPU, or a copy of one on another device."""
-    if not str(tensor.device).startswith("cpu"):
+    if not is_on_cpu(tensor):
         tensor = tensor.copyto(tvm.cpu())
     shape = tuple(int(dim) for dim in tensor.shape)
     try:

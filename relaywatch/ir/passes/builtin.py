@@ -13,6 +13,7 @@ import tvm
 
 from relaywatch.data.recipe import Maker
 from relaywatch.ir.compat.nodes import TIR_PACKAGES
+from relaywatch.ir.compat.registry import function_names
 from relaywatch.ir.dialects import load_dialects
 from relaywatch.ir.passes.constructors import members_of
 from relaywatch.ir.passes.user_code import Excerpt
@@ -30,6 +31,12 @@ def factories() -> Iterator[tuple[str, str, Any]]:
             is_base = name.endswith("Pass") or name == "Sequential"
             if name[0].isupper() and not is_base and (is_class or inspect.isfunction(value)):
                 yield f"tvm.{home}", name, value
+
+
+def native_pass_names() -> frozenset[str]:
+    """Return the names, without their prefixes, that TVM's C++ passes and `Sequential` go by."""
+    registered = (name.rpartition(".") for name in function_names())
+    return frozenset({"sequential", *(name for home, _, name in registered if "transform" in home)})
 
 
 def default_makers(target: str) -> dict[str, list[Maker]]:

@@ -107,8 +107,6 @@ class Recipes:
             outer = (replace(m, is_outer=True) for info in infos[1:] for m in self._makers_of(info))
             makers = (*self._makers_of(infos[0]), *outer)
             return Recipe(makers, self._contexts[context], self._targets.get(target))
-        except InterruptedError:
-            raise
         except Exception:  # a recipe is optional, so the recording goes on without it
             return None
 

@@ -54,6 +54,8 @@ class RelayDialect:
         for name in sorted(module.graph):
             function = functions[name] = module.graph[name]
             nodes = post_order(function)
+            for constant in (node for node in nodes if isinstance(node, relay.Constant)):
+                stripper.read(constant.data)  # even one that cannot be replaced
             if has_relay_with_fields():  # or the copy would lose its types, so the weights stay
                 functions[name] = replace_constants(function, nodes, stripper.marker_for)
             calls = (node for node in nodes if isinstance(node, relay.Call))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tvm
@@ -26,6 +26,15 @@ def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dic
         pairs = [item for name, variable in callees.items() for item in (variable, siblings[name])]
         text = tvm.ir.save_json(_as_array([function, *pairs]))
     return Kernel(Blob.of(text.encode())), {name: siblings[name] for name in callees}
+
+
+def constants_of(kernel: Kernel, functions: Iterable[Any]) -> list[Any]:
+    """Return the tensors inside the PrimFuncs that were saved as `kernel`. Up to TVM 0.19."""
+    if '.AllocateConst"' not in kernel.source.text:
+        return []
+    nodes = (node for function in functions for node in post_order(function.body))
+    found = (node.data for node in nodes if kind_of(node) == "AllocateConst")
+    return [data for data in found if data is not None]
 
 
 def load_kernel(text: str) -> tuple[Any, dict[Any, Any]]:

@@ -15,13 +15,13 @@ from relaywatch.report.text.issue import Issue, render_issue
 from relaywatch.results import FORMAT, Report
 from relaywatch.results.reduction import Reduction
 from relaywatch.runfolder import folder as names
+from relaywatch.runfolder.manifest import not_ours
 
 
 def require_own_files(folder: Path) -> None:
     """Raise `UsageError` if a reduction would overwrite a file that RelayWatch did not write."""
-    for name in (*names.REDUCED_FILES, names.REDUCED):
-        if (folder / name).exists() and name not in names.reduced_files(folder):
-            raise UsageError(f"{folder / name} was not written by RelayWatch. Move it away first.")
+    for name in names.RunFolder(folder).manifest.foreign([*names.REDUCED_FILES, names.REDUCED]):
+        raise UsageError(f"{not_ours(folder / name)}. Move it away first.")
 
 
 def publish(
@@ -50,7 +50,7 @@ def publish(
     )
     files[names.ISSUE] = render_issue(issue).encode(errors="backslashreplace")
     with folder.writing():
-        names.clear_reduction(folder.path)
+        folder.clear_reduction()
     folder.write(names.REDUCED, json.dumps({"format": FORMAT, "files": list(files)}).encode())
     for name, content in files.items():
         folder.write(name, content)

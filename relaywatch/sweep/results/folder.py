@@ -6,8 +6,7 @@ import fcntl
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,15 @@ import xxhash
 
 from relaywatch.errors import UsageError
 from relaywatch.results.json import from_json, to_json
-from relaywatch.runfolder.files import make_dated_folder, write_atomically
-from relaywatch.runfolder.folder import RUNS
+from relaywatch.runfolder.files import make_dated_folder
+from relaywatch.runfolder.folder import RUNS, RunFolder
+from relaywatch.runfolder.manifest import MANIFEST, Manifest, not_ours
 from relaywatch.sweep.results.runs import RunVerdict, Sweep, SweepRun
 
 FORMAT = 1
 MARKER, RESULTS, INDEX = ".relaywatch-sweep", "sweep.json", "index.html"
 LOG, _RESULT = "log.txt", "result.json"
+LOG_START = "$ relaywatch check "
 
 
 class SweepFolder:
@@ -30,6 +31,9 @@ class SweepFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # A sweep with no manifest is from an earlier release, or has lost its hidden files.
+        is_unlisted = not (path / MANIFEST).exists() and (_is_marked(path) or _has_results(path))
+        self.manifest = Manifest(path, lambda _: is_unlisted)
 
     @staticmethod
     def place_of(run: SweepRun) -> str:
@@ -52,21 +56,51 @@ class SweepFolder:
                 return None if found.verdict is RunVerdict.ERROR else found
         return None
 
+    def obstacle(self, run: SweepRun) -> str | None:
+        """Return why the run cannot be made without harm to the user's files, or None."""
+        folder = self.path / self.place_of(run)
+        problem = RunFolder(folder).obstacle()
+        for name in self._own_files(run).foreign([LOG, _RESULT]):
+            problem = f"its {not_ours(name)}"
+        return problem and f"{folder} cannot be used: {problem}. Move that away."
+
     def forget(self, run: SweepRun) -> None:
         """Remove the run's stored result, and leave its other files."""
-        (self.path / self.place_of(run) / _RESULT).unlink(missing_ok=True)
+        self._own_files(run).remove([_RESULT])
 
     def clear(self, run: SweepRun) -> Path:
-        """Empty or create the run's folder, and return it."""
+        """Create the run's folder, or remove what RelayWatch wrote in it, and return it."""
         folder = self.path / self.place_of(run)
-        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
+        RunFolder(folder).clear()
+        self._own_files(run).remove([LOG, _RESULT])
         return folder
+
+    def add_files(self, run: SweepRun, log: str, files: Mapping[str, bytes]) -> None:
+        """Write the run's log, and the run folder that another machine has sent back."""
+        folder = RunFolder(self.path / self.place_of(run))
+        for name in sorted(files.keys() - {MANIFEST}):
+            if not folder.write(name, files[name]):
+                raise UsageError(f"Cannot write into {folder.path}: {folder.error}.")
+        self._own_files(run).write(LOG, encoded(LOG_START + log))
 
     def keep(self, run: SweepRun, fingerprint: str) -> None:
         """Store the run's result, with the fingerprint of all that it depends on."""
         saved = {"format": FORMAT, "fingerprint": fingerprint, "run": to_json(run)}
-        write_text(self.path / self.place_of(run) / _RESULT, json.dumps(saved, indent=1))
+        self._own_files(run).write(_RESULT, encoded(json.dumps(saved, indent=1)))
+
+    def _own_files(self, run: SweepRun) -> Manifest:
+        """The manifest of a run's folder, for the two files that the sweep adds to it."""
+        folder = self.path / self.place_of(run)
+
+        def recognise(name: str) -> bool:
+            if name == LOG:
+                return (folder / LOG).read_bytes().startswith(LOG_START.encode())
+            with suppress(ValueError, RecursionError):
+                return "fingerprint" in _read(folder / name)
+            return False
+
+        return Manifest(folder, recognise)
 
 
 @contextmanager
@@ -76,11 +110,15 @@ def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
     if path.exists() and not path.is_dir():
         raise UsageError(f"--out {path} is a file. Name a folder for the sweep.")
     clashes = [name for name in (RESULTS, INDEX, "runs") if (path / name).exists()]
-    if clashes and not (path / MARKER).exists() and not _has_results(path):
+    if clashes and not _is_marked(path) and not _has_results(path):
         raise UsageError(
             f"--out {path} already has a {clashes[0]!r} that is not part of a sweep. "
             "Name a new or empty folder."
         )
+    folder = SweepFolder(path)
+    links = [MARKER] if (path / MARKER).is_symlink() else []
+    for name in (*links, *folder.manifest.foreign([RESULTS, INDEX])):
+        raise UsageError(f"{not_ours(path / name)}. Move it away, or give another --out.")
     path.mkdir(parents=True, exist_ok=True)
     with (path / MARKER).open("a") as marker:
         try:
@@ -93,9 +131,12 @@ def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
             pass  # a file system without locks
         marker.truncate(0)
         print(json.dumps({"format": FORMAT, "plan": plan}), file=marker, flush=True)
-        for name in (RESULTS, INDEX):  # or a sweep that is killed would show the last one's
-            (path / name).unlink(missing_ok=True)
+        folder.manifest.remove([RESULTS, INDEX])  # or a killed sweep would show the last one's
         yield SweepFolder(path)
+
+
+def _is_marked(path: Path) -> bool:
+    return (path / MARKER).exists()
 
 
 def _has_results(path: Path) -> bool:
@@ -124,9 +165,9 @@ def _file_name(text: str) -> str:
     return f"{plain[-70:].strip('.-')}-{xxhash.xxh3_64_hexdigest(ascii(text).encode())[:8]}"
 
 
-def write_text(path: Path, text: str) -> None:
-    """Write a file atomically as UTF-8, escaping what cannot be encoded."""
-    write_atomically(path, text.encode(errors="backslashreplace"))
+def encoded(text: str) -> bytes:
+    """Return text as UTF-8, escaping what cannot be encoded."""
+    return text.encode(errors="backslashreplace")
 
 
 def open_sweep(path: Path) -> Sweep:

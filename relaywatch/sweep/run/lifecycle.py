@@ -14,13 +14,14 @@ from relaywatch.data.text import counted
 from relaywatch.errors import UsageError
 from relaywatch.ir.compat import versions
 from relaywatch.report.text import terminal
+from relaywatch.runfolder.files import write_atomically
 from relaywatch.sweep.output import exports, wording
 from relaywatch.sweep.output.summary import show_progress
 from relaywatch.sweep.plan.discover import FoundModels, find_models
 from relaywatch.sweep.plan.files import digest
 from relaywatch.sweep.request import SweepRequest
 from relaywatch.sweep.results import baseline
-from relaywatch.sweep.results.folder import INDEX, RESULTS, open_sweep, opened, write_text
+from relaywatch.sweep.results.folder import INDEX, RESULTS, encoded, open_sweep, opened
 from relaywatch.sweep.results.runs import Sweep, require_each_checked
 from relaywatch.sweep.run.scheduler import SweepRunner
 
@@ -48,8 +49,8 @@ def sweep_into_folder(request: SweepRequest) -> tuple[Sweep, Path]:
             sweep = Sweep(tuple(require_each_checked(runner.runs)), versions(), _warnings(found))
             if old is not None:
                 sweep = baseline.compare(sweep, old, str(request.baseline))
-            write_text(folder.path / INDEX, exports.as_page(sweep))
-            write_text(folder.path / RESULTS, exports.as_json(sweep))
+            folder.manifest.write(INDEX, encoded(exports.as_page(sweep)))
+            folder.manifest.write(RESULTS, encoded(exports.as_json(sweep)))
             if request.junit is not None:
                 _write_junit(request.junit, sweep)
     return sweep, folder.path
@@ -59,7 +60,7 @@ def _write_junit(file: Path, sweep: Sweep) -> None:
     if file.is_symlink() or (file.exists() and not file.is_file()):  # such as /dev/stdout
         file.write_text(exports.as_junit(sweep), encoding="utf-8")
     else:
-        write_text(file, exports.as_junit(sweep))
+        write_atomically(file, encoded(exports.as_junit(sweep)))
 
 
 def _baseline(request: SweepRequest) -> Sweep | None:

@@ -16,9 +16,9 @@ from relaywatch.ir.compat import package_version, tvm_files, versions
 from relaywatch.models.formats import format_of
 from relaywatch.process import limits
 from relaywatch.sweep.plan.check_arguments import ROOT, CommonArguments
-from relaywatch.sweep.plan.files import digest, model_files, unpack
+from relaywatch.sweep.plan.files import digest, model_files
 from relaywatch.sweep.request import Resources, SweepRequest
-from relaywatch.sweep.results.folder import LOG, SweepFolder, write_text
+from relaywatch.sweep.results.folder import SweepFolder
 from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 from relaywatch.sweep.run import outcome
 from relaywatch.sweep.run.task import CheckResult, CheckTask, failed, run_check
@@ -60,7 +60,8 @@ class SweepRunner:
             for run in row:
                 finished = None if request.is_fresh else folder.finished(run, model.fingerprint)
                 self.reused += finished is not None
-                self.runs.append(finished or run)
+                obstacle = None if finished else folder.obstacle(run)
+                self.runs.append(outcome.with_error(run, obstacle) if obstacle else finished or run)
         self.to_do = [n for n, run in enumerate(self.runs) if run.verdict is RunVerdict.PENDING]
         for number in self.to_do:  # now, or resuming an interrupted --fresh would reuse them
             folder.forget(self.runs[number])
@@ -118,9 +119,8 @@ class SweepRunner:
 
     def _store(self, task: CheckTask, result: CheckResult) -> SweepRun:
         run, folder = self.runs[task.number], Path(task.out)
-        unpack(result.files, folder)
         command = shlex.join(argument.replace(ROOT, "") for argument in task.arguments)
-        write_text(folder / LOG, f"$ relaywatch check {command}\n{result.log}")
+        self._folder.add_files(run, f"{command}\n{result.log}", result.files)
         run = outcome.with_result(run, result, folder, self._folder.place_of(run))
         self._folder.keep(run, self._models[run.model].fingerprint)
         self.runs[task.number] = run

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from relaywatch.process.launch import python_command, run_command
-from relaywatch.runfolder.folder import INPUTS, SNAPSHOTS, WEIGHTS
+from relaywatch.runfolder.folder import RunFolder
 from relaywatch.sweep.plan.check_arguments import ROOT
 from relaywatch.sweep.plan.files import files_under, unpack
 from relaywatch.sweep.run.check_error import CheckError, ErrorCode, load_error
@@ -101,8 +101,8 @@ def _check(task: CheckTask, root: str, out: Path) -> CheckResult:
         why = f"The run was stopped after {task.seconds:g} seconds. Raise --run-timeout."
         return failed(why, log, seconds)
     if done.status.code == 0:  # or each clean run would keep its own copies of the weights
-        for part in (INPUTS, SNAPSHOTS, WEIGHTS):
-            shutil.rmtree(out / part, ignore_errors=True)
+        with suppress(OSError):
+            RunFolder(out).clear_data()
     return CheckResult(done.status.code, log, seconds, error=error)
 
 

@@ -45,6 +45,7 @@ def write_clean(log: Log, out: Path, wrong: Collection[str]) -> int:
                 out = out / log.path.name if out.is_dir() else out
             else:
                 _write_database(partial, (item for item in kept() if isinstance(item, Record)))
+            require_new(out)  # again, since the audit may have taken hours
             partial.replace(out)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}. Name another path.") from error
