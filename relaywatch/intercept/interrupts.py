@@ -27,6 +27,7 @@ from relaywatch.intercept.patches import patched
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESEND_SECONDS = 0.02
+_HOOKS = ("enter_pass_ctx", "run_before_pass", "run_after_pass", "exit_pass_ctx")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class _Interrupts:
         with self.held():
             yield
         if self.latest is not None and not self._holds and self._has_yet_to_arrive():
-            raise InterruptedError("a signal stopped the compile")  # TVM passes this kind on
+            raise _ending_the_pass()
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Call a function of TVM's, and raise any stop that did not come through it."""
@@ -130,9 +131,12 @@ class _Interrupts:
 
     def handle(self, usual: Callable[..., Any], number: int, frame: FrameType | None) -> None:
         """Call a signal's usual handler, and raise or keep what that raises."""
+        # A signal that came during C++ is handled as a hook begins, before it can call `held`.
+        is_held = self._holds > 0 or (frame is not None and frame.f_code.co_name in _HOOKS)
         if self._is_resent:
             self._is_resent = False
-            self._raise_if_due()
+            if not is_held:
+                self._raise_if_due()
             return
         try:
             usual(number, frame)
@@ -140,11 +144,10 @@ class _Interrupts:
             if not self._listeners:
                 raise
             self._latest, self._number = stop, number
-            if self._holds and not self._is_due:
+            if is_held and not self._is_due:
                 self._keep()
             else:
-                self._is_due, self._is_in_tvm = False, self._calls > 0
-                raise
+                self._raise(stop)
 
     def _has_yet_to_arrive(self) -> bool:
         if self._is_in_tvm and self._latest is not None and _was_lost(self._latest):
@@ -153,8 +156,14 @@ class _Interrupts:
 
     def _raise_if_due(self) -> None:
         if (stop := self.latest) is not None and not self._holds and self._has_yet_to_arrive():
-            self._is_due, self._is_in_tvm = False, self._calls > 0
-            raise stop.with_traceback(None) from None
+            self._raise(stop.with_traceback(None))
+
+    def _raise(self, stop: BaseException) -> None:
+        if self._calls and isinstance(stop, SystemExit):  # Relay builds would exit with no cleanup
+            self._keep()
+            raise _ending_the_pass()
+        self._is_due, self._is_in_tvm = False, self._calls > 0
+        raise stop from None
 
     def _note_dropped(self, usual: Callable[[Any], None], unraisable: Any) -> None:
         if unraisable.exc_value is not None and unraisable.exc_value is self.latest:
@@ -177,6 +186,11 @@ class _Interrupts:
             if not self._holds and not self._is_resent:
                 self._is_resent = True
                 signal.pthread_kill(threading.main_thread().ident or 0, self._number)
+
+
+def _ending_the_pass() -> Exception:
+    """An exception that every TVM passes on. `call` then raises the stop in its place."""
+    return InterruptedError("a signal stopped the compile")
 
 
 def _is_main() -> bool:

@@ -183,7 +183,7 @@ def under_run(code):
 def test_sigterm_ends_the_process_and_leaves_a_line_and_a_report(make_command):
     code, printed = ended(make_command())
     assert (code, outcome(open_run("run"))) == (-signal.SIGTERM, INTERRUPTED)
-    assert printed.splitlines()[-1].startswith("RelayWatch: inconclusive, interrupted by SIGTERM")
+    assert printed.count("RelayWatch: inconclusive, interrupted by SIGTERM") == 1
 
 
 @pytest.mark.slow
@@ -254,7 +254,7 @@ def test_a_recording_that_stopped_is_not_clean_when_another_process_checks_it():
         + """
 def compile_module(module):
     harmless(module)
-    sys.setrecursionlimit(len(__import__("inspect").stack()) + 14)  # too few for the recorder
+    sys.modules["relaywatch.record.recorder"].Recorder.before_pass = None  # a bug of our own
     python_pass("Unseen")(module)
     os._exit(0)
 watched(compile_module, small(), out="run")
