@@ -160,3 +160,11 @@ def test_a_kernel_that_these_inputs_never_call_is_named(capsys):
         ("tir_exp",),
     )
     assert "kernel tir_exp" in capsys.readouterr().err
+
+
+def test_a_pass_that_exchanges_two_like_parameters_of_a_kernel_is_blamed():
+    a, b = te.placeholder((4,), name="a"), te.placeholder((4,), name="b")
+    out = te.compute((4,), lambda i: a[i] - b[i], name="out")
+    module = tvm.IRModule({"main": te.create_prim_func([a, b, out])})
+    report = watched(setting(main=te.create_prim_func([b, a, out])), module)
+    assert blame(report) == ("drift", "Edit")

@@ -11,6 +11,7 @@ from tvm.script import tirx as T
 
 from relaywatch import RelayWatch
 from relaywatch.data.execution import POISON_BYTES, Call, Variation
+from relaywatch.data.snapshot import Engine
 from relaywatch.data.tensors import Tensor, Uninitialised
 from relaywatch.execute.failure import FailureKind
 from relaywatch.execute.jobs import RunProgram
@@ -99,3 +100,22 @@ def test_tvm_itself_can_build_a_graph_from_either_end_of_the_pipeline(is_lowered
     )
     pool.close()
     np.testing.assert_allclose(run.calls[0].outputs[0].array, np.tanh(x.array), 1e-6)
+
+
+@T.prim_func(s_tir=True)
+def writes_past_scratch(a: T.Buffer((8,), "float32"), out: T.Buffer((8,), "float32")):
+    scratch = T.alloc_buffer((8,), "float32")
+    for i in range(8):
+        scratch[i + 1] = a[i]
+        out[i] = scratch[i]
+
+
+def test_the_interpreter_classes_a_write_out_of_bounds_as_one():
+    snapshot = Snapshotter().snapshot(ModuleView.of(tvm.IRModule({"main": writes_past_scratch})))
+    interpreted = snapshot.with_kernels(
+        {"main": snapshot.kernels["main"].run_by(Engine.INTERPRETER)}
+    )
+    values, pool = Tensor.of(np.ones(8, "float32")), Pool(1)
+    failure = pool.ask(RunProgram(interpreted, "main", (Call((values, values), POISON_BYTES[0]),)))
+    pool.close()
+    assert failure.kind is FailureKind.OUT_OF_BOUNDS
