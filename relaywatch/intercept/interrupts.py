@@ -27,6 +27,7 @@ from relaywatch.intercept.patches import patched
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESEND_SECONDS = 0.02
+_RELAY_CALLBACKS = ("tvm.relay.backend.te_compiler", "tvm.relay.op.", "tvm.topi.")
 _HOOKS = ("enter_pass_ctx", "run_before_pass", "run_after_pass", "exit_pass_ctx")
 
 
@@ -135,7 +136,7 @@ class _Interrupts:
         is_held = self._holds > 0 or (frame is not None and frame.f_code.co_name in _HOOKS)
         if self._is_resent:
             self._is_resent = False
-            if not is_held:
+            if not is_held and not self._calls:
                 self._raise_if_due()
             return
         try:
@@ -159,7 +160,8 @@ class _Interrupts:
             self._raise(stop.with_traceback(None))
 
     def _raise(self, stop: BaseException) -> None:
-        if self._calls and isinstance(stop, SystemExit):  # Relay builds would exit with no cleanup
+        # In a callback, a SystemExit makes a Relay build of TVM exit with no cleanup.
+        if self._calls and (isinstance(stop, SystemExit) or _is_called_by_relay(sys._getframe())):
             self._keep()
             raise _ending_the_pass()
         self._is_due, self._is_in_tvm = False, self._calls > 0
@@ -183,7 +185,7 @@ class _Interrupts:
             time.sleep(_RESEND_SECONDS)
             if not self._is_due or not isinstance(signal.getsignal(self._number), _Handler):
                 return
-            if not self._holds and not self._is_resent:
+            if not (self._holds or self._calls or self._is_resent):  # `call` will raise it
                 self._is_resent = True
                 signal.pthread_kill(threading.main_thread().ident or 0, self._number)
 
@@ -191,6 +193,12 @@ class _Interrupts:
 def _ending_the_pass() -> Exception:
     """An exception that every TVM passes on. `call` then raises the stop in its place."""
     return InterruptedError("a signal stopped the compile")
+
+
+def _is_called_by_relay(frame: FrameType | None) -> bool:
+    """Whether Relay's C++ is waiting for Python. It would drop a stop, and use a null result."""
+    modules = (str(outer.f_globals.get("__name__")) for outer, _ in traceback.walk_stack(frame))
+    return any(module.startswith(_RELAY_CALLBACKS) for module in modules)
 
 
 def _is_main() -> bool:

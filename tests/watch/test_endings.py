@@ -89,6 +89,19 @@ def test_ctrl_c_in_a_hook_stops_a_build(function):
     assert outcome(interrupted(compile_module)) == INTERRUPTED
 
 
+def test_ctrl_c_while_tvm_defines_an_operator_in_python_stops_a_build():
+    def press_once(frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("tvm.topi."):
+            sys.setprofile(None)
+            ctrl_c()
+
+    def compile_module(module):
+        sys.setprofile(press_once)
+        build(module)
+
+    assert outcome(interrupted(compile_module)) == INTERRUPTED
+
+
 def test_ctrl_c_in_the_check_is_raised_even_if_something_there_catches_it():
     def reference(x):
         with suppress(KeyboardInterrupt):
