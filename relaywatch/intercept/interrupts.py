@@ -28,7 +28,9 @@ from relaywatch.intercept.patches import patched
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESEND_SECONDS = 0.02
 _RELAY_CALLBACKS = ("tvm.relay.backend.te_compiler", "tvm.relay.op.", "tvm.topi.")
-_HOOKS = ("enter_pass_ctx", "run_before_pass", "run_after_pass", "exit_pass_ctx")
+_CONVERTERS = ("ctypes", "tvm._ffi.", "tvm.runtime.")
+_PASS_HOOKS = ("run_before_pass", "run_after_pass")
+_HOOKS = ("enter_pass_ctx", *_PASS_HOOKS, "exit_pass_ctx")
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,7 @@ class _Interrupts:
 
     def handle(self, usual: Callable[..., Any], number: int, frame: FrameType | None) -> None:
         """Call a signal's usual handler, and raise or keep what that raises."""
-        # A signal that came during C++ is handled as a hook begins, before it can call `held`.
-        is_held = self._holds > 0 or (frame is not None and frame.f_code.co_name in _HOOKS)
+        is_held = self._holds > 0 or self._is_entering_from_cpp(frame)
         if self._is_resent:
             self._is_resent = False
             if not is_held and not self._calls:
@@ -149,6 +150,19 @@ class _Interrupts:
                 self._keep()
             else:
                 self._raise(stop)
+
+    def _is_entering_from_cpp(self, frame: FrameType | None) -> bool:
+        """Whether a callback is beginning, which is where a signal that came during C++ is handled.
+
+        A hook has not yet called `held`. Relay converts the arguments in Python, and segfaults if
+        that raises.
+        """
+        if frame is None:
+            return False
+        if self._calls and str(frame.f_globals.get("__name__")).startswith(_CONVERTERS):
+            return True
+        names = {outer.f_code.co_name for outer, _ in traceback.walk_stack(frame)}
+        return frame.f_code.co_name in _HOOKS or not names.isdisjoint(_PASS_HOOKS)
 
     def _has_yet_to_arrive(self) -> bool:
         if self._is_in_tvm and self._latest is not None and _was_lost(self._latest):
