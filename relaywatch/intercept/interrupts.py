@@ -27,7 +27,10 @@ from relaywatch.intercept.patches import patched
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESEND_SECONDS = 0.02
-_HOOKS = ("enter_pass_ctx", "run_before_pass", "run_after_pass", "exit_pass_ctx")
+_RELAY_CALLBACKS = ("tvm.relay.backend.te_compiler", "tvm.relay.op.", "tvm.topi.")
+_CONVERTERS = ("ctypes", "tvm._ffi.", "tvm.runtime.")
+_PASS_HOOKS = ("run_before_pass", "run_after_pass")
+_HOOKS = ("enter_pass_ctx", *_PASS_HOOKS, "exit_pass_ctx")
 
 
 @dataclass(frozen=True)
@@ -131,11 +134,10 @@ class _Interrupts:
 
     def handle(self, usual: Callable[..., Any], number: int, frame: FrameType | None) -> None:
         """Call a signal's usual handler, and raise or keep what that raises."""
-        # A signal that came during C++ is handled as a hook begins, before it can call `held`.
-        is_held = self._holds > 0 or (frame is not None and frame.f_code.co_name in _HOOKS)
+        is_held = self._holds > 0 or self._is_entering_from_cpp(frame)
         if self._is_resent:
             self._is_resent = False
-            if not is_held:
+            if not is_held and not self._calls:
                 self._raise_if_due()
             return
         try:
@@ -149,6 +151,19 @@ class _Interrupts:
             else:
                 self._raise(stop)
 
+    def _is_entering_from_cpp(self, frame: FrameType | None) -> bool:
+        """Whether a callback is beginning, which is where a signal that came during C++ is handled.
+
+        A hook has not yet called `held`. Relay converts the arguments in Python, and segfaults if
+        that raises.
+        """
+        if frame is None:
+            return False
+        if self._calls and str(frame.f_globals.get("__name__")).startswith(_CONVERTERS):
+            return True
+        names = {outer.f_code.co_name for outer, _ in traceback.walk_stack(frame)}
+        return frame.f_code.co_name in _HOOKS or not names.isdisjoint(_PASS_HOOKS)
+
     def _has_yet_to_arrive(self) -> bool:
         if self._is_in_tvm and self._latest is not None and _was_lost(self._latest):
             self._keep()
@@ -159,7 +174,8 @@ class _Interrupts:
             self._raise(stop.with_traceback(None))
 
     def _raise(self, stop: BaseException) -> None:
-        if self._calls and isinstance(stop, SystemExit):  # Relay builds would exit with no cleanup
+        # In a callback, a SystemExit makes a Relay build of TVM exit with no cleanup.
+        if self._calls and (isinstance(stop, SystemExit) or _is_called_by_relay(sys._getframe())):
             self._keep()
             raise _ending_the_pass()
         self._is_due, self._is_in_tvm = False, self._calls > 0
@@ -183,7 +199,7 @@ class _Interrupts:
             time.sleep(_RESEND_SECONDS)
             if not self._is_due or not isinstance(signal.getsignal(self._number), _Handler):
                 return
-            if not self._holds and not self._is_resent:
+            if not (self._holds or self._calls or self._is_resent):  # `call` will raise it
                 self._is_resent = True
                 signal.pthread_kill(threading.main_thread().ident or 0, self._number)
 
@@ -191,6 +207,12 @@ class _Interrupts:
 def _ending_the_pass() -> Exception:
     """An exception that every TVM passes on. `call` then raises the stop in its place."""
     return InterruptedError("a signal stopped the compile")
+
+
+def _is_called_by_relay(frame: FrameType | None) -> bool:
+    """Whether Relay's C++ is waiting for Python. It would drop a stop, and use a null result."""
+    modules = (str(outer.f_globals.get("__name__")) for outer, _ in traceback.walk_stack(frame))
+    return any(module.startswith(_RELAY_CALLBACKS) for module in modules)
 
 
 def _is_main() -> bool:
