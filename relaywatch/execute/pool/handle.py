@@ -108,7 +108,7 @@ class Worker:
 
     def _wait(self, activity: Activity, seconds: float, on_wait: OnWait | None) -> bool:
         """Whether a message comes in time. Raises `MemoryError` before the machine runs out."""
-        started, notice = time.monotonic(), min(_NOTICE_SECONDS, seconds / 2)
+        started, notice = time.monotonic(), min(_NOTICE_SECONDS, max(2, seconds / 2))
         while True:
             if (now := time.monotonic()) > self._memory_checked + _POLL_SECONDS:
                 self._memory_checked = now
