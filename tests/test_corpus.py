@@ -14,6 +14,7 @@ from relaywatch import RelayWatch
 
 VERSION = ".".join(tvm.__version__.split(".")[:2])
 KILLS_ITS_PROCESS = "crash_layout_after_batch_norm_fold"
+SLOW = ("invalid_integer_division_by_zero", "shared_kernel_wrong_on_earlier_call")
 UNDEFINED = ("original_gather_nd_negative_index",)  # so that no pass can be judged
 
 
@@ -72,7 +73,14 @@ def watch_case(path):
     return watch.report
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != KILLS_ITS_PROCESS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
+        for name in CASES
+        if name != KILLS_ITS_PROCESS
+    ],
+)
 def test_each_case_gets_its_verdict_and_its_culprit_and_no_other(name, capsys):
     report, expected = watch_case(CASES[name]), expectation(CASES[name])
     passes = expected["pass"] if isinstance(expected["pass"], list) else [expected["pass"]]

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support.watching import run_cli
 
+pytestmark = pytest.mark.slow
+
 KIT = """
 import sys
 from importlib.util import find_spec

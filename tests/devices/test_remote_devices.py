@@ -13,6 +13,8 @@ from tvm import te
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import rewrite, tir
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server():

@@ -14,6 +14,8 @@ from relaywatch.check.executions import program
 from relaywatch.execute.pool.handle import Worker
 from relaywatch.ir.tir.nodes import kind_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _every_program_is_slow(monkeypatch):

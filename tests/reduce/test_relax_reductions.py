@@ -23,6 +23,8 @@ from relaywatch.data.cuts import Listing
 from relaywatch.ir.protocol import Runner
 from relaywatch.reduce.repro.script import ReproScript, write
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 IS_OLDER = test_corpus.VERSION == "0.26"
 
@@ -116,7 +118,6 @@ def test_a_code_generator_bug_replays_the_passes_that_pack_its_kernel():
     assert "@T.prim_func" in reduction.script.read_text()
 
 
-@pytest.mark.slow
 def test_a_crash_in_code_generation_gets_a_script_that_fails_in_the_same_way():
     """LLVM's vectorizer makes invalid IR of this kernel (apache/tvm#20015)."""
     module = function({"x": (1, 4, 6, 3)}, lambda emit, x: op.nn.avg_pool2d(x, (2, 2), (1, 1)))
@@ -127,7 +128,6 @@ def test_a_crash_in_code_generation_gets_a_script_that_fails_in_the_same_way():
     assert reduction.issue.read_text().startswith("# [Bug] Code generation fails for `avg_pool2d`")
 
 
-@pytest.mark.slow
 def test_a_script_reports_a_step_that_ends_the_process_as_llvms_fatal_errors_do():
     listing = Listing(("import os",), "Module = None", ())
     script = ReproScript("It dies.", listing, (), Runner("os._exit(1)"), may_die=True)
@@ -136,7 +136,6 @@ def test_a_script_reports_a_step_that_ends_the_process_as_llvms_fatal_errors_do(
     assert (done.returncode, "actual: exit code 1" in done.stdout) == (1, True)
 
 
-@pytest.mark.slow
 def test_a_failure_that_does_not_recur_is_not_written_up_as_a_bug():
     marker = str(Path("raise").absolute())
 
@@ -162,7 +161,6 @@ def dies_on_sine(module, _):
     return module
 
 
-@pytest.mark.slow
 def test_a_segfault_shrinks_and_its_script_survives_it():
     run_script(
         """

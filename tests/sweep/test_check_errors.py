@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from models.model_kit import cli
 from support.dask_cluster import dask_cluster
 from sweep_kit import write_zoo
@@ -14,6 +15,8 @@ from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 from relaywatch.sweep.run.check_error import CheckError, ErrorCode
 from relaywatch.sweep.run.outcome import with_result
 from relaywatch.sweep.run.task import CheckResult
+
+pytestmark = pytest.mark.slow
 
 RUN = SweepRun("m", Setting(), RunVerdict.PENDING)
 

@@ -13,6 +13,8 @@ from relaywatch.sweep.output import exports
 from relaywatch.sweep.results.bugs import bugs_of
 from relaywatch.sweep.results.folder import SweepFolder, open_sweep
 
+pytestmark = pytest.mark.slow
+
 SAVED = TESTS / "saved_runs" / "sweep-format-1"
 # The model and the passes with which it was made. Its other model is an empty file.
 MODEL = """

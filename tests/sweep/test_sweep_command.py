@@ -24,6 +24,8 @@ from relaywatch import open_run
 from relaywatch.sweep.results.folder import opened
 from relaywatch.sweep.run import scheduler
 
+pytestmark = pytest.mark.slow
+
 SWEEP = ["sweep", "zoo", "--batch", "1,2", "--passes", "sweep_faults.py:MixBatch"]
 SWEEP += ["--mode", "bisect", "--opt-level", "2,3"]
 

@@ -16,6 +16,8 @@ from relaywatch import UsageError, open_run
 from relaywatch.report.text import wording
 from relaywatch.tuning.logs import Log
 
+pytestmark = pytest.mark.slow
+
 RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
 RIGHT = [("dense", kit.vectorised, 1e-5), ("pad", kit.inlined, 1e-6)]
 MIXED = [

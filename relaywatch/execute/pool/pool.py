@@ -78,8 +78,12 @@ class Pool:
         return sum(worker.memory_in_use() for worker in self._workers.values())
 
     def start_others(self) -> None:
-        """Start the workers that have not been needed yet."""
-        for slot in range(1, self.size):
+        """Start the workers that have not been needed yet, if the first is past its own start.
+
+        A compile that ends sooner is small, and seldom needs them.
+        """
+        is_working = any(worker.has_run_code for worker in list(self._workers.values()))
+        for slot in range(1, self.size if is_working else 1):
             self._worker(slot)
 
     def ask(

@@ -13,6 +13,8 @@ from tvm.relax import op, transform
 from relaywatch import FindingKind, RelayWatch, SkipCode, StepKind, WarningCode, open_run
 from relaywatch.ir.tir.nodes import tir
 
+pytestmark = pytest.mark.slow
+
 
 def in_tanh(change):
     return Sequential([transform.LegalizeOps(), faults.in_kernel("tanh", "BufferStore", change)])

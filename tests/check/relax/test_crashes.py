@@ -15,6 +15,8 @@ from tvm.script import tirx as T
 from relaywatch import DriftError, RelayWatch
 from relaywatch.ir.tir.nodes import tir
 
+pytestmark = pytest.mark.slow
+
 
 def raising(error):
     def run(module, _):

@@ -22,6 +22,8 @@ from tvm.relax import op, transform
 
 from relaywatch import RelayWatch, UsageError, open_run
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import tvm
 from support import relax_faults as faults, relax_networks as networks

@@ -10,6 +10,8 @@ from tvm import relax
 from tvm.ir.transform import Sequential
 from tvm.relax import op, transform
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("corrupt", "where"),
@@ -29,7 +31,6 @@ def test_a_fault_in_one_of_twenty_layers_is_caught_and_placed(corrupt, where):
     assert (tensor.name, tensor.figures.where) == ("corrupted", where)
 
 
-@pytest.mark.slow
 def test_one_wrong_element_in_a_million_is_caught_though_pooling_dilutes_it():
     fault = faults.on_tensor("layer3", faults.offset_at((1, 1, 300, 7), 0.5))
     report = watched(fault, deep(shape=(2, 2, 512, 512), size=1))
