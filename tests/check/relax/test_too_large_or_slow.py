@@ -36,7 +36,7 @@ watched(*narrowed(1 << 28, 4), out="under the cap")
 watched(*narrowed(4, 1 << 32), out="scratch")
 watched(relax.transform.LegalizeOps(), wide, out="inner tensors")
 watched(*narrowed(4, 4), out="small")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # ru_maxrss is inherited
 """
 
 
