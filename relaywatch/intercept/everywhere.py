@@ -93,7 +93,7 @@ class Everywhere:
         run = thread.run
 
         def run_watched() -> None:
-            del thread.run
+            vars(thread).pop("run", None)  # another watch may have removed it first
             with self._in_this_thread():
                 run()
 

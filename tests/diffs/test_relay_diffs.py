@@ -70,9 +70,10 @@ def test_the_loop_level_steps_of_a_build_get_text_diffs(build):
     assert build.warnings == ()
 
 
-def test_a_pure_renaming_is_no_change():
+def test_renaming_a_parameter_is_only_a_warning_and_shows_in_no_diff():
     report = report_on(network(), becomes(network("pixels")))
-    assert [step.status for step in report.steps] == ["unchanged"] * 2
+    assert [step.status for step in report.steps] == ["unchanged", "exact"]
+    assert report.warning_codes == ("parameters renamed",)
     diff = report_on(network(), becomes(network("pixels", relay.tanh))).diff()
     assert marked(diff) == ["-relu", "+tanh"]
     assert (diff.texts[0].added, diff.texts[0].removed) == (1, 1)

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 import weakref
 from contextlib import suppress
@@ -287,3 +288,12 @@ def test_a_journal_that_could_not_be_written_in_full_says_so():
     events = map(json.loads, Path("run/journal.jsonl").read_text().splitlines())
     assert [event["event"] for event in events] == ["relaywatch", "stopped"]
     assert "could not be written" in read_recording(RunFolder(Path("run"))).recorder_error
+
+
+def test_a_thread_still_runs_when_two_watches_listen_everywhere():
+    ran = []
+    with Everywhere(lambda: None).listening(), Everywhere(lambda: None).listening():
+        thread = threading.Thread(target=ran.append, args=[True])
+        thread.start()
+        thread.join()
+    assert ran == [True]
