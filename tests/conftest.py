@@ -20,6 +20,13 @@ def _with_a_scratch_cache(tmp_path_factory):
     os.environ["RELAYWATCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _with_workers_kept_between_tests():
+    from relaywatch.execute.pool import idle
+
+    idle.IDLE_SECONDS = 600
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -39,6 +39,7 @@ class Activity:
     is_running: bool
     kernel: str | None = None
     grace: float = 0.0  # seconds that do not count as running
+    imports_code: bool = False  # the kernel is built from files, so no later check may reuse it
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -66,6 +67,14 @@ class Channel:
         unpickler = _Unpickler(io.BytesIO(body))
         unpickler.shared = self._shared
         return unpickler.load()
+
+    def send_descriptor(self, descriptor: int) -> None:
+        """Give the other end a copy of a file descriptor."""
+        reduction.send_handle(self._connection, descriptor, 0)
+
+    def receive_descriptor(self) -> int:
+        """Wait for `send_descriptor`."""
+        return reduction.recv_handle(self._connection)
 
     def wait(self, seconds: float) -> bool:
         """Whether a message, or the end of the other process, came in time."""

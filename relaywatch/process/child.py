@@ -20,7 +20,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import psutil
 
@@ -85,8 +85,21 @@ def serve_calls(channel: Channel) -> None:
             channel.send(TaskFailed.raised(error))
 
 
+class ChildProcess(Protocol):
+    """The part of `subprocess.Popen` that a `Child` uses."""
+
+    pid: int
+    returncode: Any
+
+    def poll(self) -> int | None:
+        """Return the exit code, or None if it is still running."""
+
+    def wait(self) -> int:
+        """Return the exit code, once it has ended."""
+
+
 class Child:
-    """A fresh Python process that runs `main`, which must be at the top of its module.
+    """A Python process that runs `main`, which must be at the top of its module.
 
     It ends when it is closed or its parent dies, and every process that it started ends with it.
     Unless it `is_quiet`, what it prints goes to standard error, where it cannot spoil `--json`.
@@ -103,27 +116,32 @@ class Child:
         scratch_parent: str | None = None,
     ) -> None:
         self._parent, self._scratch = os.getpid(), None
+        self._environment, self._is_quiet = environment, is_quiet
         if has_scratch:
             self._scratch = tempfile.mkdtemp(prefix="relaywatch-", dir=scratch_parent)
-            environment = {**environment, "TMPDIR": self._scratch}
+            self._environment = {**environment, "TMPDIR": self._scratch}
         ours, theirs = socket.socketpair()
-        with theirs:
-            settings = (theirs.fileno(), self._parent, self._scratch, is_quiet)
-            code = (
-                f"from {__name__} import {_run_child.__name__} as run\n"
-                f"from {main.__module__} import {main.__name__} as main\n"
-                f"run(main, *{settings!a})"
-            )
-            self._process = start_python(
-                code,
-                [],
-                environment,
-                pass_fds=[theirs.fileno()],
-                stdin=DEVNULL,
-                stdout=DEVNULL if is_quiet else _STANDARD_ERROR,
-                stderr=DEVNULL if is_quiet else None,
-            )
-        self._channel = Channel(ours.detach())
+        with ours, theirs:
+            self._process = self._start(main, theirs.fileno())
+            self._channel = Channel(ours.detach())
+
+    def _start(self, main: Callable[[Channel], None], descriptor: int) -> ChildProcess:
+        """Starts a fresh Python, whose end of the channel is `descriptor`."""
+        settings = (descriptor, self._parent, self._scratch, self._is_quiet)
+        code = (
+            f"from {__name__} import {run_child.__name__} as run\n"
+            f"from {main.__module__} import {main.__name__} as main\n"
+            f"run(main, *{settings!a})"
+        )
+        return start_python(
+            code,
+            [],
+            self._environment,
+            pass_fds=[descriptor],
+            stdin=DEVNULL,
+            stdout=DEVNULL if self._is_quiet else _STANDARD_ERROR,
+            stderr=DEVNULL if self._is_quiet else None,
+        )
 
     @property
     def is_alive(self) -> bool:
@@ -146,6 +164,11 @@ class Child:
         """Send a message. If the child has died, the next `receive` says so."""
         with suppress(OSError):
             self._channel.send(message)
+
+    def send_descriptor(self, descriptor: int) -> None:
+        """Send a copy of a file descriptor. If the child has died, the next `receive` says so."""
+        with suppress(OSError):
+            self._channel.send_descriptor(descriptor)
 
     def wait(self, seconds: float) -> bool:
         """Whether a message came, or the child died, within `seconds`."""
@@ -189,7 +212,7 @@ class Child:
         """Kill it and its descendants. From any thread: one that is in `receive` sees a death."""
         if self._parent == os.getpid() and self._process.returncode is None:
             with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # it leads its own session
+                os.killpg(self._process.pid, signal.SIGKILL)  # it leads its own process group
             self._process.wait()
 
     def close(self) -> None:
@@ -200,10 +223,10 @@ class Child:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _run_child(
+def run_child(
     main: Callable[[Channel], None], descriptor: int, parent: int, scratch: str | None, quiet: bool
 ) -> NoReturn:
-    """Runs `main` in the child, and ends the process when that returns or the parent dies.
+    """Run `main` in the child, and end the process when that returns or the parent dies.
 
     The channel stays open until the process ends, so the parent reads the true exit status.
     """

@@ -1,6 +1,6 @@
-"""A `Child` that imports its libraries once, and then forks for each task.
+"""A `Child` that imports its libraries once, and then forks for each task or worker.
 
-A task's death costs milliseconds, and no task sees the state that another left. The server itself
+A fork's death costs milliseconds, and no fork sees the state that another left. The server itself
 must start no thread pool, since a fork would inherit the pool without its threads.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,10 +16,15 @@ from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any, NoReturn, TypeVar
 
-from relaywatch.process.child import Child, TaskFailed
+import numpy as np
+
+from relaywatch.process.channel import Channel
+from relaywatch.process.child import Child, ChildProcess, TaskFailed, run_child, serve_calls
 from relaywatch.process.launch import ExitStatus
 
 _T = TypeVar("_T")
+_WARM_UP_SECONDS = 900.0
+_to_owner: list[Channel] = []  # set in the server's process
 _to_server: list[Connection[Any, Any]] = []  # set in a task's process
 
 
@@ -37,35 +43,121 @@ def note(message: Any) -> None:
 
 
 class ForkServer:
-    """Runs `warm_up` once, in the background, and each task in a fork of that process."""
+    """Runs `warm_up` once, in the background, and then forks on request, from any thread."""
 
     def __init__(self, warm_up: Callable[[], None]) -> None:
-        self._child = Child()
+        self._child, self._lock = Child(_serve), threading.Lock()
         self._child.submit(warm_up)
         self._is_warm = False
 
+    @property
+    def is_alive(self) -> bool:
+        """Whether it can be used."""
+        return self._child.is_alive
+
     def call(self, task: Callable[[], _T], seconds: float) -> _T:
         """Return what `task` returns. It must pickle. Raises `TaskFailed` or `ServerDied`."""
-        try:
-            if not self._is_warm:
-                self._child.result()
-                self._is_warm = True
-            replies: tuple[_T | TaskFailed] = self._child.call(_in_a_fork, task, seconds)
-        except TaskFailed as failure:
-            raise ServerDied(failure.reason) from failure
+        replies = self.ask(_in_a_fork, task, seconds)
         if isinstance(reply := replies[0], TaskFailed):
             raise reply
         return reply
 
+    def ask(self, function: Callable[..., _T], *arguments: object, descriptor: int = -1) -> _T:
+        """Return `function(*arguments)`, computed in the server itself. Raises `ServerDied`.
+
+        A `descriptor` is sent after the request, and `function` must receive it.
+        """
+        with self._lock:
+            try:
+                if not self._is_warm:
+                    self._child.result(_WARM_UP_SECONDS)
+                    self._is_warm = True
+                self._child.submit(function, *arguments)
+                if descriptor >= 0:
+                    self._child.send_descriptor(descriptor)
+                returned: _T = self._child.result()
+            except TaskFailed as failure:
+                self._child.kill()
+                raise ServerDied(failure.reason) from failure
+            except BaseException:  # Ctrl-C; the next request would get this one's reply
+                self._child.kill()
+                raise
+        return returned
+
+    def kill(self) -> None:
+        """Kill the server, from any thread. Its forks end with it."""
+        self._child.kill()
+
     def close(self) -> None:
-        """Kill the server, and the task that it is running."""
+        """Kill the server, and close its channel."""
         self._child.close()
+
+
+class ForkedChild(Child):
+    """A `Child` that is a fork of `server`. It waits for the warm-up, and raises `ServerDied`."""
+
+    def __init__(self, server: ForkServer, main: Callable[[Channel], None]) -> None:
+        self._server = server
+        super().__init__(main)
+
+    def _start(self, main: Callable[[Channel], None], descriptor: int) -> ChildProcess:
+        return _Fork(self._server, self._server.ask(_fork_child, main, descriptor=descriptor))
+
+
+class _Fork:
+    """Implements `ChildProcess`. Only the server, which is its parent, can wait for it."""
+
+    def __init__(self, server: ForkServer, pid: int) -> None:
+        self._server, self._lock, self.pid = server, threading.Lock(), pid
+        self.returncode: int | None = None
+
+    def poll(self) -> int | None:
+        return self._wait(os.WNOHANG)
+
+    def wait(self) -> int:
+        return self._wait(0) or 0
+
+    def _wait(self, options: int) -> int | None:
+        with self._lock:
+            if self.returncode is None:
+                try:
+                    pid, status = self._server.ask(os.waitpid, self.pid, options)
+                    self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+                except ServerDied:
+                    with suppress(OSError):
+                        os.killpg(self.pid, signal.SIGKILL)
+                    self.returncode = -signal.SIGKILL
+            return self.returncode
+
+
+def _serve(channel: Channel) -> None:
+    _to_owner.append(channel)
+    serve_calls(channel)
+
+
+def _fork() -> int:
+    if (fork := os.fork()) == 0:
+        _to_owner.pop().close()  # or the owner would not see the server die
+        np.random.seed()  # or code that draws numbers would draw the same ones in every fork
+    return fork
+
+
+def _fork_child(main: Callable[[Channel], None]) -> int:
+    """Starts `main` in a fork that leads a process group, and returns its ID."""
+    descriptor, server = _to_owner[0].receive_descriptor(), os.getpid()
+    fork = _fork()
+    with suppress(OSError):  # on both sides, so that the group exists whichever runs first
+        os.setpgid(fork, 0)
+    if fork == 0:
+        run_child(main, descriptor, server, scratch=None, quiet=True)
+    os.close(descriptor)
+    return fork
 
 
 def _in_a_fork(task: Callable[[], _T], seconds: float) -> tuple[_T | TaskFailed]:
     """Runs a task. The reply is in a tuple, so its failure is not taken for the server's."""
     reading, writing = os.pipe()
-    if (fork := os.fork()) == 0:
+    if (fork := _fork()) == 0:
         _perform(task, Connection(writing, readable=False))
     os.close(writing)
     notes: list[Any] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -44,16 +43,15 @@ class Prefetch:
 
     def finish(self) -> None:
         """Wait for the thread, so that the pool is free."""
-        self._end(self._pool.start_others)
+        self._is_over.set()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def abandon(self) -> None:
         """Stop the thread, killing the workers if it is using them."""
-        self._end(self._pool.cancel)
-
-    def _end(self, if_busy: Callable[[], None]) -> None:
         self._is_over.set()
         if self._thread.is_alive():
             self._thread.join(0 if self._has_begun else _DELAY_SECONDS)
         if self._thread.is_alive():
-            if_busy()
+            self._pool.cancel()
             self._thread.join()

@@ -59,7 +59,7 @@ def cpu_seconds():
     import psutil
 
     own = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children()))
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
 
 
 def timed(owner, name, totals):

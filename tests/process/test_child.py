@@ -8,16 +8,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import psutil
+import numpy as np
 import pytest
+from support.processes import has_ended
 
 from relaywatch.options import parse_count
-from relaywatch.process.child import Child, TaskEnd, TaskFailed
-from relaywatch.process.forkserver import ForkServer, note
+from relaywatch.process.child import Child, TaskEnd, TaskFailed, serve_calls
+from relaywatch.process.forkserver import ForkedChild, ForkServer, ServerDied, note
 from relaywatch.process.launch import ExitStatus, python_command, run_command
 
 SEGFAULT = ExitStatus(-11)
@@ -36,16 +37,6 @@ def start_sleeper():
 def note_and_die():
     note("last words")
     ctypes.string_at(0)
-
-
-def has_ended(pid):
-    for _ in range(200):
-        with suppress(psutil.NoSuchProcess):
-            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
-                continue
-        return True
-    return False
 
 
 @pytest.fixture
@@ -111,3 +102,48 @@ def test_a_late_command_is_killed_with_all_that_it_started_and_its_output_is_kep
     done = run_command(["sh", "-c", "sleep 600 & echo $!; wait"], 2)
     assert done.status is None
     assert has_ended(int(done.stdout))
+
+
+def draw():
+    return np.random.random()
+
+
+@pytest.fixture
+def server():
+    with closing(ForkServer(gc.disable)) as running:
+        yield running
+
+
+@pytest.mark.parametrize(("task", "end", "status"), ENDINGS)
+def test_a_forked_child_says_how_a_call_ended_and_spares_its_siblings(server, task, end, status):
+    first, second = ForkedChild(server, serve_calls), ForkedChild(server, serve_calls)
+    with closing(first), closing(second):
+        with pytest.raises(TaskFailed) as caught:
+            first.call(task)
+        assert (caught.value.end, caught.value.status) == (end, status)
+        assert first.is_alive == (status is None)
+        assert second.call(gc.isenabled) is False
+
+
+def test_a_forked_child_is_killed_with_all_that_it_started(server):
+    with closing(ForkedChild(server, serve_calls)) as fork:
+        started = fork.call(os.getpid), fork.call(start_sleeper)
+    assert all(map(has_ended, started))
+    assert server.is_alive
+
+
+def test_forks_draw_different_random_numbers(server):
+    server.ask(draw)
+    with closing(ForkedChild(server, serve_calls)) as fork:
+        assert len({fork.call(draw), server.call(draw, 60), server.call(draw, 60)}) == 3
+
+
+def test_a_busy_fork_ends_with_its_server(server):
+    with closing(ForkedChild(server, serve_calls)) as fork:
+        fork.submit(time.sleep, 600)
+        server.kill()
+        with pytest.raises(TaskFailed) as caught:
+            fork.result(60)
+    assert caught.value.status.was_killed
+    with pytest.raises(ServerDied):
+        ForkedChild(server, serve_calls)

@@ -12,11 +12,12 @@ from relaywatch.execute.jobs import A, Job, RemoteLaunch
 from relaywatch.execute.messages import Activity, Answer, Callback, End, WorkerSettings
 from relaywatch.execute.worker.main import main
 from relaywatch.process.child import Child, TaskFailed
+from relaywatch.process.forkserver import ForkedChild, ForkServer
 from relaywatch.process.limits import available_memory
 
 _KERNEL_BUILD_SECONDS = 60.0
 _GRAPH_SECONDS = 900.0
-_START_SECONDS = 60.0  # to import TVM on a busy machine
+_LOADING_SECONDS = 60.0  # beyond a `timeout`, which may be meant for one small kernel
 _POLL_SECONDS = 0.1
 _NOTICE_SECONDS = 10.0
 # A worker that holds more than the first is stopped when the machine has less than the second.
@@ -37,17 +38,18 @@ class TimeLimits:
         """Return the limit for building one kernel, or with None for loading and lowering."""
         if kernel is not None:
             return self.build or _KERNEL_BUILD_SECONDS
-        return _GRAPH_SECONDS if self.build is None else self.build + _START_SECONDS
+        return _GRAPH_SECONDS if self.build is None else self.build + _LOADING_SECONDS
 
 
 class Worker:
     """A `Child` that answers jobs, and says all along whether it is building or running."""
 
-    def __init__(self) -> None:
-        self._child = Child(main)
+    def __init__(self, server: ForkServer | None = None) -> None:
+        """Fork it from `server`, which may raise `ServerDied`, or else start a fresh Python."""
+        self._child = Child(main) if server is None else ForkedChild(server, main)
         self._settings = WorkerSettings()
         self._memory_checked = 0.0
-        self.has_run_code = False
+        self.has_run_code = self.has_imported_code = False
 
     @property
     def is_usable(self) -> bool:
@@ -98,6 +100,7 @@ class Worker:
                 if isinstance(message, Activity):
                     activity = message
                     self.has_run_code |= activity.is_running
+                    self.has_imported_code |= activity.imports_code
                 else:
                     self._child.send(on_request(message))
         except TaskFailed as death:

@@ -21,17 +21,18 @@ from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.messages import Callback, WorkerSettings
 from relaywatch.execute.pool.handle import OnWait, TimeLimits, Worker
 from relaywatch.execute.pool.idle import IDLE_WORKERS
+from relaywatch.process.forkserver import ServerDied
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_ITEMS_PER_WORKER = 6  # fewer light ones do not repay the seconds that a worker takes to start
+_ITEMS_PER_WORKER = 6  # fewer light ones are done sooner by the worker that has loaded them
 # After a fault, a GPU refuses all further work from that process.
 _DAMAGES_A_WORKER = (FailureKind.OUT_OF_BOUNDS, FailureKind.DEVICE_FAULT)
 _TIMEOUTS = (FailureKind.TIMED_OUT, FailureKind.BUILD_TIMED_OUT)
 
 
 class Pool:
-    """Up to `size` worker processes. The first starts at once, and loads TVM during the compile."""
+    """Up to `size` worker processes. TVM is imported for them at once, during the compile."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -47,7 +48,7 @@ class Pool:
         self._callback_lock = threading.Lock()
         self._is_cancelled = False
         self._rpc_owner: RpcOwner | None = None
-        self._worker(0)
+        self._source, self._is_closed = IDLE_WORKERS.take(), False
 
     def share_functions(self, names: frozenset[str]) -> None:
         """Let snapshots call these functions, which are registered with TVM in this process."""
@@ -77,15 +78,6 @@ class Pool:
         """Return the bytes that all the workers hold."""
         return sum(worker.memory_in_use() for worker in self._workers.values())
 
-    def start_others(self) -> None:
-        """Start the workers that have not been needed yet, if the first is past its own start.
-
-        A compile that ends sooner is small, and seldom needs them.
-        """
-        is_working = any(worker.has_run_code for worker in list(self._workers.values()))
-        for slot in range(1, self.size if is_working else 1):
-            self._worker(slot)
-
     def ask(
         self, job: jobs.Job[jobs.A], seconds: float = 60.0, on_wait: OnWait | None = None
     ) -> jobs.A | Failure:
@@ -102,7 +94,11 @@ class Pool:
         limits = TimeLimits(seconds, self.build_seconds)
         if self._too_slow and (failure := self._too_slow.get((repr(job), limits))):
             return failure
-        answer = self._ask_worker(job, limits, on_wait)
+        try:
+            answer = self._ask_worker(job, limits, on_wait)
+        except ServerDied as error:
+            self._require_not_cancelled()
+            return Failure(FailureKind.UNSUPPORTED, f"no worker process could be started: {error}")
         if isinstance(answer, Failure) and answer.kind in _TIMEOUTS:
             self._too_slow[repr(job), limits] = answer
         is_settled = not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
@@ -121,7 +117,7 @@ class Pool:
             worker.stop()
         if not (worker.is_usable or was_fresh or _failure_kind(answer) in (None, *_TIMEOUTS)):
             # An earlier snapshot may have damaged the process. Confirm the crash in a new one.
-            self._workers[slot] = worker = self._admitted(Worker())
+            self._workers[slot] = worker = self._admitted(self._source.new())
             answer = worker.ask(job, limits, serve, self._settings, on_wait)
         if _failure_kind(answer) is FailureKind.OVERWROTE_A_BLOB:
             worker.stop()
@@ -168,35 +164,42 @@ class Pool:
     def cancel(self) -> None:
         """Kill the workers, from any thread. Later jobs raise `InterruptedError`."""
         self._is_cancelled = True
+        if self._is_closed:
+            return  # its workers may belong to another check by now
         if self._rpc_owner is not None:
             self._rpc_owner.kill()
         for worker in list(self._workers.values()):
             worker.kill()
+        self._source.kill()
 
     def close(self) -> None:
         """Hand the workers that are still sound to the next check, and trim the disk cache."""
+        if self._is_closed:
+            return
+        self._is_closed = True
         if self._rpc_owner is not None:
             self._rpc_owner.close()
         for _, worker in sorted(self._workers.items(), reverse=True):
-            if worker.is_usable:
-                worker.end()
-                IDLE_WORKERS.give(worker)
-            else:
-                worker.stop()
+            self._source.give(worker)
         self._workers.clear()
+        IDLE_WORKERS.give(self._source)
         if self._disk_cache is not None:
             self._disk_cache.store.trim()
 
     def _worker(self, slot: int) -> Worker:
         if slot not in self._workers or not self._workers[slot].is_usable:
-            self._workers[slot] = self._admitted(IDLE_WORKERS.take())
+            self._workers[slot] = self._admitted(self._source.take())
         return self._workers[slot]
 
     def _admitted(self, worker: Worker) -> Worker:
         if self._is_cancelled:
             worker.stop()
-            raise InterruptedError("the check was cancelled")
+        self._require_not_cancelled()
         return worker
+
+    def _require_not_cancelled(self) -> None:
+        if self._is_cancelled:
+            raise InterruptedError("the check was cancelled")
 
     def _serve(self, seconds: float, request: Callback | jobs.RemoteLaunch) -> Any:
         from relaywatch.execute.worker.callbacks import call_registered

@@ -38,14 +38,14 @@ def places_of(arguments: Sequence[Any]) -> tuple[tuple[int, int] | None, ...]:
 class GuardedMemory:
     """A call's `arguments` as writable arrays, which overlap just as the recorded ones did.
 
-    `in_place` may give a view to use for a tensor that overlaps none. Those have no guard zones,
-    and `uncopied` lists their positions.
+    `in_place` may give a view to use for a tensor that overlaps none. Those have no guard zones.
+    `copies` is `arguments` with None for all but the copied tensors.
     """
 
     def __init__(
         self, call: KernelCall, in_place: Callable[[Tensor], Array | None] = lambda _: None
     ) -> None:
-        self.uncopied: list[int] = []
+        self.copies: list[Array | None] = [None] * len(call.arguments)
         self.arguments: list[Any] = list(call.arguments)
         self._guard_byte = GUARD_BYTES[call.poison_byte]
         self._guards: list[tuple[int, str, Array]] = []
@@ -56,7 +56,6 @@ class GuardedMemory:
         for group, members in groups.items():
             if len(members) == 1 and (view := in_place(members[0][2])) is not None:
                 self.arguments[members[0][0]] = view
-                self.uncopied.append(members[0][0])
             else:
                 self._lay_out(group, members)
 
@@ -70,7 +69,8 @@ class GuardedMemory:
         for index, offset, tensor in members:
             inside = memory[guard + offset :][: tensor.blob.data.size]
             inside[:] = tensor.blob.data
-            self.arguments[index] = inside.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+            copy = inside.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+            self.arguments[index] = self.copies[index] = copy
 
     def out_of_bounds_write(self) -> str | None:
         """Describe what the kernel wrote into a guard zone, or return None."""

@@ -13,7 +13,6 @@ from relaywatch.execute.failure import Failed, Failure, FailureKind
 from relaywatch.ir.compat.arrays import ALIGNMENT
 
 _SAMPLE_BYTES = 4096
-OVERWRITTEN = Failure(FailureKind.OVERWROTE_A_BLOB, "it wrote to a tensor that was not copied")
 
 
 class InPlaceTensors:
@@ -40,4 +39,5 @@ class InPlaceTensors:
         """Raise `Failed` if any has been written to since this was last called."""
         blobs, self._blobs = self._blobs, set()
         if any(digest_of(blob.data.data) != blob.digest for blob in blobs):
-            raise Failed(OVERWRITTEN)
+            reason = "it wrote to a tensor that was not copied"
+            raise Failed(Failure(FailureKind.OVERWROTE_A_BLOB, reason))

@@ -23,7 +23,7 @@ from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKi
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
 from relaywatch.execute.worker.guarded_memory import GuardedMemory
-from relaywatch.execute.worker.in_place import OVERWRITTEN, InPlaceTensors
+from relaywatch.execute.worker.in_place import InPlaceTensors
 from relaywatch.execute.worker.perturb import widened_tensor
 from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
 from relaywatch.ir.compat.values import to_tvm_value
@@ -61,13 +61,15 @@ class KernelRunner:
         `wide_arguments` are the unrounded values of `call`'s arguments, where those are known.
         """
         loaded = load(kernel)
-        if variation.stock:
-            self._provide(loaded.contents.strings)
-            make = partial(stock_kernel, loaded.function, loaded.callees)
-            return self._call(name, Build(kernel.source.digest, make), call)
-        if kernel.engine is Engine.INTERPRETER:
+        if kernel.engine is Engine.INTERPRETER and not variation.stock:
             interpret = partial(_interpret, name, loaded, call, variation.wide)
             return self.results.result((kernel.source.digest, variation.wide), call, interpret)
+        self._provide(loaded.contents.strings)
+        if loaded.imports_code:
+            self.announce(Activity(is_running=False, kernel=name, imports_code=True))
+        if variation.stock:
+            make = partial(stock_kernel, loaded.function, loaded.callees)
+            return self._call(name, Build(kernel.source.digest, make), call)
         if variation.stray_values is not None:
             return self._run_with_checked_reads(name, loaded, call, variation.stray_values)
         is_widened = False
@@ -75,7 +77,6 @@ class KernelRunner:
             wide_call = _widened(call, wide_arguments or call.arguments)
             if wide_call is not None:
                 loaded, call, is_widened = loaded.widened, wide_call, True
-        self._provide(loaded.contents.strings)
         fresh = variation.fresh or loaded.calls_out
         if device is not None and (
             device_build := self._device_build(name, loaded, kernel, device)
@@ -98,7 +99,6 @@ class KernelRunner:
     def _run_with_checked_reads(
         self, name: str, loaded: LoadedKernel, call: KernelCall, stray_values: tuple[float, int]
     ) -> KernelResult:
-        self._provide(loaded.contents.strings)
         with self._building(name):
             checked, buffers = loaded.bounds_checked or (loaded, [])
         count = len(call.arguments)
@@ -185,15 +185,13 @@ class KernelRunner:
         try:
             returned = build.function(*arguments)
         except Exception as error:
-            in_place.require_unchanged()
             raise Failed(self._take_failure(name) or raised_when_run(error, name)) from error
-        seconds = time.perf_counter() - started
-        written = _changes(call, memory.arguments)
-        if any(written[index] is not None for index in memory.uncopied):
-            raise Failed(OVERWRITTEN)  # at once, or a wrong result might be cached
+        finally:
+            seconds = time.perf_counter() - started
+            in_place.require_unchanged()  # at once, or a wrong result might be cached
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
-        return KernelResult(written, returned, seconds)
+        return KernelResult(_changes(call, memory.copies), returned, seconds)
 
 
 def raised_when_run(error: Exception, kernel: str | None = None) -> Failure:

@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,20 @@ from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import RemoteLaunch, RunProgram
 from relaywatch.execute.messages import Activity, Answer, Callback, End, WorkerSettings
 from relaywatch.process.channel import Channel
+
+
+def warm_up() -> None:
+    """Import all that a worker needs, in the process that workers are forked from."""
+    with suppress(Exception):  # each worker meets the same error, and reports it
+        _import_tvm()
+
+
+def _import_tvm() -> None:
+    from relaywatch.ir.dialects import load_dialects
+
+    import_module("relaywatch.execute.worker.handlers")
+    load_dialects()
+    gc.freeze()  # or every collection walks all of TVM's modules
 
 
 def main(channel: Channel) -> None:
@@ -55,12 +70,10 @@ class _UsersProcess:
 def _serve(channel: Channel) -> None:
     from relaywatch.execute.worker.callbacks import UserFunctions
     from relaywatch.execute.worker.handlers import Handlers
-    from relaywatch.ir.dialects import load_dialects
 
     with suppress(OSError):  # if memory runs out, Linux is to kill this process and not the user's
         Path("/proc/self/oom_score_adj").write_text("1000")
-    load_dialects()
-    gc.freeze()  # or every collection walks all of TVM's modules
+    _import_tvm()
     sys.setrecursionlimit(1_000_000)  # after the imports, since Relay sets its own
     user = _UsersProcess(channel)
     user_functions = UserFunctions(user.ask)

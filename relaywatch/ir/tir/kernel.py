@@ -114,12 +114,9 @@ class LoadedKernel:
         self.function, self.callees = load_kernel(source.text)
         self.contents = KernelContents(source.text)
         self._builds: dict[tuple[int, bool], Build] = {}
-        self._users_build: Build | None = None
 
     def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
         """Return its build for this CPU, with minimal lowering. Raises `OutOfBounds`."""
-        if self.imports_code:
-            return self._find_build(opt_level, asserts)
         if (opt_level, asserts) not in self._builds:
             self._builds[opt_level, asserts] = self._find_build(opt_level, asserts)
         return self._builds[opt_level, asserts]
@@ -139,8 +136,6 @@ class LoadedKernel:
         )
         lowered = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
         make = partial(compile_function, lowered.module, target, SYMBOL)
-        if self.imports_code:
-            return Build(key, make)
         # A packed snapshot has no normal form, but lowers to the same code as an earlier one.
         build = _BY_KEY.get(key) or _BY_CODE.get(lowered)
         build = build or Build(key, make, form.outputs if form else frozenset())
@@ -159,14 +154,11 @@ class LoadedKernel:
         given = [(a.dtype, a.shape) if isinstance(a, Tensor) else a for a in arguments]
         return given == self._fixed_parameters and not self.contents.has("AssertStmt")
 
-    @property
+    @cached_property
     def users_build(self) -> Build:
         """The build of a fully lowered kernel, for the target that the user gave it."""
-        if self._users_build is None or self.imports_code:
-            require_host_only(self.contents)
-            make = partial(compile_as_user, self.function, self.callees)
-            self._users_build = Build(self._source.digest, make)
-        return self._users_build
+        require_host_only(self.contents)
+        return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
 
     @cached_property
     def bounds_checked(self) -> tuple[LoadedKernel, list[str]] | None:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-import numpy as np
-
 from relaywatch.errors import RelayWatchError
 from relaywatch.ir.modules import on_deep_stack
 from relaywatch.process.forkserver import ForkServer, ServerDied
@@ -28,7 +26,7 @@ class ReplayServer:
         """Return what `task` returns. Raises `TaskFailed`."""
         bound = partial(task, *arguments, **keywords)
         try:
-            return self._server.call(partial(_perform, bound), self.seconds)
+            return self._server.call(partial(on_deep_stack, bound), self.seconds)
         except ServerDied as error:
             raise RelayWatchError(
                 "The process that replays passes has ended, perhaps for lack of memory. "
@@ -43,8 +41,3 @@ class ReplayServer:
     def close(self) -> None:
         """Kill the process."""
         self._server.close()
-
-
-def _perform(task: Callable[[], _T]) -> _T:
-    np.random.seed()  # or a pass that draws numbers would draw the same ones in every fork
-    return on_deep_stack(task)

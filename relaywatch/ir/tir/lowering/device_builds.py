@@ -75,7 +75,7 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
         target = _host(device)
         flat = flatten(loaded.function, loaded.callees, loaded.contents, target)
         packed = pack(flat, loaded.contents, poison_byte=_REMOTE_POISON_BYTE)
-        return _compile(loaded, LoweredKernel.of(packed, target), CPU)
+        return _compile(LoweredKernel.of(packed, target), CPU)
     if has_threads:
         return _scheduled(loaded, kernel, device)
     if not (device.takes_unscheduled and loaded.contents.block_has("iter_vars")):
@@ -116,15 +116,11 @@ def _lowered_build(
     target = _target(device)
     host, kernels = gpu.lower_for_gpu(function, loaded.callees, loaded.contents, target, done)
     module = tvm.IRModule({**host.functions, **kernels.functions})
-    return _compile(loaded, LoweredKernel.of(module, target), device.kind)
-
-
-def _compile(loaded: LoadedKernel, lowered: LoweredKernel, memory: str) -> DeviceBuild:
-    return (_shared_build.__wrapped__ if loaded.imports_code else _shared_build)(lowered, memory)
+    return _compile(LoweredKernel.of(module, target), device.kind)
 
 
 @lru_cache(_CACHED_BUILDS)
-def _shared_build(lowered: LoweredKernel, memory: str) -> DeviceBuild:
+def _compile(lowered: LoweredKernel, memory: str) -> DeviceBuild:
     return DeviceBuild(_linked(lowered.module), SYMBOL, memory)
 
 
