@@ -1,4 +1,4 @@
-"""Checks a recording, and gives its report. `check` is the only entry point.
+"""Checks a recording, and gives its report. `check` is the entry point.
 
 `module.py` checks each recorded module, `function.py` each of its entry functions, and `steps/`
 each step. `verdict.py` then turns the outcomes into the findings and the verdict.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from relaywatch.check.codegen import codegen_error
 from relaywatch.check.context import Context, NoProgress, Progress, SaveInputs, WarningLog
 from relaywatch.check.diffs import diffs_of
 from relaywatch.check.entries import choose_entries
@@ -20,7 +21,7 @@ from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import Report
 
-__all__ = ["NoProgress", "Progress", "check"]
+__all__ = ["NoProgress", "Progress", "check", "codegen_error"]
 
 
 def check(

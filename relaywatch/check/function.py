@@ -17,7 +17,6 @@ from relaywatch.check.original.reference import check_reference
 from relaywatch.check.original.sanity import check_comparable
 from relaywatch.check.original.stray_reads import (
     Undefined,
-    suspected_stray_reads,
     undefined_by_stray_reads,
 )
 from relaywatch.check.plan import ModulePlan
@@ -98,16 +97,16 @@ class FunctionCheck:
         entry = self._entry
         if not is_first:
             entry = fitted_entry(context, entry.number, maps[start].signature, changes)
-        runner = run_baseline(
+        baseline = run_baseline(
             context, reached, maps, bindings, entry.user_inputs, self._plan.device
         )
-        if isinstance(runner, Skip):
+        if isinstance(baseline, Skip):
             if start == 0 or not is_first:  # the step that adds a function is not judged by it
-                result.outcomes.setdefault(start, skipped(runner))
-            return changes[1:], runner
+                result.outcomes.setdefault(start, skipped(baseline))
+            return changes[1:], baseline
+        runner, undefined, compared_share = baseline.runner, baseline.undefined, 0.0
         if is_first:
             self._save_inputs(runner.program.argument_sets)
-        undefined, compared_share = suspected_stray_reads(runner), 0.0
         if start == 0:
             runner, result.outcomes[0], compared_share = self._check_input(runner, undefined)
         sets = runner.program.argument_sets

@@ -13,7 +13,7 @@ from relaywatch.data.cost import Cost
 from relaywatch.data.device import Device
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import Signature
-from relaywatch.data.text import describe_size
+from relaywatch.data.text import describe_seconds, describe_size
 from relaywatch.errors import UsageError
 from relaywatch.execute.cache.files import CacheFiles
 from relaywatch.execute.jobs import EstimateCost
@@ -64,8 +64,8 @@ def fit_to_machine(
     return Skip(
         SkipCode.TOO_SLOW,
         f"running the original {name} would take at least "
-        f"{_describe_seconds(iterations / _MOST_ITERATIONS_PER_SECOND)} ({iterations:.1e} loop "
-        f"iterations), and the limit is {_describe_seconds(allowed)}. Check smaller shapes, or "
+        f"{describe_seconds(iterations / _MOST_ITERATIONS_PER_SECOND)} ({iterations:.1e} loop "
+        f"iterations), and the limit is {describe_seconds(allowed)}. Check smaller shapes, or "
         "raise `timeout`",
     )
 
@@ -115,9 +115,3 @@ def _fit_in_memory(
     share = max(room // count, worker)
     context.pool.limit(count, min(_MOST_CACHED[context.pool.shares_results], share - worker), share)
     return None
-
-
-def _describe_seconds(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:,.0f} hours"
-    return f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{seconds:.3g} s"

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from relaywatch.check.codegen import executor_codegen_errors, kernel_codegen_failure
 from relaywatch.check.context import Context
 from relaywatch.check.coverage import function_not_run, module_coverage
 from relaywatch.check.entries import Entries
@@ -15,12 +16,9 @@ from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, crashed, skipped, worst
 from relaywatch.data.device import Device
 from relaywatch.data.recording import CODEGEN, Interruption, RecordedStep, Skip
-from relaywatch.data.snapshot import Engine, Snapshot
-from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.execute.jobs import RunCodegen, RunExecutorCodegen
+from relaywatch.data.snapshot import Snapshot
 from relaywatch.results import Coverage, FindingKind, SkipCode, Status, StepDiff, StepKind
 
-_BUILD_FAILURES = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED)
 _NO_FUNCTION = Skip(SkipCode.NO_FUNCTION, "the module has no function that can be run")
 _NOT_REACHED = Skip(SkipCode.INTERNAL_ERROR, "it was not reached")
 
@@ -185,16 +183,12 @@ def _with_codegen_crash(
     if not plan.changes:
         return steps
     last, has_step = plan.changes[-1].snapshot, steps[-1].recorded.kind is StepKind.CODEGEN
-    for name, kernel in last.kernels.items():
-        if kernel.engine is Engine.CODEGEN and not steps[-1].outcome.status.is_wrong:
-            failure = context.pool.ask(RunCodegen(name, kernel))
-            if failure is not None and failure.kind in _BUILD_FAILURES:
-                crash = crashed(FindingKind.BUILD_FAILED, failure.reason, name, failure.reason)
-                return [*steps[:-1], replace(steps[-1], outcome=crash)]
-    if last.graph is None or any(step.outcome.status is Status.CRASH for step in steps):
-        return steps
-    errors = context.pool.ask(RunExecutorCodegen(last))
-    if isinstance(errors, Failure) or error not in errors:
+    is_suspect = has_step and not steps[-1].outcome.status.is_wrong
+    if is_suspect and (failure := kernel_codegen_failure(context.pool, last)):
+        crash = crashed(FindingKind.BUILD_FAILED, failure.reason, failure.kernel, failure.reason)
+        return [*steps[:-1], replace(steps[-1], outcome=crash)]
+    has_crash = any(step.outcome.status is Status.CRASH for step in steps)
+    if has_crash or error not in executor_codegen_errors(context.pool, last):
         return steps
     reason = f"generating the VM's code raises {error}"
     step = CheckedStep(

@@ -12,7 +12,7 @@ from relaywatch.check.plan import ModulePlan
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.execute.failure import Failure
-from relaywatch.execute.jobs import FunctionFacts, GetFunctionFacts, GetSignatures
+from relaywatch.execute.jobs import FindCalled, GetSignatures, HashFunction
 
 _WEIGHT_TRANSFORM = "transform_params"  # it is run with the function whose weights it prepares
 
@@ -36,12 +36,13 @@ def other_public_functions(
     """
 
     @cache
-    def facts_at(at: int) -> Mapping[str, FunctionFacts]:
-        facts = context.pool.ask(GetFunctionFacts(plan.changes[at].snapshot))
-        return {} if isinstance(facts, Failure) else facts
+    def called_at(at: int) -> frozenset[str]:
+        called = context.pool.ask(FindCalled(plan.changes[at].snapshot))
+        return frozenset() if isinstance(called, Failure) else called
 
-    def is_called(name: str, at: int) -> bool:
-        return any(name in facts.callees for other, facts in facts_at(at).items() if other != name)
+    def hashes_at(at: int, name: str) -> Mapping[str, str]:
+        hashes = context.pool.ask(HashFunction(plan.changes[at].snapshot, name))
+        return {} if isinstance(hashes, Failure) else hashes
 
     first_seen: dict[str, tuple[Signature, int]] = {}
     for at, change in enumerate(plan.changes):
@@ -49,19 +50,19 @@ def other_public_functions(
             if at == 0 or not (signature.is_kernel or name.endswith(_WEIGHT_TRANSFORM)):
                 first_seen.setdefault(name, (signature, at))
     if plan.original is not None and plan.original.graph is not None:
-        uncalled = {n: k for n, k in plan.original.kernels.items() if not is_called(n, 0)}
+        uncalled = {n: k for n, k in plan.original.kernels.items() if n not in called_at(0)}
         found = context.pool.ask(GetSignatures(Snapshot(None, uncalled))) if uncalled else None
         if found is not None and not isinstance(found, Failure):
             first_seen |= {name: (signature, 0) for name, signature in found.signatures.items()}
     for name, (signature, start) in first_seen.items():
         if name in besides or not signature.is_public:
             continue
-        if (start or signature.is_kernel) and is_called(name, start):
+        if (start or signature.is_kernel) and name in called_at(start):
             continue
         end = next((at for at in range(start, len(plan.changes)) if _lacks(plan, at, name)), None)
         later = range(start + 1, end or len(plan.changes))
-        first = _closure(facts_at(start), name)
-        is_changed = any(not first or _closure(facts_at(at), name) != first for at in later)
+        first = hashes_at(start, name)
+        is_changed = any(not first or hashes_at(at, name) != first for at in later)
         yield PublicFunction(signature, plan.changes[start:end], is_changed)
 
 
@@ -69,13 +70,3 @@ def _lacks(plan: ModulePlan, at: int, name: str) -> bool:
     change = plan.changes[at]
     signatures = plan.signatures.get(change.position)
     return signatures is not None and name not in signatures and name not in change.snapshot.kernels
-
-
-def _closure(facts: Mapping[str, FunctionFacts], name: str) -> dict[str, str]:
-    """The digests of a function and of all that it calls."""
-    digests, pending = {}, [name]
-    while pending:
-        if (name := pending.pop()) in facts and name not in digests:
-            digests[name] = facts[name].digest
-            pending += facts[name].callees
-    return digests

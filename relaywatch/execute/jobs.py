@@ -77,18 +77,18 @@ class EstimateCost(Job[Cost]):
 
 
 @dataclass(frozen=True)
-class FunctionFacts:
-    """A hash of a function as it is saved, and the names of the functions it uses."""
+class FindCalled(Job[frozenset[str]]):
+    """Asks for the names of the functions and kernels that another one uses."""
 
-    digest: str
-    callees: tuple[str, ...]
+    snapshot: Snapshot
 
 
 @dataclass(frozen=True)
-class GetFunctionFacts(Job[Mapping[str, FunctionFacts]]):
-    """Asks for the facts about each function and kernel, by name."""
+class HashFunction(Job[Mapping[str, str]]):
+    """Asks for the hashes of a function and of all that it uses, by name. It may have none."""
 
     snapshot: Snapshot
+    name: str
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,5 @@ def is_repeatable(job: Job[A]) -> bool:
     """Whether the answer follows from the job alone, so that it can be kept for later runs."""
     if isinstance(job, RunProgram | RunKernel):
         return job.device is None and not (job.variation.fresh or job.variation.stock)
-    return isinstance(
-        job, GetSignatures | GetFunctionFacts | FindLowered | GetDataflow | EstimateCost | PrintIR
-    )
+    readers = GetSignatures | GetDataflow | FindCalled | FindLowered | HashFunction
+    return isinstance(job, readers | EstimateCost | PrintIR)

@@ -90,24 +90,23 @@ def make_argument_sets(
     constraints: Sequence[ValueConstraint],
     seed: int,
     style: Style,
+    sizes: tuple[Sizes, Sizes],
 ) -> ArgumentSets:
     """Give each parameter a value for each call. Raises `CannotGenerate`.
 
     A value that a pass binds comes first, then the user's, then one that is attached to the module.
-    The rest are generated from `seed`.
+    The rest are generated from `seed`, at the `sizes` that `call_sizes` gives.
     """
     fixed = _fixed_values(signature, given, bindings)
-    first, larger = call_sizes(signature, given, bindings, style)
 
     def value_of(index: int, parameter: Parameter, call: int) -> Value:
         if index in fixed:
             return fixed[index]
-        sizes = larger if call else first
         if parameter.access == "out" and parameter.type.dims is not None:
-            shape = tuple(size_of(dim, sizes) for dim in parameter.type.dims)
+            shape = tuple(size_of(dim, sizes[call]) for dim in parameter.type.dims)
             return Uninitialised(shape, parameter.type.dtype)
         try:
-            generator = Generator((seed, index, call), sizes, style, call)
+            generator = Generator((seed, index, call), sizes[call], style, call)
             return generator.value(parameter.type, constraints[index])
         except CannotGenerate as error:
             problem = f"no value can be made for {parameter.name!r} ({error}); give it in `inputs`"
@@ -126,4 +125,4 @@ def make_argument_sets(
         **dict.fromkeys(fixed, InputSource.MODULE),
         **dict.fromkeys(_usable_inputs(given, bindings), InputSource.GIVEN),
     }
-    return ArgumentSets(signature, inputs, frozenset(generated), (first, larger), sources)
+    return ArgumentSets(signature, inputs, frozenset(generated), sizes, sources)

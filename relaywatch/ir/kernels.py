@@ -2,11 +2,11 @@
 
 from relaywatch.ir.tir.analysis.uses import ParameterUses
 from relaywatch.ir.tir.nodes import is_device_kernel, is_packed
-from relaywatch.ir.tir.source import constants_of, is_same_kernel, save_kernel
+from relaywatch.ir.tir.source import allocated_constants, is_same_kernel, save_kernel
 
 __all__ = [
     "ParameterUses",
-    "constants_of",
+    "allocated_constants",
     "is_device_kernel",
     "is_packed",
     "is_same_kernel",

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any, NoReturn, TypeVar
 
-import numpy as np
+from numpy import random
 
 from relaywatch.process.channel import Channel
 from relaywatch.process.child import Child, ChildProcess, TaskFailed, run_child, serve_calls
@@ -57,7 +57,7 @@ class ForkServer:
 
     def call(self, task: Callable[[], _T], seconds: float) -> _T:
         """Return what `task` returns. It must pickle. Raises `TaskFailed` or `ServerDied`."""
-        replies = self.ask(_in_a_fork, task, seconds)
+        replies: tuple[_T | TaskFailed] = self.ask(_in_a_fork, task, seconds)
         if isinstance(reply := replies[0], TaskFailed):
             raise reply
         return reply
@@ -138,7 +138,7 @@ def _serve(channel: Channel) -> None:
 def _fork() -> int:
     if (fork := os.fork()) == 0:
         _to_owner.pop().close()  # or the owner would not see the server die
-        np.random.seed()  # or code that draws numbers would draw the same ones in every fork
+        random.seed()  # or code that draws numbers would draw the same ones in every fork
     return fork
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.errors import Unsupported
 from relaywatch.ir.dialects import dialect_of
-from relaywatch.ir.kernels import constants_of, is_same_kernel, save_kernel
+from relaywatch.ir.kernels import allocated_constants, is_same_kernel, save_kernel
 from relaywatch.ir.modules import ModuleView, is_part_of, on_deep_stack, same_objects
 from relaywatch.record.constants import Constants
 
@@ -65,7 +65,7 @@ class Snapshotter:
             (kernel, callees), may_have_others = save_kernel(function, view.kernels), True
         if may_have_others:
             constants = Constants()
-            for data in constants_of(kernel, [function, *callees.values()]):
+            for data in allocated_constants(kernel, [function, *callees.values()]):
                 with suppress(Unsupported):
                     constants.keep(data)
         self._kernels[name] = _SavedKernel(function, callees, kernel, constants)

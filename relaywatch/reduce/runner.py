@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from relaywatch.check import check
+from relaywatch.check import check, codegen_error
 from relaywatch.data.device import TargetText
 from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
 from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
@@ -15,7 +15,7 @@ from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.data.tensors import Tensor, Value
 from relaywatch.errors import UsageError
-from relaywatch.execute.jobs import FindLowered, GetSignatures, RunCodegen, RunProgram, Signatures
+from relaywatch.execute.jobs import GetSignatures, RunProgram, Signatures
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.process.child import TaskFailed
@@ -115,16 +115,10 @@ class CaseRunner:
             return None if open_pass is None else RecordedModule(case.snapshot, [open_pass])
 
     def _codegen_error(self, recorded: RecordedModule) -> str | None:
-        """Generate code for the last snapshot's kernels, and return the first error."""
+        """Generate code for the last snapshot, and return the first error."""
         changed = (s.snapshot for s in reversed(recorded.steps) if isinstance(s, RecordedStep))
         last = next(filter(None, changed), recorded.original)
-        kernels = {} if last is None else last.kernels
-        lowered = self.pool.ask(FindLowered(kernels))
-        for name in sorted(lowered) if isinstance(lowered, frozenset) else ():
-            job = RunCodegen(name, replace(kernels[name], engine=Engine.CODEGEN))
-            if (failure := self.pool.ask(job)) is not None:
-                return failure.reason
-        return None
+        return None if last is None else codegen_error(self.pool, last)
 
     def run(
         self, snapshot: Snapshot, entry: str, inputs: Sequence[Value], **options: Any

@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import test_corpus
 import tvm
 from reduce_kit import run_alone, run_here, watch_pass
-from support.relax_networks import Weights, compile_llvm, function, tiny
+from support.relax_networks import Weights, compile_llvm, function, tiny, too_wide_to_vectorize
 from support.watching import run_script, watched
 from tvm import relax
 from tvm.relax import op
@@ -173,6 +174,34 @@ def test_a_segfault_shrinks_and_its_script_survives_it():
     assert (reduction.reproduces, reduction.ops) == (True, ("relax.sin",))
     assert reduction.shapes == ((1, 1),)
     assert "actual: exit code -11" in reduction.issue.read_text()
+
+
+def loops_for_ever(function, *_):
+    loop = tvm.tirx.While(tvm.tirx.call_extern("int32", "getpid") > 0, tvm.tirx.Evaluate(0))
+    return function.with_body(tvm.tirx.SeqStmt([function.body, loop]))
+
+
+@pytest.mark.parametrize("kind", ["hung", "build hung"])
+def test_the_script_for_a_hang_ends_by_itself(kind):
+    if kind == "hung":
+        module = relax.transform.LegalizeOps()(small())
+        make_pass = partial(tvm.tirx.transform.prim_func_pass, loops_for_ever, 0, "Loop")
+    else:
+        module, make_pass = too_wide_to_vectorize(), tvm.tirx.transform.VectorizeLoop
+    report = watch_pass(make_pass, module, timeout=4.5)
+    assert report.culprit.kind == kind
+    reduction = report.reduce(seconds=0)
+    assert reduction.reproduces
+    assert "FAIL: a hang" in reduction.issue.read_text()
+    assert "actual: still going after 3 s" in reduction.issue.read_text()
+
+
+def test_an_error_in_the_vms_code_generator_shrinks_to_its_operator():
+    def body(emit, x):
+        return op.exp(emit(op.ewise_fma(x, emit(op.tanh(x)), x)))  # which has no lowering
+
+    reduction = watch_pass(lambda: compile_llvm, function({"x": (4,)}, body)).reduce()
+    assert (reduction.reproduces, reduction.ops) == (True, ("relax.ewise_fma",))
 
 
 def test_a_flaky_pass_is_reported_as_flaky():

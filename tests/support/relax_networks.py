@@ -4,6 +4,7 @@ import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax import op
+from tvm.script import tirx as T
 
 
 def function(parameters, body, name="main", attrs=None):
@@ -143,3 +144,15 @@ def two_heads(seed=0, dtype="float32"):
         return op.nn.conv2d(x, weights.kernel(2, 4, 1, 1)), op.sum(op.multiply(x, x), axis=[1])
 
     return function({"image": ((2, 4, 7, 7), dtype)}, body)
+
+
+def too_wide_to_vectorize():
+    """LLVM takes minutes over this kernel, once its loop is one vector."""
+    size = 1 << 14
+
+    @T.prim_func(s_tir=True)
+    def main(a: T.Buffer((size,), "float16"), out: T.Buffer((size,), "float16")):
+        for i in T.vectorized(size):
+            out[i] = (a[i] * a[i] + a[i]) * (a[i] - T.float16(2)) / (a[i] * a[i] + T.float16(1))
+
+    return tvm.IRModule({"main": main})

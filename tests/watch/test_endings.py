@@ -76,10 +76,11 @@ def test_ctrl_c_in_a_finalizer_stops_the_compile_or_the_script():
     assert outcome(interrupted(lambda _: (in_a_finalizer(_), time.sleep(60)))) == INTERRUPTED
 
 
-@pytest.mark.parametrize("function", ["write_weight", "recipe", "_write", "run_after_pass"])
-def test_ctrl_c_in_a_hook_stops_a_build(function):
+def build_with_ctrl_c(is_the_place):
+    """Presses Ctrl-C on entering the first Python frame that `is_the_place`."""
+
     def press_once(frame, event, _):
-        if event == "call" and frame.f_code.co_name == function:
+        if event == "call" and is_the_place(frame):
             sys.setprofile(None)
             ctrl_c()
 
@@ -87,20 +88,19 @@ def test_ctrl_c_in_a_hook_stops_a_build(function):
         sys.setprofile(press_once)
         build(module)
 
-    assert outcome(interrupted(compile_module)) == INTERRUPTED
+    return outcome(interrupted(compile_module))
+
+
+@pytest.mark.parametrize("function", ["write_weight", "recipe", "_write", "run_after_pass"])
+def test_ctrl_c_in_a_hook_stops_a_build(function):
+    assert build_with_ctrl_c(lambda frame: frame.f_code.co_name == function) == INTERRUPTED
 
 
 def test_ctrl_c_while_tvm_defines_an_operator_in_python_stops_a_build():
-    def press_once(frame, event, _):
-        if event == "call" and frame.f_globals.get("__name__", "").startswith("tvm.topi."):
-            sys.setprofile(None)
-            ctrl_c()
+    def is_in_topi(frame):
+        return frame.f_globals.get("__name__", "").startswith("tvm.topi.")
 
-    def compile_module(module):
-        sys.setprofile(press_once)
-        build(module)
-
-    assert outcome(interrupted(compile_module)) == INTERRUPTED
+    assert build_with_ctrl_c(is_in_topi) == INTERRUPTED
 
 
 def test_ctrl_c_in_the_check_is_raised_even_if_something_there_catches_it():

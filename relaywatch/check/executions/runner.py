@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
 
 from relaywatch.check.executions.program import FunctionProgram, is_slow
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
@@ -11,8 +14,10 @@ from relaywatch.data.execution import PLAIN, Call, Run, Variation
 from relaywatch.data.graph import Event, Graph
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.execute.failure import Failure
+from relaywatch.judge.distance import as_numbers
 
 _MANY_KERNELS = 16
+_LEAST_POISON = 1e4  # uninitialised memory is NaN in one call, and above this in the other
 
 
 class FunctionRunner:
@@ -53,6 +58,20 @@ class FunctionRunner:
     def is_slow(self) -> bool:
         """Whether a run takes long enough to be worth avoiding, or sharing among workers."""
         return is_slow(self.original.result)
+
+    @cached_property
+    def is_worth_rerunning(self) -> bool:
+        """Whether the baseline is quick, or its results show a sign of being undefined.
+
+        Any other is rerun only once a step's results differ.
+        """
+        if not self.is_slow or self.program.device is not None or self.original.result.calls_out:
+            return True
+        arrays = (tensor.array for tensor in self.original.tensors().values())
+        return any(
+            array.itemsize == 1 or not (np.abs(as_numbers(array)) < _LEAST_POISON).all()
+            for array in arrays
+        )
 
     def runs_at(self, position: int) -> SnapshotRuns:
         """Return the runs of the snapshot at `position`. It is the same object each time."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from relaywatch.data.execution import PLAIN, Run, Variation
+from relaywatch.data.execution import FRESH, PLAIN, Run, Variation
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.failure import Failure, FailureKind
 
@@ -93,6 +93,11 @@ class SnapshotRuns:
         """Return the tensors to compare from one run, or nothing if that run fails."""
         run = self.run(variation, swapped=swapped)
         return {} if isinstance(run, Failure) else dict(self.slots_of(run))
+
+    def differs_when_rerun(self, slot: Slot) -> bool:
+        """Whether a tensor changes in a second run with the same arguments and poison bytes."""
+        first = self.tensors()[slot]
+        return self.tensors(FRESH).get(slot, first) != first
 
     def slots_of(self, run: Run) -> Iterator[tuple[Slot, Tensor]]:
         """Yield each call's outputs, and then the arguments that count as results."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep, FunctionProgram
@@ -11,7 +11,7 @@ from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
 from relaywatch.check.memory_budget import fit_to_machine
 from relaywatch.check.original.sanity import finite_share
-from relaywatch.check.original.stray_reads import CHECKED_READS, suspected_stray_reads
+from relaywatch.check.original.stray_reads import CHECKED_READS, Undefined, suspected_stray_reads
 from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
@@ -33,6 +33,20 @@ _WORTH_OTHER_INPUTS = (
 )
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """A first snapshot that has run. `undefined` is set if it was seen to rely on a stray read."""
+
+    runner: FunctionRunner
+    undefined: Undefined | None
+
+    @staticmethod
+    def of(program: FunctionProgram, run: Run) -> Baseline:
+        """Make the runner for a plain run, and look for stray reads."""
+        runner = FunctionRunner.after_baseline(program, run)
+        return Baseline(runner, suspected_stray_reads(runner))
+
+
 def run_baseline(
     context: Context,
     changes: Sequence[ChangedStep],
@@ -40,10 +54,10 @@ def run_baseline(
     bindings: Bindings,
     user_inputs: UserInputs,
     device: Device | None,
-) -> FunctionRunner | Skip:
+) -> Baseline | Skip:
     """Run `changes[0]` on each style of generated inputs, until its results are defined and finite.
 
-    Returns the runner for the style that came closest, or why none would run.
+    Returns the baseline for the style that came closest, or why none would run.
     """
     first, signature = changes[0], maps[changes[0].position].signature
     given = replace(user_inputs, sizes={**context.options.sizes, **user_inputs.sizes})
@@ -52,38 +66,37 @@ def run_baseline(
     anything = [ValueConstraint()] * len(signature.parameters)
     constraints = parameter_constraints(graph) if graph else anything
     by_position, seed = {change.position: change for change in changes}, context.options.seed
-    runners: list[tuple[float, FunctionRunner]] = []
+    scored: list[tuple[float, Baseline]] = []
     failures: list[Failure] = []
     for style in styles_to_try(signature, given.sizes):
         sizes = call_sizes(signature, given, bindings, style)
         if refusal := fit_to_machine(context, changes, signature, sizes, device):
-            if runners or failures:
+            if scored or failures:
                 continue
             return refusal
         try:
-            sets = make_argument_sets(signature, given, bindings, constraints, seed, style)
+            sets = make_argument_sets(signature, given, bindings, constraints, seed, style, sizes)
         except CannotGenerate as error:
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
-        program, run = _first_run(FunctionProgram(context, by_position, maps, sets, device))
-        if isinstance(run, Failure):
-            failures.append(run)
-            may_help = signature.has_untyped_tensor or run.kind in _WORTH_OTHER_INPUTS
+        found = _first_run(FunctionProgram(context, by_position, maps, sets, device))
+        if isinstance(found, Failure):
+            failures.append(found)
+            may_help = signature.has_untyped_tensor or found.kind in _WORTH_OTHER_INPUTS
             if not (sets.generated and may_help):
                 break
             continue
-        runner = FunctionRunner.after_baseline(program, run)
-        runners.append((-1 if suspected_stray_reads(runner) else finite_share(runner), runner))
-        if runners[-1][0] == 1 or not sets.generated:
+        scored.append((-1 if found.undefined else finite_share(found.runner), found))
+        if scored[-1][0] == 1 or not sets.generated:
             break
-    if runners:
-        return max(runners, key=lambda pair: pair[0])[1]
+    if scored:
+        return max(scored, key=lambda pair: pair[0])[1]
     subject = f"the result of {first.pass_name}" if first.position else "the original"
     where = f" (kernel {failures[0].kernel})" if failures[0].kernel else ""
     return baseline_skip(failures[0], f"{subject} could not be run{where}")
 
 
-def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure]:
+def _first_run(program: FunctionProgram) -> Baseline | Failure:
     """Runs the baseline. If it fails, tries other ways to run it.
 
     They are unscheduled kernels on the CPU, checked reads, and the interpreter. The failure may be
@@ -95,16 +108,14 @@ def _first_run(program: FunctionProgram) -> tuple[FunctionProgram, Run | Failure
         program, run = with_unscheduled_on_host(program, why) or (program, run)
     if isinstance(run, Failure) and run.kind is FailureKind.DIED and program.start == 0:
         checked = program.run(program.start, CHECKED_READS)
-        if isinstance(checked, Run) and suspected_stray_reads(
-            FunctionRunner.after_baseline(program, checked)
-        ):
-            return program, checked  # whose stray read explains the death
+        if isinstance(checked, Run) and (baseline := Baseline.of(program, checked)).undefined:
+            return baseline  # whose stray read explains the death
     if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:
         # The kernel may be sound, and broken by the minimal lowering that every snapshot gets.
         interpreting = replace(program, interpreted=frozenset({str(run.kernel)}))
         if isinstance(interpreted := interpreting.run(program.start), Run):
-            return interpreting, interpreted
-    return program, run
+            return Baseline.of(interpreting, interpreted)
+    return run if isinstance(run, Failure) else Baseline.of(program, run)
 
 
 def _warn_of_overridden_inputs(

@@ -15,7 +15,6 @@ from relaywatch.check.original.stray_reads import Undefined
 from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison, varying
 from relaywatch.check.steps.outcome import ComparedValues, Outcome
 from relaywatch.check.steps.symptoms import LIKELY_RACE, DriftCause, with_symptom
-from relaywatch.data.execution import FRESH
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
 from relaywatch.errors import UsageError, brief
 from relaywatch.judge.reference import rule_on_reference
@@ -96,7 +95,7 @@ def _left_undefined(
     original = runner.original
     if (elements := varying(original, slot)) is None:
         return None, None
-    if original.tensors(FRESH).get(slot) != original.tensors()[slot]:
+    if original.differs_when_rerun(slot):
         return elements, LIKELY_RACE
     reason = "the module's result depends on uninitialised memory before any pass has run"
     return elements, DriftCause(FindingKind.UNINITIALISED, reason)

@@ -10,14 +10,13 @@ from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
 from relaywatch.check.steps.comparison import varying
 from relaywatch.data.dtypes import is_float
-from relaywatch.data.execution import FRESH, Run
+from relaywatch.data.execution import Run
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
-from relaywatch.judge.distance import as_numbers, classes, relative_l2
+from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.results import SkipCode, WarningCode
 
 _LEAST_RESPONSE = 1e-4
-_LEAST_POISON = 1e4  # uninitialised memory is NaN in one call, and above this in the other
 _REMEDY = "Give realistic `inputs`."
 
 
@@ -45,9 +44,8 @@ def check_comparable(runner: FunctionRunner) -> Skip | None:
     if not any(tensor.size for tensor in first_call.values()):
         return _nothing(f"{entry} has no results to compare")
     compared = comparable = 0
-    needs_rerun = is_worth_rerunning(runner)
     for slot, tensor in first_call.items():
-        undefined = varying(original, slot) if needs_rerun else None
+        undefined = varying(original, slot) if runner.is_worth_rerunning else None
         values = tensor.array if undefined is None else tensor.array[~undefined]
         compared += values.size
         comparable += int(np.count_nonzero(classes(values) != 1))
@@ -78,25 +76,10 @@ def _nothing(reason: str) -> Skip:
     return Skip(SkipCode.NOTHING_TO_COMPARE, reason)
 
 
-def is_worth_rerunning(runner: FunctionRunner) -> bool:
-    """Whether the original is quick, or its results show a sign of being undefined.
-
-    Any other is rerun only once a step's results differ.
-    """
-    if not runner.is_slow or runner.program.device is not None or runner.original.result.calls_out:
-        return True
-    arrays = (
-        as_numbers(tensor.array) if tensor.array.itemsize > 1 else None
-        for tensor in runner.original.tensors().values()
-    )
-    return any(array is None or not (np.abs(array) < _LEAST_POISON).all() for array in arrays)
-
-
 def _undefined_warning(
     runner: FunctionRunner, slot: Slot, count: int, size: int
 ) -> tuple[WarningCode, str]:
-    original = runner.original
-    is_steady = original.tensors(FRESH).get(slot) == original.tensors()[slot]
+    is_steady = not runner.original.differs_when_rerun(slot)
     cause = "depend on uninitialised memory" if is_steady else "differ between two runs"
     code = WarningCode.UNINITIALISED_ORIGINAL if is_steady else WarningCode.UNREPEATABLE_ORIGINAL
     return code, (

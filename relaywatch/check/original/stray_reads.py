@@ -13,7 +13,6 @@ import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
-from relaywatch.check.original.sanity import is_worth_rerunning
 from relaywatch.data.execution import Run, StrayRead, Variation
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Array
@@ -48,7 +47,7 @@ class Undefined:
 
 def suspected_stray_reads(runner: FunctionRunner) -> Undefined | None:
     """Do as `undefined_by_stray_reads`, unless the baseline is slow and shows no sign of one."""
-    is_suspect = runner.original.result.stray_read is not None or is_worth_rerunning(runner)
+    is_suspect = runner.original.result.stray_read is not None or runner.is_worth_rerunning
     return undefined_by_stray_reads(runner) if is_suspect else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
@@ -76,7 +77,8 @@ def check_kernel(
     ) -> _KernelSteps:
         return _KernelSteps(context, name, kernels, labels, calls, engine, place)
 
-    compiled, interpreted = steps_on(Engine.MINIMAL), steps_on(Engine.INTERPRETER)
+    compiled = steps_on(Engine.MINIMAL)
+    interpreted = compiled.interpreted
     if device is not None:
         on_device = steps_on(Engine.MINIMAL, place=device).search()
         return _with_cpu_result(on_device, compiled, device), Engine.MINIMAL
@@ -162,6 +164,12 @@ class _KernelSteps:
         self._snapshots: dict[int, SnapshotRuns] = {}
         self._usual_seconds: float | None = None
 
+    @cached_property
+    def interpreted(self) -> _KernelSteps:
+        """The same steps and calls on the interpreter."""
+        same = self._context, self._name, self._kernels, self._labels, self._recorded
+        return _KernelSteps(*same, Engine.INTERPRETER, None)
+
     def search(self) -> dict[int, Outcome]:
         start = self.runs_at(_START)
         positions = [position for position in self._kernels if position != _START]
@@ -199,17 +207,14 @@ class _KernelSteps:
         )
         if self._device is not None or kernel is None or kernel.engine is Engine.CODEGEN:
             return outcome
-        if outcome.status is not Status.CRASH or self._faults_when_interpreted(kernel):
+        if outcome.status is not Status.CRASH or self._faults_when_interpreted(position):
             return outcome
         return confirmed(outcome, history, self.runs_at(position))
 
-    def _faults_when_interpreted(self, kernel: Kernel) -> bool:
+    def _faults_when_interpreted(self, position: int) -> bool:
         """Whether the kernel has a fault with no lowering at all. TVM's may hide it."""
-        if not self._recorded.are_small:
-            return False
-        job = RunKernel(self._name, kernel.run_by(Engine.INTERPRETER), self._recorded.calls)
-        run = self._context.pool.ask(job)
-        return isinstance(run, Failure) and run.kind in _FAULTS
+        failure = self.interpreted.runs_at(position).failure if self._recorded.are_small else None
+        return failure is not None and failure.kind in _FAULTS
 
     def judge(self, position: int, history: History) -> Outcome:
         after = self.runs_at(position)

@@ -10,7 +10,7 @@ import numpy as np
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.steps.comparison import Comparison, TensorComparison, varying
 from relaywatch.check.steps.outcome import Outcome
-from relaywatch.data.execution import FRESH, POISON_BYTES
+from relaywatch.data.execution import POISON_BYTES
 from relaywatch.data.tensors import raw_bytes
 from relaywatch.data.text import RACE_REASON
 from relaywatch.results import FindingKind, OutputFigures, Status
@@ -43,8 +43,7 @@ def memory_symptom(snapshot: SnapshotRuns, compared: TensorComparison) -> DriftC
     wrong = compared.ruling.wrong
     if wrong is None or not wrong.any():
         return None
-    again = snapshot.tensors(FRESH).get(compared.slot)
-    if again is not None and again != compared.after:
+    if snapshot.differs_when_rerun(compared.slot):
         return LIKELY_RACE
     undefined = varying(snapshot, compared.slot)
     if undefined is None or not (undefined & wrong).any():

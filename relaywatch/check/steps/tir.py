@@ -47,7 +47,9 @@ class TirSteps:
         wrong, the kernels are checked on every call, and at last the function is bisected.
         """
         outcomes = self._check_kernels(history)
-        ran = () if _any_wrong(outcomes) else self._changes_that_run(outcomes)
+        if any(outcome.status.is_wrong for outcome in outcomes.values()):
+            return outcomes
+        ran = self._changes_that_run(outcomes)
         if not ran or self._is_right_end_to_end(ran[-1], history):
             return outcomes
         if self._recorded.is_thinned:
@@ -243,10 +245,6 @@ class TirSteps:
                 graph = self._runner.dataflow(change.position)
                 if graph is not None:
                     yield None if change is changes[0] else change.pass_name, graph
-
-
-def _any_wrong(outcomes: dict[int, Outcome]) -> bool:
-    return any(outcome.status.is_wrong for outcome in outcomes.values())
 
 
 def _with_other_poison(call: KernelCall) -> KernelCall:

@@ -61,7 +61,8 @@ class Handlers:
         """Return the job's answer, or a `Failure`. It never raises."""
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.GetSignatures: self._reader.signatures,
-            jobs.GetFunctionFacts: self._reader.function_facts,
+            jobs.FindCalled: self._reader.called,
+            jobs.HashFunction: self._reader.hashes,
             jobs.EstimateCost: self._reader.cost,
             jobs.RunExecutorCodegen: _executor_errors,
             jobs.FindDevice: lambda job: absence(job.device),

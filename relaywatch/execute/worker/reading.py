@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 from relaywatch.data.cost import Cost
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.signature import Signature, Type
-from relaywatch.data.snapshot import GraphSource, Kernel
+from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.execute import jobs
 from relaywatch.ir.cost import cost_of
-from relaywatch.ir.dialects import dialect_named
-from relaywatch.ir.modules import saved_digest
+from relaywatch.ir.dialects import dialect_named, dialect_of_snapshot
+from relaywatch.ir.modules import ModuleView, saved_digest
 from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.protocol import LoadedGraph
 from relaywatch.ir.tir.analysis.uses import ParameterUses
@@ -37,21 +38,28 @@ class SnapshotReader:
         signatures = {signature.name: signature for signature in graph.signatures()}
         return jobs.Signatures(signatures, graph.well_formed_error(snapshot.kernels))
 
-    def function_facts(self, job: jobs.GetFunctionFacts) -> dict[str, jobs.FunctionFacts]:
-        """Answer `GetFunctionFacts`."""
-        source = job.snapshot.graph
-        facts = {
-            name: jobs.FunctionFacts(kernel.source.digest, tuple(sorted(load(kernel).callee_names)))
-            for name, kernel in job.snapshot.kernels.items()
-        }
-        for variable, function in self.graph(source).module.functions.items() if source else ():
-            assert source is not None
-            callees = dialect_named(source.dialect).editor.callees(function)
-            facts[str(variable.name_hint)] = jobs.FunctionFacts(
-                saved_digest(function),
-                tuple(sorted({str(callee.name_hint) for callee in callees})),
-            )
-        return facts
+    def called(self, job: jobs.FindCalled) -> frozenset[str]:
+        """Answer `FindCalled`."""
+        snapshot, functions = job.snapshot, self._graph_functions(job.snapshot)
+        callers = {**snapshot.kernels, **functions}
+        return frozenset().union(*(_callees(snapshot, f) - {name} for name, f in callers.items()))
+
+    def hashes(self, job: jobs.HashFunction) -> dict[str, str]:
+        """Answer `HashFunction`."""
+        functions = {**job.snapshot.kernels, **self._graph_functions(job.snapshot)}
+        hashes, pending = {}, [job.name]
+        while pending:
+            if (name := pending.pop()) in functions and name not in hashes:
+                found = functions[name]
+                is_kernel = isinstance(found, Kernel)
+                hashes[name] = found.source.digest if is_kernel else saved_digest(found)
+                pending += _callees(job.snapshot, found)
+        return hashes
+
+    def _graph_functions(self, snapshot: Snapshot) -> dict[str, Any]:
+        return (
+            dict(ModuleView.of(self.graph(snapshot.graph).module).graph) if snapshot.graph else {}
+        )
 
     def dataflow(self, job: jobs.GetDataflow) -> Graph:
         """Answer `GetDataflow`. A kernel is a graph of one call."""
@@ -81,6 +89,14 @@ class SnapshotReader:
     def lowered_kernels(self, job: jobs.FindLowered) -> frozenset[str]:
         """Answer `FindLowered`."""
         return frozenset(name for name, k in job.kernels.items() if load(k).is_ready_for_codegen)
+
+
+def _callees(snapshot: Snapshot, function: Any) -> frozenset[str]:
+    """The names that a saved kernel or a graph-level function uses."""
+    if isinstance(function, Kernel):
+        return load(function).callee_names
+    variables = dialect_of_snapshot(snapshot).editor.callees(function)
+    return frozenset(str(variable.name_hint) for variable in variables)
 
 
 def _load_graph(source: GraphSource) -> LoadedGraph:

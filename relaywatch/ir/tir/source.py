@@ -28,7 +28,7 @@ def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dic
     return Kernel(Blob.of(text.encode())), {name: siblings[name] for name in callees}
 
 
-def constants_of(kernel: Kernel, functions: Iterable[Any]) -> list[Any]:
+def allocated_constants(kernel: Kernel, functions: Iterable[Any]) -> list[Any]:
     """Return the tensors inside the PrimFuncs that were saved as `kernel`. Up to TVM 0.19."""
     if '.AllocateConst"' not in kernel.source.text:
         return []

@@ -10,7 +10,7 @@ from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array, Tensor, Uninitialised, Value
 from relaywatch.errors import UsageError
 from relaywatch.execute.jobs import GetDataflow
-from relaywatch.inputs.argument_sets import make_argument_sets
+from relaywatch.inputs.argument_sets import call_sizes, make_argument_sets
 from relaywatch.inputs.constraints import parameter_constraints
 from relaywatch.inputs.fit import UserInputs, fit_inputs
 from relaywatch.inputs.generate import CannotGenerate, Style
@@ -48,12 +48,12 @@ class CaseInputs:
         for arrays in self._run.inputs:
             given = _fitting(arrays, signature)
             given.sizes = {**options.sizes, **given.sizes}
+            sizes = call_sizes(signature, given, Bindings(), Style())
             with suppress(CannotGenerate):
-                found.append(
-                    make_argument_sets(
-                        signature, given, Bindings(), constraints, options.seed, Style()
-                    ).inputs[0]
+                sets = make_argument_sets(
+                    signature, given, Bindings(), constraints, options.seed, Style(), sizes
                 )
+                found.append(sets.inputs[0])
         return list(dict.fromkeys(found))
 
     def from_kernel_calls(self, kernel: str, start: int, signature: Signature) -> list[Inputs]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,8 @@ from relaywatch.results import FindingKind, Status, StepKind
 
 _FLAKY_RUNS = 6
 _MAY_DIE = (FindingKind.DIED, FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS)
+_HANGS = (FindingKind.HUNG, FindingKind.BUILD_HUNG)
+_MOST_HANG_SECONDS = 30
 
 
 class ScriptMaker:
@@ -95,12 +98,16 @@ class ScriptMaker:
 
     def _scripts(self, listing: Listing) -> Iterator[ReproScript]:
         finding, case = self._finding, self._case
-        may_die = finding.kind in _MAY_DIE
+        may_die = finding.kind in (*_MAY_DIE, *_HANGS)
         is_crash = finding.status is Status.CRASH
         script = ReproScript(
             self._title(), listing, case.passes, device=self._device, may_die=may_die
         )
         script = replace(script, may_raise=is_crash and not may_die)
+        if finding.kind in _HANGS:
+            # Half of the check's limit, since shrinking may have left a case that is just over it.
+            half = (self._oracle.runner.options.timeout or math.inf) / 2
+            script = replace(script, seconds=math.ceil(min(half, _MOST_HANG_SECONDS)))
         blamed = self._failing.recorded.steps[finding.step - 1 : finding.step]
         if any(isinstance(step, Interruption) for step in blamed):
             yield script

@@ -45,9 +45,13 @@ _IN_A_CHILD = """\
 if sys.argv[1:] == ["child"]:
     sys.exit(3 if main() else 0)  # since a fatal error in LLVM exits 1
 code = subprocess.run([sys.executable, __file__, "child"]).returncode  # it may kill its process
-if code not in (0, 3):
-    print("FAIL: a fatal error", "expected: exit code 0", f"actual: exit code {code}", sep="\\n")
+{hang}if code not in (0, 3):
+    print("FAIL: a fatal error", "expected: exit code 0", f"actual: exit code {{code}}", sep="\\n")
 sys.exit(code != 0)"""
+_HANG = """\
+if code == -signal.SIGALRM:
+    print("FAIL: a hang", "expected: it ends", "actual: still going after {seconds} s", sep="\\n")
+el"""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class ReproScript:
     device: str = "cpu"
     may_raise: bool = False
     may_die: bool = False
+    seconds: int | None = None  # for one that may hang, which needs `may_die` too
 
 
 @dataclass
@@ -107,7 +112,8 @@ def write(script: ReproScript) -> ScriptText:
     imports = [*script.listing.imports, *(script.runner.imports if script.runner else ())]
     imports += [line for line in setup if _is_import(line)]
     load = [f'DATA = np.load(Path(__file__).with_name("{SCRIPT_DATA}"))'] * bool(written.arrays)
-    ending = _IN_A_CHILD if script.may_die else "sys.exit(main())"
+    hang = "" if script.seconds is None else _HANG.format(seconds=script.seconds)
+    ending = _IN_A_CHILD.format(hang=hang) if script.may_die else "sys.exit(main())"
     parts = [
         "\n".join([*load, *constants, script.listing.source]),
         *(line for line in setup if not _is_import(line)),
@@ -128,6 +134,7 @@ def _is_import(statement: str) -> bool:
 
 def _imports(given: Sequence[str], body: str) -> str:
     usual = {
+        "signal.": "import signal",
         "subprocess.": "import subprocess",
         "sys.": "import sys",
         "Path(": "from pathlib import Path",
@@ -166,7 +173,8 @@ def _device(script: ReproScript) -> str:
 
 
 def _main(script: ReproScript) -> str:
-    steps = ["mod = Module", *_applied(script.passes)]
+    alarm = [f"signal.alarm({script.seconds})  # ends the process if it hangs"]
+    steps = [*(alarm if script.seconds else ()), "mod = Module", *_applied(script.passes)]
     if script.runner is not None:
         body = script.runner.body.replace("DEVICE", _device(script))
         body = body.replace("OUTPUTS", repr(list(script.outputs or ())))

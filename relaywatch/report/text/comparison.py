@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from relaywatch.data.text import counted
+from relaywatch.data.text import counted, describe_seconds
 from relaywatch.report.text import audit, terminal, wording
 from relaywatch.report.text.numbers import number
 from relaywatch.results._enum import TextEnum
 from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing
 
 DEFAULT = "the untuned default"
-_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 _HEADINGS = ("", "record", "recorded", "measured", "calls", "total")
 
 
@@ -30,18 +29,12 @@ class Speed(TextEnum):
 _STYLES = {Speed.FASTER: "green", Speed.SLOWER: "red", Speed.ALIKE: "dim", Speed.UNKNOWN: "yellow"}
 
 
-def duration(seconds: float, *, signed: bool = False) -> str:
-    """Format a time in the unit that suits it. With `signed`, a positive one gets a plus."""
-    unit, size = next((pair for pair in _UNITS if abs(seconds) >= pair[1]), _UNITS[-1])
-    return f"{'+' if signed and seconds > 0 else ''}{number(seconds / size, 3)} {unit}"
-
-
 def timing(measured: Timing | None) -> str:
     """Format a median and its spread, such as "114 µs ±30%"."""
     if measured is None:
         return "not measured"
     spread = (measured.high - measured.low) / (2 * measured.median) if measured.median else 0
-    return f"{duration(measured.median)} ±{spread:.0%}"
+    return f"{describe_seconds(measured.median)} ±{spread:.0%}"
 
 
 def relative_speed(first: Timing, second: Timing) -> Speed:
@@ -80,7 +73,7 @@ def remark(pair: Pair) -> str:
     first, second = pair.log.measured, pair.against.measured
     if pair.difference is None:
         return pair.log.problem or pair.against.problem or ""
-    change = duration(pair.difference, signed=True)
+    change = describe_seconds(pair.difference, signed=True)
     if first is None or second is None or pair.log.calls != pair.against.calls:
         return f"{change}, from {counted(pair.log.calls, 'call')} against {pair.against.calls}"
     if pair.is_same_schedule:
@@ -104,10 +97,10 @@ def cells(side: Side) -> list[str]:
     """Return one side's record, recorded time, measured time, calls and total."""
     return [
         "default" if side.line is None else f"line {side.line}",
-        "-" if side.recorded_seconds is None else duration(side.recorded_seconds),
+        "-" if side.recorded_seconds is None else describe_seconds(side.recorded_seconds),
         timing(side.measured),
         str(side.calls),
-        "-" if side.total is None else duration(side.total),
+        "-" if side.total is None else describe_seconds(side.total),
     ]
 
 
@@ -115,19 +108,24 @@ def total_rows(comparison: SpeedComparison) -> list[wording.Row]:
     """Return the totals of the listed kernels and of the whole model, and what is left over."""
 
     def row(label: str, first: str, second: str, change: float) -> wording.Row:
-        return label, f"A {first}, B {second}: {duration(change, signed=True)}"
+        return label, f"A {first}, B {second}: {describe_seconds(change, signed=True)}"
 
     pairs, rows = comparison.measured, []
     first, second = _summed([p.log for p in pairs]), _summed([p.against for p in pairs])
     explained = first.median - second.median
     if pairs:
         rows.append(
-            row("these kernels", duration(first.median), duration(second.median), explained)
+            row(
+                "these kernels",
+                describe_seconds(first.median),
+                describe_seconds(second.median),
+                explained,
+            )
         )
     if comparison.model_log and comparison.model_against:
         change = comparison.model_log.median - comparison.model_against.median
         whole = timing(comparison.model_log), timing(comparison.model_against)
-        rest = duration(change - explained, signed=True)
+        rest = describe_seconds(change - explained, signed=True)
         rows.append(row("whole model", *whole, change))
         rows.append(("unexplained", f"{rest}: other kernels, fusion, caches and noise"))
     return rows

@@ -24,6 +24,8 @@ _LONGEST_NAME = 120
 _LABELS = {"tvm": "TVM", "tvm-ffi": "tvm-ffi", "commit": "TVM commit", "llvm": "LLVM", "cpu": "CPU"}
 _CRASHES = {
     FindingKind.ILL_FORMED: "leaves an ill-formed module",
+    FindingKind.HUNG: "makes code that hangs",
+    FindingKind.BUILD_HUNG: "makes code that hangs the code generator",
     **dict.fromkeys(
         (FindingKind.RAISED_WHEN_RUN, FindingKind.DIED_WHEN_RUN, FindingKind.DEVICE_FAULT),
         "makes code that crashes",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tvm
-from support.relax_networks import function
+from support.relax_networks import function, too_wide_to_vectorize
 from support.watching import blame, run_script, watched
 from tvm import te
 from tvm.relax import op, transform
@@ -94,15 +94,7 @@ def test_an_original_that_would_run_too_long_is_refused_with_an_estimate(case, t
 
 @pytest.mark.slow
 def test_a_build_that_hangs_is_a_finding_and_the_wait_is_reported_when_piped(capsys):
-    size = 1 << 14
-
-    @T.prim_func(s_tir=True)
-    def main(a: T.Buffer((size,), "float16"), out: T.Buffer((size,), "float16")):
-        for i in T.vectorized(size):
-            out[i] = (a[i] * a[i] + a[i]) * (a[i] - T.float16(2)) / (a[i] * a[i] + T.float16(1))
-
-    module = tvm.IRModule({"main": main})
-    report = watched(tvm.tirx.transform.VectorizeLoop(), module, timeout=5)
+    report = watched(tvm.tirx.transform.VectorizeLoop(), too_wide_to_vectorize(), timeout=5)
     assert blame(report) == ("crash", "tirx.VectorizeLoop")
     assert (report.culprit.kind, report.culprit.kernel) == ("build hung", "main")
     assert "still building kernel main of tirx.VectorizeLoop (step 1)" in capsys.readouterr().err
