@@ -196,6 +196,15 @@ def memory_of(process):
     return total
 
 
+def peak_memory(child):
+    """Waits for it to end."""
+    peak = 0
+    while child.poll() is None:
+        peak = max(peak, memory_of(child))
+        time.sleep(SAMPLE_SECONDS)
+    return peak
+
+
 def measure(name, way, folder):
     cache = folder / "cache"
     if way != "warm":
@@ -207,10 +216,7 @@ def measure(name, way, folder):
     with (folder / f"{name}-{way}.log").open("w") as log:
         child = psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment)
         child.stdout.readline()
-        peak = 0
-        while child.poll() is None:
-            peak = max(peak, memory_of(child))
-            time.sleep(SAMPLE_SECONDS)
+        peak = peak_memory(child)
     return {**json.loads(child.stdout.read().splitlines()[-1]), "memory": peak}
 
 
