@@ -7,7 +7,6 @@ import gc
 import os
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +24,9 @@ def warm_up() -> None:
 
 
 def _import_tvm() -> None:
+    from relaywatch.execute.worker import handlers  # noqa: F401
     from relaywatch.ir.dialects import load_dialects
 
-    import_module("relaywatch.execute.worker.handlers")
     load_dialects()
     gc.freeze()  # or every collection walks all of TVM's modules
 
