@@ -15,10 +15,7 @@ from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import check_reference
 from relaywatch.check.original.sanity import check_comparable
-from relaywatch.check.original.stray_reads import (
-    Undefined,
-    undefined_by_stray_reads,
-)
+from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.check.steps.sequence import check_steps

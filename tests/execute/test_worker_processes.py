@@ -37,6 +37,16 @@ def test_workers_serve_the_next_check_and_end_when_none_comes(monkeypatch):
     assert has_ended(server.pid)
 
 
+def test_no_worker_is_a_fork_once_a_gpu_is_wanted():
+    pool, server = new_pool()
+    with closing(pool):
+        pool.ask(JOB)
+    with closing(Pool(1)) as pool:
+        pool.prepare_for_gpu()
+        assert (pool.ask(JOB), server.children()) == (Signatures({}), [])
+        pool.cancel()
+
+
 def test_a_check_goes_on_if_the_fork_server_is_killed():
     pool, server = new_pool()
     with closing(pool):

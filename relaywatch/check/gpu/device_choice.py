@@ -24,6 +24,8 @@ def choose_device(context: Context, module: RecordedModule) -> tuple[Device | No
         return None, None
     libraries = libraries_providing(kind)
     device = Device(kind, choice.index, choice.remote is not None, module.target, libraries)
+    if not device.is_remote:
+        context.pool.prepare_for_gpu()
     asked = context.pool if choice.remote is None else context.pool.rpc_owner(choice.remote)
     answer = asked.ask(FindDevice(device), _SEARCH_SECONDS)
     problem = answer.reason if isinstance(answer, Failure) else answer

@@ -47,6 +47,7 @@ class Worker:
     def __init__(self, server: ForkServer | None = None) -> None:
         """Fork it from `server`, which may raise `ServerDied`, or else start a fresh Python."""
         self._child = Child(main) if server is None else ForkedChild(server, main)
+        self.is_forked = server is not None
         self._settings = WorkerSettings()
         self._memory_checked = 0.0
         self.has_run_code = self.has_imported_code = False

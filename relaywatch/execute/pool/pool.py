@@ -46,13 +46,19 @@ class Pool:
         self._worker_bytes: int | None = None
         self._disk_cache: DiskCache | None = None
         self._callback_lock = threading.Lock()
-        self._is_cancelled = False
+        self._is_cancelled, self._may_fork = False, True
         self._rpc_owner: RpcOwner | None = None
         self._source, self._is_closed = IDLE_WORKERS.take(), False
 
     def share_functions(self, names: frozenset[str]) -> None:
         """Let snapshots call these functions, which are registered with TVM in this process."""
         self._settings = replace(self._settings, user_functions=names)
+
+    def prepare_for_gpu(self) -> None:
+        """Use no forks from now on. A GPU's driver refuses one if an import has initialised it."""
+        self._may_fork = False
+        for slot in [slot for slot, worker in self._workers.items() if worker.is_forked]:
+            self._workers.pop(slot).stop()
 
     def use_cache(self, place: CachePlace | None) -> None:
         """Use the disk cache at `place`, or none."""
@@ -117,7 +123,7 @@ class Pool:
             worker.stop()
         if not (worker.is_usable or was_fresh or _failure_kind(answer) in (None, *_TIMEOUTS)):
             # An earlier snapshot may have damaged the process. Confirm the crash in a new one.
-            self._workers[slot] = worker = self._admitted(self._source.new())
+            self._workers[slot] = worker = self._admitted(self._source.new(may_fork=self._may_fork))
             answer = worker.ask(job, limits, serve, self._settings, on_wait)
         if _failure_kind(answer) is FailureKind.OVERWROTE_A_BLOB:
             worker.stop()
@@ -188,7 +194,7 @@ class Pool:
 
     def _worker(self, slot: int) -> Worker:
         if slot not in self._workers or not self._workers[slot].is_usable:
-            self._workers[slot] = self._admitted(self._source.take())
+            self._workers[slot] = self._admitted(self._source.take(may_fork=self._may_fork))
         return self._workers[slot]
 
     def _admitted(self, worker: Worker) -> Worker:

@@ -23,17 +23,19 @@ class WorkerSource:
         """Whether it can serve another check. A fork of its owner must have its own."""
         return self._owner == os.getpid() and not self._is_killed
 
-    def take(self) -> Worker:
+    def take(self, *, may_fork: bool) -> Worker:
         """Return a free worker, which has built kernels that may be of use, or else a new one."""
         with self._lock:
             while self._free:
-                if (worker := self._free.pop()).is_usable:
+                if (worker := self._free.pop()).is_usable and (may_fork or not worker.is_forked):
                     return worker
                 worker.stop()
-        return self.new()
+        return self.new(may_fork=may_fork)
 
-    def new(self) -> Worker:
+    def new(self, *, may_fork: bool) -> Worker:
         """Return a worker that has run nothing. Raises `ServerDied`."""
+        if not may_fork:
+            return Worker()
         with self._lock:
             if not (self._server.is_alive or self._is_killed):
                 self._server.close()
