@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from relaywatch.check.original.reference import Compared
 from relaywatch.check.plan import ModulePlan
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import symbols_of
 from relaywatch.inputs.argument_sets import ArgumentSets
 from relaywatch.results import Coverage, FunctionCoverage
-from relaywatch.results.coverage import REFERENCE
 
 
-def function_run(plan: ModulePlan, sets: ArgumentSets, compared_share: float) -> FunctionCoverage:
-    """Return the coverage of a function. `compared_share` is that of its reference, or 0."""
+def function_run(plan: ModulePlan, sets: ArgumentSets, compared: Compared) -> FunctionCoverage:
+    """Return the coverage of a function that was run."""
     signature = sets.signature
     # A scalar has its own name as a dimension, but only an integer can be a size.
     leaves = (leaf for leaf in signature.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)
@@ -24,8 +24,8 @@ def function_run(plan: ModulePlan, sets: ArgumentSets, compared_share: float) ->
         calls=len(set(sets.inputs)),
         inputs={signature.parameters[at].name: sets.sources[at] for at in sorted(sets.sources)},
         sizes={name: tuple(sorted({each[name] for each in sets.sizes})) for name in symbols},
-        compared_with=(REFERENCE,) if compared_share else (),
-        compared_share=compared_share or None,
+        compared_with=compared.names,
+        compared_share=compared.share,
     )
 
 

@@ -13,7 +13,7 @@ from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.original.baseline import run_baseline
-from relaywatch.check.original.reference import check_reference
+from relaywatch.check.original.reference import Compared, check_input
 from relaywatch.check.original.sanity import check_comparable
 from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
 from relaywatch.check.plan import ModulePlan
@@ -31,7 +31,7 @@ from relaywatch.inputs.signature_changes import (
     broken_callers,
     follow,
 )
-from relaywatch.results import FunctionCoverage, SkipCode, Status
+from relaywatch.results import FunctionCoverage, SkipCode
 
 _MOST_RESTARTS = 3
 # A later snapshot would have the same problem, and its stray reads may be harder to see.
@@ -101,13 +101,16 @@ class FunctionCheck:
             if start == 0 or not is_first:  # the step that adds a function is not judged by it
                 result.outcomes.setdefault(start, skipped(baseline))
             return changes[1:], baseline
-        runner, undefined, compared_share = baseline.runner, baseline.undefined, 0.0
+        runner, undefined, compared = baseline.runner, baseline.undefined, Compared()
         if is_first:
             self._save_inputs(runner.program.argument_sets)
         if start == 0:
-            runner, result.outcomes[0], compared_share = self._check_input(runner, undefined)
+            runner, outcome = (runner, None) if undefined else crosscheck_on_host(runner)
+            if outcome is None:
+                outcome, compared = check_input(runner, self._entry, undefined)
+            result.outcomes[0] = outcome
         sets = runner.program.argument_sets
-        result.coverage = result.coverage or function_run(self._plan, sets, compared_share)
+        result.coverage = result.coverage or function_run(self._plan, sets, compared)
         undefined = undefined or self._check_steps(runner)
         result.kernels_called |= runner.kernels_called
         if undefined is not None:
@@ -157,21 +160,6 @@ class FunctionCheck:
                     self._context.warnings.add(*warning)
             maps[change.position] = current
         return maps, bindings, None
-
-    def _check_input(
-        self, runner: FunctionRunner, undefined: Undefined | None
-    ) -> tuple[FunctionRunner, Outcome, float]:
-        """Returns the runner to go on with, the outcome of `input`, and the share compared."""
-        runner, outcome = (runner, None) if undefined else crosscheck_on_host(runner)
-        if outcome is not None:
-            return runner, outcome, 0
-        if self._context.options.reference is None:
-            reason = "no reference was given"
-        elif not self._entry.has_reference:
-            reason = "the reference belongs to another module or function"
-        else:
-            return runner, *check_reference(runner, undefined)
-        return runner, Outcome(Status.UNCHANGED, reason), 0
 
     def _save_inputs(self, sets: ArgumentSets) -> None:
         """Saves the first call's arrays, and those of the second that differ."""

@@ -6,7 +6,13 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.operators import Operator
 from relaywatch.ir.compat.nodes import field_names
+
+
+def operator_of(call: Any) -> Operator:
+    """Return the operator that a Relax or Relay call applies."""
+    return Operator(str(call.op.name), tuple(plain_attributes(call.attrs).items()))
 
 
 def plain_attributes(attrs: Any) -> dict[str, object]:

@@ -106,6 +106,7 @@ class WarningCode(OpenEnum):
     PARAMETERS_REORDERED = "parameters reordered"
     PARAMETERS_RENAMED = "parameters renamed"
     # The verdict is not affected.
+    WRONG_LOWERING = "wrong lowering"  # of an operator that no watched pass lowers
     CACHE_NOT_USED = "cache not used"
     LOW_MEMORY = "low memory"
     FOLDER_NOT_WRITTEN = "folder not written"

@@ -33,6 +33,9 @@ class FunctionCoverage:
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by symbol
     compared_with: tuple[str, ...] = ()  # what its original was checked against, outside TVM
     compared_share: float | None = None  # of its results' elements, in that comparison
+    operators_compared: tuple[str, ...] = ()  # with their definitions, in at least one call
+    operators_not_compared: tuple[str, ...] = ()  # the rest of those in its original
+    operators_wrong: tuple[str, ...] = ()  # those that TVM lowers to something else
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from relaywatch.check.entries import Entry
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
 from relaywatch.check.original.stray_reads import Undefined
@@ -21,6 +22,7 @@ from relaywatch.judge.reference import rule_on_reference
 from relaywatch.judge.rule import Ruling
 from relaywatch.options.arrays import flat_arrays
 from relaywatch.results import FindingKind, Status, WarningCode
+from relaywatch.results.coverage import REFERENCE
 
 _WRONG_FROM_THE_START = (
     "the module differs from the reference before any pass has run, so suspect the importer, "
@@ -28,7 +30,29 @@ _WRONG_FROM_THE_START = (
 )
 
 
-def check_reference(runner: FunctionRunner, undefined: Undefined | None) -> tuple[Outcome, float]:
+@dataclass(frozen=True)
+class Compared:
+    """What the original's results were compared with, and the share of their elements."""
+
+    names: tuple[str, ...] = ()
+    share: float | None = None
+
+
+def check_input(
+    runner: FunctionRunner, entry: Entry, undefined: Undefined | None
+) -> tuple[Outcome, Compared]:
+    """Return the outcome of `input`, and what it rests on."""
+    if runner.context.options.reference is None:
+        reason = "no reference was given"
+    elif not entry.has_reference:
+        reason = "the reference belongs to another module or function"
+    else:
+        outcome, share = _check_reference(runner, undefined)
+        return outcome, Compared((REFERENCE,), share) if share else Compared()
+    return Outcome(Status.UNCHANGED, reason), Compared()
+
+
+def _check_reference(runner: FunctionRunner, undefined: Undefined | None) -> tuple[Outcome, float]:
     """Return the outcome of `input`, and the share of the results' elements that were compared.
 
     Raises `UsageError` if the reference does not fit.
