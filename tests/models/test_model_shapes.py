@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from relaywatch import UsageError
+from relaywatch.frameworks.quantised import QuantisedTolerance
 from relaywatch.models.arrays import attention_masks, fit_arrays, read_arrays
 from relaywatch.models.model import Input
-from relaywatch.models.quantised import QuantisedTolerance
 from relaywatch.models.shapes import choose, parse_shapes
 
 IMAGE = Input("image", "float32", (None, None, None, 3))

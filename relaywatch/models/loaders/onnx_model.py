@@ -8,10 +8,10 @@ from typing import Any
 
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.quantised import QuantisedTolerance
 from relaywatch.ir import importers
 from relaywatch.models.frameworks import failing_as, importing, require
 from relaywatch.models.model import Imported, Input, Runner, Shapes
-from relaywatch.models.quantised import QuantisedTolerance
 
 _SAVE_AGAIN = "Export or download it again."
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.quantised import QuantisedTolerance
 from relaywatch.ir import importers
 from relaywatch.models.frameworks import failing_as, importing, is_installed, require
 from relaywatch.models.model import Imported, Input, Runner, Shapes
-from relaywatch.models.quantised import QuantisedTolerance
 
 _FIX_SHAPES = (
     "If free dimensions are the cause, convert the model with fixed shapes, or check the Keras "
