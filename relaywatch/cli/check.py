@@ -23,8 +23,9 @@ def command(
         Path,
         typer.Argument(
             metavar="MODEL",
-            help=".keras, .h5, a SavedModel folder, .tflite, .onnx, or a TVM module as .json or "
-            "as TVMScript in a .py file (which is code, and is run).",
+            help=".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, .mlmodel, either file of "
+            "an MXNet checkpoint, or a TVM module as .json or as TVMScript in a .py file (which is "
+            "code, and is run).",
         ),
     ],
     batch: Annotated[
@@ -76,7 +77,7 @@ def command(
         typer.Option(metavar="FILE", help="Run this Python file for a model's custom layers."),
     ] = None,
     allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Run code in the model, such as Lambda layers.")
+        bool, typer.Option("--allow-code", help="Run code in the model: Lambda layers, or a .pt2 file.")
     ] = False,
     entry: watch.Entry = None,
     device: watch.Device = None,
@@ -156,6 +157,11 @@ def command(
     prepared = prepare_model(request, settings)
     for label, value in prepared.describe():
         say(f"  {label:14}{value}")
+    if prepared.imported.framework and not (prepared.options.reference or no_reference):
+        say(
+            f"{prepared.imported.framework} does not run on Linux, so the importer is not checked. "
+            "Give --inputs and their outputs as --reference to check it."
+        )
     say("")
     report = check_model(prepared, plan, start)
     terminal.print_summary(report, sys.stderr if as_json else sys.stdout)

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
-from collections.abc import Mapping, Sequence
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relaywatch.data.tensors import Array
+
+_NO_FUSION = {"MXNET_SUBGRAPH_BACKEND": "NONE", "MXNET_SUBGRAPH_VERBOSE": "0"}
 
 
 class MxnetRunner:
@@ -54,15 +61,42 @@ class MxnetRunner:
                 arrays[name] = np.zeros(shapes[names.index(name)], dtypes[names.index(name)])
         cpu = self._mxnet.cpu()
         values = {name: self._mxnet.nd.array(a, cpu, a.dtype) for name, a in arrays.items()}
-        executor = symbol.bind(
-            cpu,
-            [values[name] for name in names],
-            grad_req="null",
-            aux_states=[values[name] for name in states],
-        )
+        with _without_fusion():
+            executor = symbol.bind(
+                cpu,
+                [values[name] for name in names],
+                grad_req="null",
+                aux_states=[values[name] for name in states],
+            )
         return [output.asnumpy() for output in executor.forward(is_train=False)]
+
+
+@contextmanager
+def _without_fusion() -> Iterator[None]:
+    """Keep MKL-DNN from rewriting the graph, since the reference is the model's own operators."""
+    before = {name: os.environ[name] for name in _NO_FUSION if name in os.environ}
+    os.environ.update(_NO_FUSION)
+    try:
+        yield
+    finally:
+        for name in _NO_FUSION:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def restore_numpy_bool() -> None:
     """Define `numpy.bool`, without which MXNet does not import. NumPy 1.24 to 1.26 lack it."""
     vars(np).setdefault("bool", bool)
+
+
+def prepare_import() -> None:
+    """Make `import mxnet` work in a process that has TVM and a later NumPy than MXNet knows.
+
+    TVM exports its own version of dmlc-core, and MXNet segfaults if it calls that one. So MXNet's
+    library is loaded first, and told to prefer its own symbols.
+    """
+    restore_numpy_bool()
+    spec = importlib.util.find_spec("mxnet")
+    if spec is not None and spec.origin is not None:
+        with suppress(OSError):  # the import says what is wrong, or finds the library elsewhere
+            ctypes.CDLL(str(Path(spec.origin).with_name("libmxnet.so")), os.RTLD_DEEPBIND)

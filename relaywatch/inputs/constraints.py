@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from relaywatch.data.graph import Graph, Node, ValueConstraint, fan_in, plain_op_name
+from relaywatch.inputs.columns import RESHAPING, Columns, both, followed_back
+from relaywatch.inputs.indices import index_constraints
 
 _POSITIVE = {
     "batch_norm": 4,
@@ -14,17 +16,11 @@ _POSITIVE = {
     **dict.fromkeys(("log", "sqrt", "rsqrt", "power"), 0),
     **dict.fromkeys(("quantize", "dequantize"), 1),
 }
-# Operator: the index argument, and the argument that it indexes.
-_INDEXED = {
-    **dict.fromkeys(("take", "gather", "gather_elements", "scatter_elements", "scatter"), (1, 0)),
-    **dict.fromkeys(("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put"), (1, 0)),
-    "nll_loss": (1, 0),
-}
-_ANY_AXIS = ("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put")
 _REARRANGING = (
-    *("reshape", "transpose", "expand_dims", "squeeze", "flatten", "batch_flatten", "cast"),
-    *("broadcast_to", "strided_slice", "split", "concatenate", "stack", "tile", "repeat", "copy"),
-    *("layout_transform", "tuple", "item", "wrap_param", "stop_lift_params"),
+    *RESHAPING,
+    *("transpose", "broadcast_to", "strided_slice", "split", "concatenate", "stack", "tile"),
+    *("repeat", "flip", "reverse", "layout_transform", "tuple", "item"),
+    *("broadcast_to_like", "slice_like"),
 )
 
 
@@ -33,12 +29,12 @@ def parameter_constraints(graph: Graph) -> list[ValueConstraint]:
     constraints = [ValueConstraint()] * len(graph.nodes)
     for position in reversed(range(len(graph.nodes))):
         node = graph.nodes[position]
-        for argument, constraint in (
-            *_asked_by(node, graph),
-            *_passed_on(node, constraints[position], graph),
-        ):
-            if argument < len(node.inputs):
-                constraints[node.inputs[argument]] |= constraint
+        followed = followed_back(node, constraints[position], graph)
+        passed = () if followed else _passed_on(node, constraints[position], graph)
+        by_argument = (*_asked_by(node, graph), *passed)
+        asked = [(node.inputs[i], each) for i, each in by_argument if i < len(node.inputs)]
+        for source, constraint in (*asked, *followed):
+            constraints[source] = both(constraints[source], constraint)
     return [
         constraint
         for constraint, node in zip(constraints, graph.nodes, strict=True)
@@ -50,8 +46,11 @@ def _passed_on(
     node: Node, constraint: ValueConstraint, graph: Graph
 ) -> Iterator[tuple[int, ValueConstraint]]:
     op = plain_op_name(node.op)
+    if isinstance(constraint, Columns):
+        constraint |= ValueConstraint()  # what holds for every column
     if op in _REARRANGING:
-        yield from ((argument, constraint) for argument in range(len(node.inputs)))
+        count = 1 if op.endswith("_like") else len(node.inputs)
+        yield from ((argument, constraint) for argument in range(count))
     elif op in ("add", "multiply", "where", "maximum", "minimum"):
         # A variance plus epsilon must be positive, and an index plus an offset in range.
         if constraint.positive or constraint.below is not None:
@@ -61,8 +60,10 @@ def _passed_on(
                 below=constraint.below and _operand_bound(op, constraint.below),
             )
             yield from ((argument, kept) for argument in range(len(node.inputs)))
-    elif op == "take" and graph.nodes[node.inputs[0]].type.dtype.startswith(("int", "uint")):
-        yield 0, constraint
+    elif op in ("take", "gather", "gather_elements", "gather_nd"):
+        holds_integers = graph.nodes[node.inputs[0]].type.dtype.startswith(("int", "uint"))
+        if holds_integers or constraint.below is not None:
+            yield 0, constraint
 
 
 def _operand_bound(op: str, bound: int) -> int:
@@ -88,19 +89,7 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]
         yield 0, ValueConstraint(below=depth)
     if node.kind == "kernel":
         return
-    if op in _INDEXED and shapes and shapes[0]:
-        index, data = _INDEXED[op]
-        axis = 1 if op == "nll_loss" else node.attrs.get("axis")
-        dims = shapes[data]
-        is_one_axis = (
-            op not in _ANY_AXIS and isinstance(axis, int) and -len(dims) <= axis < len(dims)
-        )
-        yield (
-            index,
-            ValueConstraint(
-                below=dims[axis] if is_one_axis and isinstance(axis, int) else min(dims)
-            ),
-        )
+    yield from index_constraints(node, shapes)
     if len(shapes) > 1 and shapes[1] and (count := fan_in(node, shapes[0], shapes[1])):
         yield 1, ValueConstraint(fan_in=count)
 

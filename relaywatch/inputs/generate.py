@@ -13,6 +13,7 @@ from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.graph import ValueConstraint
 from relaywatch.data.signature import Signature, Type, size_of, symbols_of
 from relaywatch.data.tensors import Array, Shape, Tensor, Value
+from relaywatch.inputs.columns import Columns, Coordinate
 
 _UNKNOWN_RANK_DIMS = (3, 5)
 _MOST_ENLARGED = 2  # symbols after the first; more would multiply into a huge tensor
@@ -98,7 +99,7 @@ class Generator:
             return scalar
         dtype = kind.dtype or self._style.unknown_dtype
         try:
-            if not is_float(dtype):
+            if not is_float(dtype) or isinstance(constraint, Columns):
                 return Tensor.of(self._array(shape, dtype, constraint))
             return Tensor.made(
                 shape, dtype, lambda part: self._floats((part.stop - part.start,), constraint)
@@ -112,16 +113,25 @@ class Generator:
             if math.prod(shape) == 1:  # a flag: one call takes each branch
                 return np.full(shape, self._call == 0)
             return np.asarray(self._random.random(shape) < 0.5)
+        if isinstance(constraint, Columns):
+            places = np.arange(math.prod(shape)) // constraint.stride % len(constraint.each)
+            flat = np.empty(places.size, kind)
+            for place, column in enumerate(constraint.each):
+                flat[places == place] = self._array((np.sum(places == place),), dtype, column)
+            return flat.reshape(shape)
         values = (
             self._floats(shape, constraint)
-            if is_float(dtype)
+            if is_float(dtype) or isinstance(constraint, Coordinate)
             else self._integers(shape, kind, constraint)
         )
         return np.asarray(values).astype(kind)
 
     def _floats(self, shape: tuple[int, ...], constraint: ValueConstraint) -> Array:
         if constraint.below is not None:  # cast to an index
-            return np.asarray(self._random.integers(0, max(constraint.below, 1), shape))
+            least = int(constraint.positive and constraint.below > 1)
+            return np.asarray(self._random.integers(least, max(constraint.below, 1), shape))
+        if isinstance(constraint, Coordinate):
+            return np.asarray(self._random.uniform(constraint.low, constraint.high, shape))
         if self._style.gentle:
             return np.asarray(self._random.uniform(0.25, 0.75, shape) / (constraint.fan_in or 1))
         if constraint.positive and not constraint.fan_in:

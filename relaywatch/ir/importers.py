@@ -13,7 +13,7 @@ import tvm
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.ir.compat.features import has_relay
 from relaywatch.ir.dialects import default_dialect, load_dialects
-from relaywatch.ir.protocol import Imported, InputShapes
+from relaywatch.ir.protocol import CoreMlImporter, Imported, InputShapes, MxnetImporter, TorchImporter
 
 
 def is_importing() -> bool:
@@ -55,6 +55,38 @@ def from_keras(model: Any, shapes: InputShapes, dtypes: Mapping[str, str], layou
     if importer is None:
         raise Unsupported(f"TVM {tvm.__version__} has no Keras importer")
     return importer(model, shapes, dtypes, layout)
+
+
+def mxnet_importer() -> MxnetImporter:
+    """Return the MXNet importer. Raises `UsageError` if this TVM has none."""
+    if (importer := default_dialect().importers.mxnet) is None:
+        raise _needs_relay("MXNet")
+    return importer
+
+
+def core_ml_importer() -> CoreMlImporter:
+    """Return the Core ML importer. Raises `UsageError` if this TVM has none."""
+    if (importer := default_dialect().importers.core_ml) is None:
+        raise _needs_relay("Core ML")
+    return importer
+
+
+def _needs_relay(framework: str) -> UsageError:
+    return UsageError(
+        f"Only Relay imports {framework} models, and TVM {tvm.__version__} has no Relay. "
+        "Use TVM 0.19 or earlier, or convert the model to ONNX."
+    )
+
+
+def exported_program_importer() -> TorchImporter:
+    """Return the importer of PyTorch's exported programs. Raises `UsageError` if there is none."""
+    if (importer := default_dialect().importers.exported_program) is None:
+        raise UsageError(
+            f"Only Relax imports what torch.export saves, and TVM {tvm.__version__} is a Relay "
+            "build. Export the model to ONNX, or watch a script that calls from_pytorch with "
+            "`relaywatch run`."
+        )
+    return importer
 
 
 def from_json(text: str) -> Any:

@@ -24,6 +24,13 @@ InputShapes: TypeAlias = Mapping[str, Sequence[int]]
 Imported: TypeAlias = tuple[Any, dict[str, str]]
 # Takes a model, its inputs' shapes and types, and a layout.
 KerasImporter: TypeAlias = Callable[[Any, InputShapes, Mapping[str, str], str], Imported]
+# Takes a symbol, its parameters, and its inputs' shapes and types.
+MxnetImporter: TypeAlias = Callable[
+    [Any, Mapping[str, Any], InputShapes, Mapping[str, str]], Imported
+]
+CoreMlImporter: TypeAlias = Callable[[Any, InputShapes], Imported]
+# Takes an `ExportedProgram`, and the names of its inputs.
+TorchImporter: TypeAlias = Callable[[Any, Sequence[str]], Imported]
 
 
 class Runtime(Protocol):
@@ -167,6 +174,18 @@ class Importers(Protocol):
     @property
     def keras(self) -> KerasImporter | None:
         """The Keras importer, if there is one."""
+
+    @property
+    def mxnet(self) -> MxnetImporter | None:
+        """The MXNet importer, if there is one."""
+
+    @property
+    def core_ml(self) -> CoreMlImporter | None:
+        """The Core ML importer, if there is one."""
+
+    @property
+    def exported_program(self) -> TorchImporter | None:
+        """The importer of what `torch.export` makes, if there is one."""
 
     def from_onnx(self, model: Any, shapes: InputShapes) -> Imported:
         """Import an ONNX `ModelProto`."""

@@ -6,12 +6,24 @@ import zipfile
 from pathlib import Path
 
 from relaywatch.errors import UsageError
+from relaywatch.models.loaders import mxnet_files
 from relaywatch.models.model import Model, ModelFormat, Permissions
 
-FORMATS = ".keras, .h5, a SavedModel folder, .tflite, .onnx, or a TVM module as .json or .py"
+FORMATS = (
+    ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, .mlmodel, an MXNet checkpoint, "
+    "or a TVM module as .json or .py"
+)
 _KERAS = (".keras", ".h5", ".hdf5")
 _SCRIPT = (".py", ".tvmscript", ".relax", ".tir")
-_PYTORCH = (".pt", ".pth", ".pt2", ".bin", ".ckpt", ".safetensors", ".pkl", ".pickle")
+_PYTORCH = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pkl", ".pickle")
+# The kinds of file that can be told from their content, by the suffix that claims to be one.
+_RECOGNISED = {
+    **dict.fromkeys(_KERAS, "a Keras model"),
+    ".tflite": "a TFLite model",
+    ".pt2": "what torch.export.save writes",
+    ".params": "an MXNet model's parameters",
+}
+_SUFFIXES = {".onnx": ModelFormat.ONNX, ".mlmodel": ModelFormat.CORE_ML, ".json": ModelFormat.JSON}
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
@@ -34,6 +46,18 @@ def open_model(path: Path, permissions: Permissions, entry: str | None = None) -
         from relaywatch.models.loaders.onnx_model import OnnxModel
 
         return OnnxModel(path)
+    if kind is ModelFormat.EXPORTED_PROGRAM:
+        from relaywatch.models.loaders.exported_program import open_exported_program
+
+        return open_exported_program(path, permissions)
+    if kind is ModelFormat.MXNET:
+        from relaywatch.models.loaders.mxnet_model import MxnetModel
+
+        return MxnetModel(path)
+    if kind is ModelFormat.CORE_ML:
+        from relaywatch.models.loaders.core_ml_model import CoreMlModel
+
+        return CoreMlModel(path)
     from relaywatch.models.loaders.tvm_module import TvmModule
 
     return TvmModule(path, kind, entry)
@@ -57,8 +81,14 @@ def format_of(path: Path) -> ModelFormat:
         raise UsageError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     if text[:15].lower().startswith((b"<!doctype html", b"<html")):
         raise UsageError(f"{path} is a web page, not a model. Download the file itself.")
-    if head.startswith(_HDF5) or _is_keras_archive(path):
+    members = _archive_members(path)
+    if head.startswith(_HDF5) or {"config.json", "metadata.json"} <= members:
         return ModelFormat.KERAS
+    inner = {name.split("/", 1)[-1] for name in members}  # PyTorch adds a folder of any name
+    if inner & {"archive_format", "serialized_exported_program.json"}:
+        return ModelFormat.EXPORTED_PROGRAM
+    if mxnet_files.is_parameters(head) or mxnet_files.is_symbol(path):
+        return ModelFormat.MXNET
     if head[4:8] == b"TFL3":
         return ModelFormat.TFLITE
     if path.name == "saved_model.pb":
@@ -67,36 +97,41 @@ def format_of(path: Path) -> ModelFormat:
         return ModelFormat.RELAY_TEXT
     if suffix in _SCRIPT:  # by its name only: opening a script runs it
         return ModelFormat.SCRIPT
-    if suffix in (".onnx", ".json"):
-        return ModelFormat.ONNX if suffix == ".onnx" else ModelFormat.JSON
-    raise UsageError(_not_a_model(path, suffix))
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
+    is_pickle = "data.pkl" in inner or head.startswith((b"\x80\x02", b"\x80\x04", b"\x80\x05"))
+    raise UsageError(_not_a_model(path, ".pkl" if is_pickle and suffix == ".pt2" else suffix))
 
 
 def _folder_format(path: Path) -> ModelFormat:
     if (path / "saved_model.pb").exists():
         return ModelFormat.SAVED_MODEL
+    if path.suffix.lower() == ".mlpackage":
+        return ModelFormat.CORE_ML
+    if path.suffix.lower() == ".mlmodelc":
+        raise UsageError(f"{path} is a compiled Core ML model. Give the .mlmodel it came from.")
     inside = [file.parent for file in path.glob("*/saved_model.pb")]
-    inside += [file for file in path.iterdir() if file.suffix in (*_KERAS, ".tflite", ".onnx")]
+    inside += [file for file in path.iterdir() if file.suffix in (*_RECOGNISED, ".onnx", ".mlmodel")]
     remedy = f"Did you mean {min(inside)}?" if inside else f"Give a model: {FORMATS}."
     raise UsageError(f"{path} is a folder without saved_model.pb, so not a SavedModel. {remedy}")
 
 
-def _is_keras_archive(path: Path) -> bool:
+def _archive_members(path: Path) -> set[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"config.json", "metadata.json"} <= set(archive.namelist())
+            return set(archive.namelist())
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
-        return False
+        return set()
 
 
 def _not_a_model(path: Path, suffix: str) -> str:
-    if suffix in (*_KERAS, ".tflite"):
-        kind = "TFLite" if suffix == ".tflite" else "Keras"
-        return f"{path} is not a {kind} model, or is truncated. Save or download it again."
+    if suffix in _RECOGNISED:
+        return f"{path} is not {_RECOGNISED[suffix]}, or is truncated. Save or download it again."
     if suffix in _PYTORCH:
         return (
             f"{path} looks like a pickle or a file of weights, which RelayWatch does not load. "
-            "Export the model to ONNX, or watch your own script with `relaywatch run`."
+            "Save the model with torch.export.save or as ONNX, or watch your own script with "
+            "`relaywatch run`."
         )
     if suffix == ".pb":
         return f"{path} may be a frozen graph, which is not supported. Export a SavedModel."

@@ -17,12 +17,13 @@ from typing import Any
 
 from relaywatch.errors import RelayWatchError, UsageError, brief
 
-_EXTRAS = {"onnx": "onnx", "onnxruntime": "onnx"}
+_EXTRAS = {"onnx": "onnx", "onnxruntime": "onnx", "torch": "torch", "mxnet": "mxnet", "coremltools": "coreml"}
 _DISPATCHERS = (
     "_convert_operator",
     "convert_op_to_relax",
     "convert_op_to_relay",
     "keras_op_to_relay",
+    "_from_mxnet_impl",
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 

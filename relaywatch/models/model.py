@@ -23,6 +23,9 @@ class ModelFormat(Enum):
     SAVED_MODEL = auto()
     TFLITE = auto()
     ONNX = auto()
+    EXPORTED_PROGRAM = auto()  # from `torch.export.save`
+    MXNET = auto()
+    CORE_ML = auto()
     JSON = auto()  # from `tvm.ir.save_json`
     RELAY_TEXT = auto()
     SCRIPT = auto()  # TVMScript, which is Python and is run

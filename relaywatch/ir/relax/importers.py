@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
-from relaywatch.ir.protocol import Imported, InputShapes
+from relaywatch.ir.protocol import Imported, InputShapes, TorchImporter
 
 
 class RelaxImporters:
     """The `Importers` of Relax. Each is imported when used, since it needs its format's package."""
 
     packages = ("tvm.relax.frontend.onnx.", "tvm.relax.frontend.tflite.")
-    keras = None
+    keras = mxnet = core_ml = None
+
+    @property
+    def exported_program(self) -> TorchImporter:
+        """The importer of what `torch.export` makes."""
+        return _from_exported_program
 
     def from_onnx(self, model: Any, shapes: InputShapes) -> Imported:
         """Import an ONNX model."""
@@ -29,7 +35,12 @@ class RelaxImporters:
         return {"R": import_module("tvm.script").relax}
 
 
-def _in_order(module: Any, shapes: InputShapes) -> Imported:
+def _from_exported_program(program: Any, inputs: Sequence[str]) -> Imported:
+    frontend = import_module("tvm.relax.frontend.torch")
+    return _in_order(frontend.from_exported_program(program), inputs)
+
+
+def _in_order(module: Any, inputs: Iterable[str]) -> Imported:
     """Match parameters to inputs by position, since the importers may rename them."""
     names = [str(parameter.name) for parameter in module["main"].params]
-    return module, dict(zip(names, shapes, strict=True))
+    return module, dict(zip(names, inputs, strict=True))

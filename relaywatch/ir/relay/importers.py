@@ -7,18 +7,29 @@ from typing import Any
 
 from tvm import relay
 
-from relaywatch.ir.protocol import Imported, InputShapes, KerasImporter
+from relaywatch.ir.protocol import CoreMlImporter, Imported, InputShapes, KerasImporter, MxnetImporter
 
 
 class RelayImporters:
     """The `Importers` of Relay."""
 
     packages = ("tvm.relay.frontend.",)
+    exported_program = None
 
     @property
     def keras(self) -> KerasImporter:
         """The importer of Keras 2 models."""
         return _from_keras
+
+    @property
+    def mxnet(self) -> MxnetImporter:
+        """The importer of MXNet symbols."""
+        return _from_mxnet
+
+    @property
+    def core_ml(self) -> CoreMlImporter:
+        """The importer of Core ML's neural networks."""
+        return _from_core_ml
 
     def from_onnx(self, model: Any, shapes: InputShapes) -> Imported:
         """Import an ONNX model."""
@@ -49,6 +60,16 @@ def _from_keras(
         body = relay.bind(main.body, {old: new.astype("float32") for old, new in typed.items()})
         module["main"] = relay.Function([typed.get(old, old) for old in main.params], body)
     return _bound(module, weights)
+
+
+def _from_mxnet(
+    symbol: Any, parameters: Mapping[str, Any], shapes: InputShapes, dtypes: Mapping[str, str]
+) -> Imported:
+    return _bound(*relay.frontend.from_mxnet(symbol, dict(shapes), dict(dtypes), dict(parameters)))
+
+
+def _from_core_ml(model: Any, shapes: InputShapes) -> Imported:
+    return _bound(*relay.frontend.from_coreml(model, dict(shapes)))
 
 
 def _bound(module: Any, weights: Mapping[str, Any]) -> Imported:

@@ -6,16 +6,21 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from relaywatch.errors import UsageError
 from relaywatch.models.formats import FORMATS, format_of
+from relaywatch.models.loaders import mxnet_files
 from relaywatch.runfolder.folder import JOURNAL
 from relaywatch.sweep.results.folder import MARKER
 
-_MODELS = (".keras", ".h5", ".hdf5", ".tflite", ".onnx", ".tvmscript", ".relax", ".tir", ".relay")
-_MODEL_LIKE = (".py", ".json", ".pb", ".pt", ".pth", ".pt2", ".safetensors")
+_MODELS = (
+    *(".keras", ".h5", ".hdf5", ".tflite", ".onnx", ".pt2", ".mlmodel"),
+    *(".tvmscript", ".relax", ".tir", ".relay"),
+)
+_MODEL_LIKE = (".py", ".json", ".pb", ".pt", ".pth", ".params", ".safetensors")
 _TVM_JSON = re.compile(rb'"root(_index)?"\s*:|"type(_key)?"\s*:\s*"(ir\.)?IRModule"')
 _TVMSCRIPT = re.compile(rb"^@[\w.]*\b(ir_module|prim_func|(R|relax)\.function)\b", re.MULTILINE)
 
@@ -36,7 +41,7 @@ def find_models(given: Sequence[Path], apart_from: Collection[Path] = ()) -> Fou
     passed_over: list[Path] = []
     depths: dict[Path, int] = {}  # how many parts of the path make the name
     for path in map(absolute, given):
-        if not os.path.isdir(path) or _is_saved_model(path):  # noqa: PTH112 (it never raises)
+        if not os.path.isdir(path) or _is_model_folder(path):  # noqa: PTH112 (it never raises)
             depths.setdefault(path.parent if path.name == "saved_model.pb" else path, 1)
             continue
         found = [model for model in _walk(path, passed_over, set()) if model not in apart_from]
@@ -67,8 +72,8 @@ def absolute(path: Path | str) -> Path:
     return whole.parent.resolve() / whole.name if ".." in whole.parts else whole
 
 
-def _is_saved_model(folder: Path) -> bool:
-    return os.path.lexists(folder / "saved_model.pb")
+def _is_model_folder(folder: Path) -> bool:
+    return folder.suffix.lower() == ".mlpackage" or os.path.lexists(folder / "saved_model.pb")
 
 
 def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Path]:
@@ -82,11 +87,13 @@ def _walk(folder: Path, passed_over: list[Path], seen: set[Path]) -> Iterator[Pa
         if path.name.startswith("."):
             continue
         if not is_folder:
-            if _is_model(path):
+            if (epochs := _epochs(path)) is not None:
+                yield from epochs[-1:] or [path]  # without parameters, its row says so
+            elif _is_model(path):
                 yield path
             elif path.suffix.lower() in _MODEL_LIKE:
                 passed_over.append(path)
-        elif _is_saved_model(path):
+        elif _is_model_folder(path):
             yield path
         elif path.resolve() not in seen and not _is_not_for_models(path):
             yield from _walk(path, passed_over, seen)
@@ -97,13 +104,24 @@ def _is_not_for_models(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (JOURNAL, MARKER, "pyvenv.cfg"))
 
 
+def _epochs(path: Path) -> list[Path] | None:
+    """Return an MXNet symbol's files of parameters, and None for any other file.
+
+    The last one stands for the model, so that its name says which epoch was checked.
+    """
+    with suppress(OSError):
+        if mxnet_files.is_symbol(path):
+            return mxnet_files.epochs_of(path)
+    return None
+
+
 def _is_model(path: Path) -> bool:
     """Whether a file is a model. With a model's suffix, a damaged one counts, and gets its row."""
     suffix = path.suffix.lower()
     if suffix in _MODELS:
         return not path.name.endswith(".weights.h5")
     try:
-        if not path.is_file():
+        if not path.is_file() or suffix == ".params":  # those are found through their symbol
             return False
         if suffix not in (".py", ".json"):
             return bool(format_of(path))

@@ -14,6 +14,7 @@ import xxhash
 from relaywatch.errors import UsageError
 from relaywatch.models.formats import format_of
 from relaywatch.models.frameworks import failing_as, require
+from relaywatch.models.loaders.mxnet_files import checkpoint_files
 from relaywatch.models.model import ModelFormat
 
 
@@ -22,6 +23,10 @@ def model_files(path: Path) -> list[Path]:
     if path.is_fifo():
         raise UsageError(f"{path} is a pipe, which cannot be read once for each run. Give a file.")
     kind = format_of(path)
+    if kind is ModelFormat.MXNET:
+        return list(checkpoint_files(path))
+    if kind is ModelFormat.CORE_ML:
+        return files_under(path)
     if kind is ModelFormat.SAVED_MODEL:
         parts = [*sorted(path.glob("*.pb")), path / "variables", path / "assets"]
         return [file for part in parts for file in files_under(part)]

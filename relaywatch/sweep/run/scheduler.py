@@ -23,7 +23,10 @@ from relaywatch.sweep.results.runs import RunVerdict, SweepRun
 from relaywatch.sweep.run import outcome
 from relaywatch.sweep.run.task import CheckResult, CheckTask, failed, run_check
 
-_FRAMEWORKS = ("onnx", "onnxruntime", "tensorflow", "tensorflow-cpu", "keras", "tf-keras", "tflite")
+_FRAMEWORKS = (
+    *("onnx", "onnxruntime", "tensorflow", "tensorflow-cpu", "keras", "tf-keras", "tflite"),
+    *("torch", "mxnet", "coremltools"),
+)
 _BASE_MEMORY, _TENSORFLOW_MEMORY, _COPIES_OF_WEIGHTS = 1 * 10**9, 1 * 10**9, 20
 
 
