@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.original.reference import Compared
 from relaywatch.check.plan import ModulePlan
+from relaywatch.data.operators import Operator
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import symbols_of
-from relaywatch.inputs.argument_sets import ArgumentSets
 from relaywatch.results import Coverage, FunctionCoverage
 
 
-def function_run(plan: ModulePlan, sets: ArgumentSets, compared: Compared) -> FunctionCoverage:
+def function_run(plan: ModulePlan, runner: FunctionRunner, compared: Compared) -> FunctionCoverage:
     """Return the coverage of a function that was run."""
+    sets, operators = runner.program.argument_sets, runner.original.result.operators
     signature = sets.signature
     # A scalar has its own name as a dimension, but only an integer can be a size.
     leaves = (leaf for leaf in signature.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)
@@ -26,7 +28,14 @@ def function_run(plan: ModulePlan, sets: ArgumentSets, compared: Compared) -> Fu
         sizes={name: tuple(sorted({each[name] for each in sets.sizes})) for name in symbols},
         compared_with=compared.names,
         compared_share=compared.share,
+        operators_compared=_short_names(operators.compared),
+        operators_not_compared=_short_names(operators.seen - operators.compared),
+        operators_wrong=_short_names({each.operator.name for each in operators.wrong}),
     )
+
+
+def _short_names(operators: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(Operator(name).short_name for name in operators))
 
 
 def function_not_run(plan: ModulePlan, name: str, why: Skip) -> FunctionCoverage:

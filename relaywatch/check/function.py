@@ -17,8 +17,8 @@ from relaywatch.check.original.reference import Compared, check_input
 from relaywatch.check.original.sanity import check_comparable
 from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
 from relaywatch.check.plan import ModulePlan
+from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
-from relaywatch.check.steps.sequence import check_steps
 from relaywatch.data.graph import Graph
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
@@ -109,26 +109,26 @@ class FunctionCheck:
             if outcome is None:
                 outcome, compared = check_input(runner, self._entry, undefined)
             result.outcomes[0] = outcome
-        sets = runner.program.argument_sets
-        result.coverage = result.coverage or function_run(self._plan, sets, compared)
-        undefined = undefined or self._check_steps(runner)
+        result.coverage = result.coverage or function_run(self._plan, runner, compared)
+        if undefined is None:
+            runner, undefined = self._check_steps(runner)
         result.kernels_called |= runner.kernels_called
         if undefined is not None:
             return changes[1:], undefined.skip(runner)
         return changes[len(reached) :], mapping_failure
 
-    def _check_steps(self, runner: FunctionRunner) -> Undefined | None:
-        """Records each step's outcome. Returns what voids them, if the baseline is undefined."""
+    def _check_steps(self, runner: FunctionRunner) -> tuple[FunctionRunner, Undefined | None]:
+        """Records each step's outcome. Returns the last runner, and what voids the outcomes."""
         result, problem = self._result, check_comparable(runner)
         # A function that only makes state, such as a cache, has no tensor to compare.
         if runner.original.tensors() or not self._entry.is_secondary:
             result.inconclusive_reason = result.inconclusive_reason or problem
-        outcomes = check_steps(runner)
+        runner, outcomes = check_steps_and_operators(runner)
         result.outcomes |= outcomes
         differs = (
             o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
         )
-        return undefined_by_stray_reads(runner) if any(differs) else None
+        return runner, undefined_by_stray_reads(runner) if any(differs) else None
 
     def _map_arguments(
         self, changes: Sequence[ChangedStep]

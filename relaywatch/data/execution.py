@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.graph import Event
+from relaywatch.data.operator_checks import OperatorChecks
 from relaywatch.data.tensors import Tensor, Value
 
 # Uninitialised memory is filled with one of these bytes. As a float, the first is NaN and the
@@ -137,6 +138,7 @@ class Run:
     kernels: frozenset[str] = frozenset()  # those of the snapshot that were called
     stray_read: StrayRead | None = None  # the first, if the variation looks for them
     is_thinned: bool = False  # some of its kernel calls were not recorded
+    operators: OperatorChecks = field(default_factory=OperatorChecks)
 
 
 def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:

@@ -117,6 +117,8 @@ class RunProgram(Job[Run]):
     record_kernel_calls: bool = False
     thinned_above: float = math.inf  # seconds; a slower run records one call per shape
     device: Device | None = None
+    # The operators to compare with their definitions, and to replace if wrong. None is all.
+    checked_operators: frozenset[str] | None = frozenset()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from relaywatch.data.cuts import Cut, Listing, Sketch
 from relaywatch.data.graph import Graph, Site
+from relaywatch.data.operators import Operator
 from relaywatch.data.recipe import Maker
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel
@@ -48,6 +49,19 @@ class Runtime(Protocol):
     def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
         """Record the inputs and outputs of one operator or kernel of a traced program."""
 
+    def begin_operator(self, name: str) -> None:
+        """Note that the lowering of an operator is about to run."""
+
+    def end_operator(
+        self, operator: Operator, site: Site, arguments: Sequence[Any], outputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        """Return `outputs`, or the definition's results if the operator is checked and wrong."""
+
+    def define(
+        self, operator: Operator, arguments: Sequence[Any], dtypes: Sequence[str]
+    ) -> Sequence[Array]:
+        """Return the results of an operator that TVM cannot lower. Raises `Unsupported`."""
+
 
 class Program(Protocol):
     """A graph that is ready to run."""
@@ -79,8 +93,11 @@ class LoadedGraph(Protocol):
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`, with the functions that it calls inlined."""
 
-    def program(self, *, traced: bool) -> Program:
-        """Apply the minimal lowering. A `traced` program passes every site to `observe`."""
+    def program(self, *, traced: bool, checks_operators: bool) -> Program:
+        """Apply the minimal lowering. A `traced` program passes every site to `observe`.
+
+        With `checks_operators`, it calls `begin_operator` and `end_operator` round each operator.
+        """
 
 
 class Editor(Protocol):

@@ -125,6 +125,7 @@ class CaseRunner:
     ) -> CallResult | None:
         """Call a function of a snapshot, or return None if that fails. `options` go to the job."""
         job = RunProgram(snapshot, entry, (Call(tuple(inputs), POISON_BYTES[0]),), **options)
+        job = replace(job, checked_operators=None)  # or a wrong lowering would be what is expected
         run = self.pool.ask(job, self.options.timeout or 600)
         return run.calls[0] if isinstance(run, Run) else None
 

@@ -56,6 +56,8 @@ class FunctionProgram:
     device: Device | None
     interpreted: frozenset[str] = frozenset()  # the kernels that must not be compiled
     usual_seconds: float | None = None  # the baseline's time, once that is known
+    # The operators that run by their definitions wherever TVM's lowering of them is wrong.
+    checked_operators: frozenset[str] = frozenset()
 
     @property
     def entry(self) -> str:
@@ -83,13 +85,21 @@ class FunctionProgram:
         *,
         swapped: bool = False,
         snapshot: Snapshot | None = None,
+        every_operator: bool = False,
     ) -> Run | Failure:
-        """Make all the calls on the snapshot at `position`, or on one with the same signature."""
+        """Make all the calls on the snapshot at `position`, or on one with the same signature.
+
+        With `every_operator`, each operator is compared with its definition.
+        """
         snapshot = snapshot or self.changes[position].snapshot
         job = RunProgram(snapshot, self.entry, self.calls(position, swapped=swapped), variation)
         record = position in self._before_tir_steps and variation in (PLAIN, FRESH)
         job = replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
-        return self._ask(job, position)
+        return self._ask(job, position, every_operator=every_operator)
+
+    def checking(self, operators: frozenset[str]) -> FunctionProgram:
+        """Return the program with more `checked_operators`."""
+        return replace(self, checked_operators=self.checked_operators | operators)
 
     def run_recording_every_call(self, position: int) -> Run | Failure:
         """Make the plain run, and record all its kernel calls, however slow it is."""
@@ -117,9 +127,12 @@ class FunctionProgram:
             if change.is_tir_only and (earlier.position == self.start or not earlier.is_tir_only)
         )
 
-    def _ask(self, job: RunProgram, position: int) -> Run | Failure:
+    def _ask(
+        self, job: RunProgram, position: int, *, every_operator: bool = False
+    ) -> Run | Failure:
         kernels = job.snapshot.kernels
         names = self.interpreted & set(kernels)
         interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}
         job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
+        job = replace(job, checked_operators=None if every_operator else self.checked_operators)
         return self.context.run(job, self.seconds_allowed, self.changes[position].label)

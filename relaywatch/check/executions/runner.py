@@ -54,6 +54,10 @@ class FunctionRunner:
         ]
         return FunctionRunner(replace(program, usual_seconds=baseline.seconds), baseline, updated)
 
+    def checking(self, operators: frozenset[str]) -> FunctionRunner:
+        """Return a new runner, which also checks these operators. The baseline's are all right."""
+        return FunctionRunner(self.program.checking(operators), self.original.run(), self.updated)
+
     @property
     def is_slow(self) -> bool:
         """Whether a run takes long enough to be worth avoiding, or sharing among workers."""

@@ -31,6 +31,12 @@ _WORTH_OTHER_INPUTS = (
     FailureKind.DEVICE_FAULT,
     FailureKind.OUT_OF_BOUNDS,
 )
+_MAY_BE_THE_DEFINITIONS = (
+    FailureKind.NOT_BUILT,
+    FailureKind.OWN_ERROR,
+    FailureKind.OUT_OF_MEMORY,
+    FailureKind.UNSUPPORTED,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Baseline:
     @staticmethod
     def of(program: FunctionProgram, run: Run) -> Baseline:
         """Make the runner for a plain run, and look for stray reads."""
-        runner = FunctionRunner.after_baseline(program, run)
+        runner = FunctionRunner.after_baseline(program.checking(run.operators.replaced), run)
         return Baseline(runner, suspected_stray_reads(runner))
 
 
@@ -99,10 +105,12 @@ def run_baseline(
 def _first_run(program: FunctionProgram) -> Baseline | Failure:
     """Runs the baseline. If it fails, tries other ways to run it.
 
-    They are unscheduled kernels on the CPU, checked reads, and the interpreter. The failure may be
-    RelayWatch's fault and not the module's.
+    They are without the definitions, unscheduled kernels on the CPU, checked reads, and the
+    interpreter. The failure may be RelayWatch's fault and not the module's.
     """
-    run = program.run(program.start)
+    run = program.run(program.start, every_operator=True)
+    if isinstance(run, Failure) and run.kind in _MAY_BE_THE_DEFINITIONS and run.kernel is None:
+        run = program.run(program.start)
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
@@ -113,7 +121,7 @@ def _first_run(program: FunctionProgram) -> Baseline | Failure:
     if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:
         # The kernel may be sound, and broken by the minimal lowering that every snapshot gets.
         interpreting = replace(program, interpreted=frozenset({str(run.kernel)}))
-        if isinstance(interpreted := interpreting.run(program.start), Run):
+        if isinstance(interpreted := interpreting.run(program.start, every_operator=True), Run):
             return Baseline.of(interpreting, interpreted)
     return run if isinstance(run, Failure) else Baseline.of(program, run)
 

@@ -61,6 +61,11 @@ class RunStatistics:
         elif any(map(is_float, contents.dtypes)) and contents.narrowest_rounding:
             self._narrow += 1
 
+    def add_definition(self, dtypes: Sequence[str], *, is_widened: bool) -> None:
+        """Count one call of an operator that ran by its definition, and gave these types."""
+        self._narrowest = narrowest([self._narrowest, *dtypes])
+        self._widened += is_widened
+
     def add_constant(self, tensor: Tensor) -> None:
         """Count a constant that the graph uses."""
         if is_float(tensor.dtype):
@@ -94,7 +99,7 @@ def _literals(kernel: Kernel) -> frozenset[FloatConstant]:
 
 
 class Dispatcher:
-    """Implements `ir.protocol.Runtime`.
+    """The part of `ir.protocol.Runtime` that concerns kernels and memory.
 
     A wide run leaves the program and its memory as they are. Each result is rounded into its usual
     place, and its float64 value is kept beside it for as long as that place is not overwritten.

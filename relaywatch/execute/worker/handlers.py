@@ -27,8 +27,9 @@ from relaywatch.execute.device.rpc import RpcConnection
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess, WorkerSettings
 from relaywatch.execute.worker.callbacks import UserFunctions
-from relaywatch.execute.worker.dispatcher import Dispatcher, RunStatistics
+from relaywatch.execute.worker.dispatcher import RunStatistics
 from relaywatch.execute.worker.kernels import KernelRunner, raised_when_run
+from relaywatch.execute.worker.operators import OperatorDispatcher
 from relaywatch.execute.worker.perturb import perturbed
 from relaywatch.execute.worker.reading import SnapshotReader
 from relaywatch.ir.compat.arrays import aligned_empty
@@ -111,7 +112,9 @@ class Handlers:
 
     def _run_program(self, job: jobs.RunProgram) -> Run:
         program = self._program(job)
-        runtime = Dispatcher(self._runner, job.snapshot.kernels, job.variation, job.device)
+        runtime = OperatorDispatcher(
+            self._runner, job.snapshot.kernels, job.variation, job.device, job.checked_operators
+        )
         self._user.tell(Activity(is_running=True))
         try:
             results = [_ProgramCall(job, program, runtime, call).result() for call in job.calls]
@@ -119,7 +122,7 @@ class Handlers:
             failure = self._user_functions.take_failure() or raised_when_run(raised.error)
             raise Failed(failure) from raised
         runtime.statistics.calls_out |= program.calls_out
-        run = runtime.statistics.run_of(results)
+        run = replace(runtime.statistics.run_of(results), operators=runtime.operators)
         return _thinned(run) if run.seconds > job.thinned_above else run
 
     def _program(self, job: jobs.RunProgram) -> Program:
@@ -132,7 +135,9 @@ class Handlers:
         self._user_functions.provide_for_text(text)
         if job.variation.stock:
             return StockProgram(snapshot)
-        return self._reader.graph(snapshot.graph).program(traced=job.traced)
+        checks_operators = job.checked_operators != frozenset()
+        graph = self._reader.graph(snapshot.graph)
+        return graph.program(traced=job.traced, checks_operators=checks_operators)
 
 
 class _LoneKernel:
@@ -144,7 +149,7 @@ class _LoneKernel:
 
 class _ProgramCall:
     def __init__(
-        self, job: jobs.RunProgram, program: Program, runtime: Dispatcher, call: Call
+        self, job: jobs.RunProgram, program: Program, runtime: OperatorDispatcher, call: Call
     ) -> None:
         self._job, self._program, self._runtime, self._call = job, program, runtime, call
         self._computed: dict[str, Any] = {}
@@ -155,6 +160,7 @@ class _ProgramCall:
         runtime.kernel_calls = [] if self._job.record_kernel_calls else None
         arguments = [self._materialise(value) for value in self._call.arguments]
         returned = self._program.call(self._job.entry, arguments, runtime)
+        runtime.call_number += 1
         outputs = [self._output(leaf) for leaf in leaves_of(returned) if leaf is not None]
         return CallResult(
             tuple(output for output in outputs if output is not None),

@@ -51,3 +51,10 @@ def leaves_of(value: Any) -> Iterator[Any]:
 def arrays_in(value: Any) -> Iterator[Array]:
     """Yield the arrays among the leaves of a value."""
     return (leaf for leaf in leaves_of(value) if isinstance(leaf, np.ndarray))
+
+
+def with_arrays(value: Any, arrays: Iterator[Array]) -> Any:
+    """Return a value with its arrays replaced by the next ones of `arrays`."""
+    if isinstance(value, tuple):
+        return tuple([with_arrays(member, arrays) for member in value])
+    return next(arrays) if isinstance(value, np.ndarray) else value

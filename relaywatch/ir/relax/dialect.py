@@ -89,7 +89,7 @@ class LoadedRelax:
         self._functions = {str(name): item for name, item in saved["functions"].items()}
         self._global_infos = saved["global_infos"]
         self._weights = WeightTable(source.weights)
-        self._programs: dict[bool, Program] = {}
+        self._programs: dict[tuple[bool, bool], Program] = {}
 
     @property
     def module(self) -> Any:
@@ -149,8 +149,11 @@ class LoadedRelax:
         """Return a function as a `Graph`."""
         return dataflow_of(function, self._functions, kernels, self._weights)
 
-    def program(self, *, traced: bool) -> Program:
+    def program(self, *, traced: bool, checks_operators: bool) -> Program:
         """Return the module lowered for the VM. It is built once."""
-        if traced not in self._programs:
-            self._programs[traced] = RelaxProgram(self._full_size(), self._weights, traced=traced)
-        return self._programs[traced]
+        key = (traced, checks_operators)
+        if key not in self._programs:
+            self._programs[key] = RelaxProgram(
+                self._full_size(), self._weights, traced=traced, checks_operators=checks_operators
+            )
+        return self._programs[key]

@@ -1,17 +1,43 @@
-"""Lowers the operators that passes produce but stock TVM cannot build."""
+"""Legalizes operators, including those that passes produce but stock TVM cannot build."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import tvm
 from tvm import relax, te, topi
 
+from relaywatch.ir.relax.nodes import to_type
 
-def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
-    """Return the rules to give to `LegalizeOps`, by operator name."""
+_Rule: TypeAlias = Callable[[Any, Any], Any]
+# A reshape may have become a view on purpose, and a copy would hide aliasing bugs.
+_SKIPPED = ["relax.reshape"]
+
+
+def legalize(module: Any) -> Any:
+    """Apply `LegalizeOps`. A call whose rule raises is left as it is, to run by its definition."""
+    try:
+        return relax.transform.LegalizeOps(_own_rules(), skip_ops=_SKIPPED)(module)
+    except Exception:  # the rules are Python, and raise anything
+        names = (name for name in tvm.ir.Op.list_op_names() if _stock_rule(name) is not None)
+        rules = {**dict.fromkeys(names, _stock), **_own_rules()}
+        rules = {name: partial(_or_unchanged, rule) for name, rule in rules.items()}
+        return relax.transform.LegalizeOps(rules, skip_ops=_SKIPPED)(module)
+
+
+def _or_unchanged(rule: _Rule, builder: Any, call: Any) -> Any:
+    try:
+        lowered = builder.normalize(rule(builder, call))
+    except Exception:
+        return call
+    # A result of another type would make the operators that use it raise.
+    return lowered if to_type(lowered.ty) == to_type(call.ty) else call
+
+
+def _own_rules() -> dict[str, _Rule]:
     return {
         "relax.nn.conv2d": _conv2d,
         "relax.nn.batch_norm": _batch_norm,
@@ -21,8 +47,12 @@ def custom_legalizers() -> dict[str, Callable[[Any, Any], Any]]:
     }
 
 
+def _stock_rule(name: str) -> Any:
+    return tvm.ir.Op.get(name).get_attr("FLegalize")
+
+
 def _stock(builder: Any, call: Any) -> Any:
-    return tvm.ir.Op.get(call.op.name).get_attr("FLegalize")(builder, call)
+    return _stock_rule(call.op.name)(builder, call)
 
 
 def _batch_norm(builder: Any, call: Any) -> Any:

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 from tvm.relax import transform
 
-from relaywatch.ir.relax.legalize import custom_legalizers
+from relaywatch.ir.relax.legalize import legalize
 from relaywatch.ir.relax.nodes import bindings_of, callee_name, op_name
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import attribute, kind_of
@@ -34,8 +34,7 @@ def lower_for_vm(module: Any) -> Any:
         transform.LambdaLift(),
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
-        # A reshape may have become a view on purpose, and a copy would hide aliasing bugs.
-        transform.LegalizeOps(custom_legalizers(), skip_ops=["relax.reshape"]),
+        legalize,
         transform.RemovePurityChecking(),
         transform.CallTIRRewrite(),
         transform.LowerAllocTensor(),

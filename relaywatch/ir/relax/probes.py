@@ -8,6 +8,8 @@ import tvm
 from tvm import relax
 
 from relaywatch.data.graph import Site
+from relaywatch.data.operators import Operator
+from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.relax.nodes import (
     KERNEL_CALLS,
     callee_and_arguments,
@@ -21,8 +23,10 @@ from relaywatch.ir.relax.nodes import (
 from relaywatch.ir.tir.nodes import kind_of
 
 BEFORE, AFTER = "relaywatch.before", "relaywatch.after"
+BEGIN_OPERATOR, END_OPERATOR = "relaywatch.begin_operator", "relaywatch.end_operator"
 IN_PLACE_MARK = "*"  # ends the label of a kernel that is given its results as arguments
 _HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.builtin.match_")
+_NO_COMPUTATION = ("call_", "invoke_", "builtin.", "memory.", "vm.", "hint_on_device", "to_vdevice")
 
 
 def add_probes(module: Any) -> tuple[Any, list[Site]]:
@@ -72,6 +76,33 @@ def add_probes(module: Any) -> tuple[Any, list[Site]]:
         rebuild(function, expand=note_alias)
         functions[variable] = rebuild(function, expand=probed)
     return tvm.IRModule(functions, global_infos=module.global_infos), sites
+
+
+def add_operator_probes(module: Any) -> tuple[Any, list[tuple[Operator, Site]]]:
+    """Return the module with probes round each operator, and the calls by their labels.
+
+    The second probe gives the result, so that it can replace one that is an alias of an argument.
+    """
+    calls: list[tuple[Operator, Site]] = []
+
+    def probed(binding: Any) -> list[Any]:
+        call, variable = binding.value, binding.var
+        name = op_name(call) or ""
+        if not name.startswith("relax.") or name.removeprefix("relax.").startswith(_NO_COMPUTATION):
+            return [binding]
+        kinds = {leaf.kind for leaf in to_type(variable.ty).leaves()}
+        if kinds != {"tensor"} or kind_of(binding) != "VarBinding":
+            return [binding]
+        tensors = (leaf for argument in call.args for leaf in _tensors(argument))
+        shown = tuple(str(t.name) if isinstance(t, relax.Var) else "constant" for t in tensors)
+        calls.append((operator_of(call), Site(str(variable.name), name, shown)))
+        label, lowered = str(len(calls) - 1), relax.Var(str(variable.name), variable.ty)
+        end = packed_call(END_OPERATOR, label, [lowered, *call.args], variable.ty)
+        begin = discard(packed_call(BEGIN_OPERATOR, label, []))
+        return [begin, relax.VarBinding(lowered, call), relax.VarBinding(variable, end)]
+
+    functions = {name: rebuild(item, expand=probed) for name, item in module.functions.items()}
+    return tvm.IRModule(functions, global_infos=module.global_infos), calls
 
 
 def _tensors(expr: Any) -> list[Any]:

@@ -13,19 +13,29 @@ from tvm import relax
 from tvm.relax import vm_build
 
 from relaywatch.data.graph import Site
+from relaywatch.data.operators import Operator
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
 from relaywatch.errors import SnapshotRaised, Unsupported, brief
+from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.compat.arrays import to_numpy, to_tvm
 from relaywatch.ir.compat.errors import missing_function
 from relaywatch.ir.compat.registry import find_function, register_function
-from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
 from relaywatch.ir.relax.lowering import lower_for_vm, make_sequential
-from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild
-from relaywatch.ir.relax.probes import AFTER, BEFORE, IN_PLACE_MARK, add_probes
+from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild, to_type
+from relaywatch.ir.relax.probes import (
+    AFTER,
+    BEFORE,
+    BEGIN_OPERATOR,
+    END_OPERATOR,
+    IN_PLACE_MARK,
+    add_operator_probes,
+    add_probes,
+)
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
@@ -42,11 +52,21 @@ class RelaxProgram:
     # The VM finds functions by name in one registry, so the callbacks are shared.
     running: ClassVar[list[_Call]] = []
 
-    def __init__(self, module: Any, weights: WeightTable, *, traced: bool) -> None:
+    def __init__(
+        self,
+        module: Any,
+        weights: WeightTable,
+        *,
+        traced: bool = False,
+        checks_operators: bool = False,
+    ) -> None:
         module = make_sequential(module)
         self.sites: list[Site] = []
         if traced:
             module, self.sites = add_probes(module)
+        self.operators: list[tuple[Operator, Site]] = []
+        if checks_operators:
+            module, self.operators = add_operator_probes(module)
         view = ModuleView.of(lower_for_vm(module))
         self.own_kernels: dict[str, Kernel] = {
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
@@ -54,7 +74,7 @@ class RelaxProgram:
         self.calls_out = any(map(_is_foreign, view.graph.values()))
         self.constants: list[Tensor] = []
         self.late_calls: list[Any] = []
-        self.late_programs: dict[Hashable, RelaxProgram] = {}
+        self.late_programs: dict[Hashable, RelaxProgram | Unsupported] = {}
         self._weights = weights
         self._view = view
         functions = {
@@ -143,8 +163,24 @@ class _Call:
         if key not in programs:
             with self._runtime.building():
                 programs[key] = _program_for(call, arguments)
-        result = programs[key].call("main", list(arrays_in(arguments)), self._runtime)
-        return to_tvm_value(result)
+        if isinstance(program := programs[key], RelaxProgram):
+            return to_tvm_value(program.call("main", list(arrays_in(arguments)), self._runtime))
+        result = to_type(call.ty)
+        try:
+            dtypes = [leaf.dtype for leaf in result.leaves()]
+            arrays = self._runtime.define(operator_of(call), arguments, dtypes)
+        except Unsupported as error:
+            raise Unsupported(f"{program}, and {error}") from error
+        return to_tvm_value(tuple(arrays) if result.kind == "tuple" else arrays[0])
+
+    def begin_operator(self, index: str) -> None:
+        self._runtime.begin_operator(self._program.operators[int(index)][0].name)
+
+    def end_operator(self, index: str, raw_result: Any, *raw_arguments: Any) -> Any:
+        result, arguments = from_tvm_value(raw_result), from_tvm_value(raw_arguments)
+        outputs = list(arrays_in(result))
+        kept = self._runtime.end_operator(*self._program.operators[int(index)], arguments, outputs)
+        return raw_result if kept is outputs else to_tvm_value(with_arrays(result, iter(kept)))
 
     def constant(self, index: str) -> Any:
         return to_tvm(self._runtime.constant(self._program.constants[int(index)]))
@@ -175,15 +211,13 @@ def _is_foreign(node: Any) -> bool:
     return kind_of(node) == "ExternFunc" and not _REPEATABLE.match(str(node.global_symbol))
 
 
-def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram:
+def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram | Unsupported:
     problem = f"TVM cannot lower {op_name(call)} for these arguments"
     try:
-        program = RelaxProgram(module_for(call, arguments), WeightTable(()), traced=False)
+        program = RelaxProgram(module_for(call, arguments), WeightTable(()))
     except Exception as error:  # generated inputs may not suit an operator that has no types
-        raise Unsupported(f"{problem} ({brief(error)})") from error
-    if program.late_calls:
-        raise Unsupported(problem)
-    return program
+        return Unsupported(f"{problem} ({brief(error)})")
+    return Unsupported(problem) if program.late_calls else program
 
 
 def _arrays(values: Sequence[Any]) -> list[Array]:
@@ -209,3 +243,5 @@ _register(_LATE, _Call.late_operator)
 _register(_POISON, _Call.poison)
 _register(BEFORE, _Call.before)
 _register(AFTER, _Call.after)
+_register(BEGIN_OPERATOR, _Call.begin_operator)
+_register(END_OPERATOR, _Call.end_operator)

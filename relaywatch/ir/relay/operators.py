@@ -46,7 +46,7 @@ class Dynamic:
     run: Callable[..., Any]
 
 
-Operator: TypeAlias = Compiled | Expanded | Dynamic
+Operator: TypeAlias = Compiled | Expanded | Dynamic | Unsupported
 _OPERATORS: dict[Hashable, Operator] = {}
 
 
@@ -62,12 +62,12 @@ def known_operator(key: Hashable) -> Operator | None:
 
 
 def make_operator(key: Hashable, call: Any, arguments: tuple[Any, ...]) -> Operator:
-    """Compile the operator for these arguments, and cache it. Raises `Unsupported`."""
+    """Compile the operator for these arguments, and cache it, or why it cannot be."""
     autotvm.GLOBAL_SCOPE.silent = True
     try:
         operator = _make(call, arguments)
     except Exception as error:  # compute rules are Python, and raise anything
-        raise Unsupported(f"{call.op.name} could not be built by itself: {brief(error)}") from error
+        operator = Unsupported(f"{call.op.name} could not be built by itself: {brief(error)}")
     if len(_OPERATORS) >= _CACHED_OPERATORS:
         _OPERATORS.clear()
     _OPERATORS[key] = operator

@@ -14,12 +14,13 @@ import tvm
 
 from relaywatch.data.graph import Site
 from relaywatch.errors import SnapshotRaised, Unsupported, brief
+from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.compat.arrays import aligned_copy
-from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relay import operators
 from relaywatch.ir.relay.lowered import BOOKKEEPING, allocate, call_kernel
-from relaywatch.ir.relay.nodes import model_name, op_name
+from relaywatch.ir.relay.nodes import checked_type, model_name, op_name, to_type
 from relaywatch.ir.relay.tuned_layouts import plain_weight
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.weights import WeightTable
@@ -46,6 +47,7 @@ class RelayProgram:
     weights: WeightTable
     tuned_layouts: Mapping[Any, str]
     traced: bool
+    checks_operators: bool
     calls_out: bool = False
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
@@ -64,9 +66,9 @@ class _Evaluation:
 
     def __init__(self, program: RelayProgram, runtime: Runtime) -> None:
         self._program, self._runtime = program, runtime
-        self._is_tracing = program.traced
+        self._is_tracing, self._is_checking = program.traced, program.checks_operators
         self._names: dict[int, tuple[Any, str]] = {}
-        self._sites = 0
+        self._sites = self._operators = 0
 
     def apply(self, closure: _Closure, arguments: Sequence[Any]) -> Any:
         bound = dict(zip(closure.function.params, arguments, strict=True))
@@ -135,14 +137,36 @@ class _Evaluation:
         return ()
 
     def _operator(self, call: Any, arguments: tuple[Any, ...]) -> Any:
-        runtime, attrs = self._runtime, call.attrs
-        if attrs is not None and (layout := self._program.tuned_layouts.get(attrs)):
+        if call.attrs is not None and (layout := self._program.tuned_layouts.get(call.attrs)):
             arguments = (arguments[0], plain_weight(call, layout, arguments[1]))
+        if not self._is_checking:
+            return self._lowered(call, arguments)
+        operator = operator_of(call)
+        self._runtime.begin_operator(operator.name)
+        result = self._lowered(call, arguments)
+        self._operators += 1
+        shown = tuple(getattr(argument, "name_hint", "...") for argument in call.args)
+        site = Site(model_name(call) or f"%{self._operators - 1}", operator.name, shown)
+        kept = self._runtime.end_operator(operator, site, arguments, list(arrays_in(result)))
+        return with_arrays(result, iter(kept))
+
+    def _defined(self, call: Any, arguments: tuple[Any, ...], problem: Unsupported) -> Any:
+        dtypes = [leaf.dtype for leaf in to_type(checked_type(call)).leaves()]
+        try:
+            arrays = self._runtime.define(operator_of(call), arguments, dtypes)
+        except Unsupported as error:
+            raise Unsupported(f"{problem}, and {error}") from error
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def _lowered(self, call: Any, arguments: tuple[Any, ...]) -> Any:
+        runtime, attrs = self._runtime, call.attrs
         key = operators.operator_key(call, tvm.ir.save_json(attrs) if attrs else "", arguments)
         operator = operators.known_operator(key)
         if operator is None:
             with runtime.building():
                 operator = operators.make_operator(key, call, arguments)
+        if isinstance(operator, Unsupported):
+            return self._defined(call, arguments, operator)
         if isinstance(operator, operators.Compiled):
             outputs = allocate(operator.result, runtime)
             tensors = [*arrays_in(arguments), *arrays_in(outputs)]
@@ -153,9 +177,10 @@ class _Evaluation:
                 return from_tvm_value(operator.run(*to_tvm_value(_aligned(arguments))))
             except tvm.TVMError as error:
                 raise SnapshotRaised(error) from error
-        was_tracing, self._is_tracing = self._is_tracing, False
+        outside = self._is_tracing, self._is_checking
+        self._is_tracing = self._is_checking = False
         result = self.apply(_Closure(operator.function, ChainMap()), arguments)
-        self._is_tracing = was_tracing
+        self._is_tracing, self._is_checking = outside
         return result
 
     def name(self, value: Any, name: str) -> None:

@@ -12,6 +12,7 @@ _MOST_NAMES = 6
 _NOTHING_INDEPENDENT = (
     "nothing independent checked it, so a wrong import or operator would not show; give `reference`"
 )
+_NO_REFERENCE = "with no reference, a wrong import would not show"
 _SOURCES = {
     InputSource.GIVEN: "given",
     InputSource.GENERATED: "generated",
@@ -68,14 +69,33 @@ def _inputs(functions: Sequence[FunctionCoverage], coverage: Coverage) -> str:
 def _original(report: Report, functions: Sequence[FunctionCoverage]) -> str:
     inputs = {step.module: step for step in report.steps if step.kind is StepKind.INPUT}
     compared = [f for f in functions if f.compared_with and f.module in inputs]
-    if not compared:
-        return _NOTHING_INDEPENDENT
     lines = [_agreement(function, inputs[function.module]) for function in compared]
     if len(functions) > 1:
         lines = [f"{function.name} {line}" for function, line in zip(compared, lines, strict=True)]
-    if others := [function.name for function in functions if function not in compared]:
+    lines += _operators(functions)
+    if not lines:
+        return _NOTHING_INDEPENDENT
+    if others := [f.name for f in functions if f not in compared and not f.operators_compared]:
         lines.append(f"nothing independent checked {_listed(others)}")
+    elif not compared:
+        lines.append(_NO_REFERENCE)
     return "; ".join(dict.fromkeys(lines))
+
+
+def _operators(functions: Sequence[FunctionCoverage]) -> list[str]:
+    compared = {name for function in functions for name in function.operators_compared}
+    wrong = {name for function in functions for name in function.operators_wrong}
+    rest = {name for function in functions for name in function.operators_not_compared} - compared
+    if not compared:
+        return []
+    lines = [f"TVM lowers {_listed(sorted(wrong))} wrongly"] if wrong else []
+    if right := compared - wrong:
+        which = counted(len(right), "other operator" if wrong else "operator")
+        if len(right) == 1:
+            lines.append(f"{min(right)} agrees with its definition")
+        else:
+            lines.append(f"{'' if wrong or rest else 'all '}{which} agree with their definitions")
+    return lines + ([f"no definition checked {_listed(sorted(rest))}"] if rest else [])
 
 
 def _agreement(function: FunctionCoverage, step: Step) -> str:

@@ -1,0 +1,36 @@
+"""What a run found by comparing TVM's lowering of its operators with their definitions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from relaywatch.data.graph import Site
+from relaywatch.data.operators import Operator
+from relaywatch.data.tensors import Tensor
+from relaywatch.results import OutputFigures
+
+
+@dataclass(frozen=True)
+class WrongLowering:
+    """One call of an operator for which TVM's lowering gave `got`, and the definition did not."""
+
+    operator: Operator
+    site: Site
+    call: int  # of the entry function
+    got: Tensor
+    figures: OutputFigures
+
+
+@dataclass(frozen=True)
+class OperatorChecks:
+    """The operators of a run, by name. One that is wrong or not built ran by its definition."""
+
+    seen: frozenset[str] = frozenset()
+    compared: frozenset[str] = frozenset()
+    not_built: frozenset[str] = frozenset()  # it is lowered, to a kernel that TVM cannot build
+    wrong: tuple[WrongLowering, ...] = ()
+
+    @property
+    def replaced(self) -> frozenset[str]:
+        """The operators that every other run must check too, to give the same results."""
+        return self.not_built | {each.operator.name for each in self.wrong}
