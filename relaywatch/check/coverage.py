@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.original.baseline import Baseline
 from relaywatch.check.original.reference import Compared
 from relaywatch.check.plan import ModulePlan
 from relaywatch.data.operators import Operator
@@ -13,9 +13,9 @@ from relaywatch.data.signature import symbols_of
 from relaywatch.results import Coverage, FunctionCoverage
 
 
-def function_run(plan: ModulePlan, runner: FunctionRunner, compared: Compared) -> FunctionCoverage:
+def function_run(plan: ModulePlan, baseline: Baseline, compared: Compared) -> FunctionCoverage:
     """Return the coverage of a function that was run."""
-    sets, operators = runner.program.argument_sets, runner.original.result.operators
+    sets, operators = baseline.runner.program.argument_sets, baseline.operators
     signature = sets.signature
     # A scalar has its own name as a dimension, but only an integer can be a size.
     leaves = (leaf for leaf in signature.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)

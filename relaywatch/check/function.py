@@ -109,7 +109,7 @@ class FunctionCheck:
             if outcome is None:
                 outcome, compared = check_input(runner, self._entry, undefined)
             result.outcomes[0] = outcome
-        result.coverage = result.coverage or function_run(self._plan, runner, compared)
+        result.coverage = result.coverage or function_run(self._plan, baseline, compared)
         if undefined is None:
             runner, undefined = self._check_steps(runner)
         result.kernels_called |= runner.kernels_called

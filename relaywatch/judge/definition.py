@@ -56,9 +56,9 @@ def _is_close(lowered: Array, want: Array) -> bool:
     dtype = lowered.dtype.name
     if not is_float(dtype):
         return False
-    if not (np.isfinite(lowered).all() and np.isfinite(want).all()):
-        if not np.array_equal(classes(lowered), classes(want)):
-            return False
+    is_finite = np.isfinite(lowered).all() and np.isfinite(want).all()
+    if not (is_finite or np.array_equal(classes(lowered), classes(want))):
+        return False
     least = floor("float64" if dtype == "float64" else "float32") * APPROXIMATION_MARGIN
     return distance(lowered, want) <= least | floor(dtype)
 

@@ -85,17 +85,25 @@ class FunctionProgram:
         *,
         swapped: bool = False,
         snapshot: Snapshot | None = None,
-        every_operator: bool = False,
     ) -> Run | Failure:
-        """Make all the calls on the snapshot at `position`, or on one with the same signature.
+        """Make all the calls on the snapshot at `position`, or on one with the same signature."""
+        job = self._job(position, variation, swapped, snapshot or self.changes[position].snapshot)
+        return self._ask(job, position)
 
-        With `every_operator`, each operator is compared with its definition.
+    def run_checking_operators(self, position: int) -> Run | Failure:
+        """Make the plain run, and compare every operator with its definition.
+
+        It is on this machine's CPU, since a device's fault is not that of an operator's lowering.
         """
-        snapshot = snapshot or self.changes[position].snapshot
+        job = self._job(position, PLAIN, False, self.changes[position].snapshot)
+        return replace(self, device=None)._ask(replace(job, checked_operators=None), position)
+
+    def _job(
+        self, position: int, variation: Variation, swapped: bool, snapshot: Snapshot
+    ) -> RunProgram:
         job = RunProgram(snapshot, self.entry, self.calls(position, swapped=swapped), variation)
         record = position in self._before_tir_steps and variation in (PLAIN, FRESH)
-        job = replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
-        return self._ask(job, position, every_operator=every_operator)
+        return replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
 
     def checking(self, operators: frozenset[str]) -> FunctionProgram:
         """Return the program with more `checked_operators`."""
@@ -127,12 +135,11 @@ class FunctionProgram:
             if change.is_tir_only and (earlier.position == self.start or not earlier.is_tir_only)
         )
 
-    def _ask(
-        self, job: RunProgram, position: int, *, every_operator: bool = False
-    ) -> Run | Failure:
+    def _ask(self, job: RunProgram, position: int) -> Run | Failure:
         kernels = job.snapshot.kernels
         names = self.interpreted & set(kernels)
         interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}
         job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
-        job = replace(job, checked_operators=None if every_operator else self.checked_operators)
+        if job.checked_operators is not None:
+            job = replace(job, checked_operators=self.checked_operators)
         return self.context.run(job, self.seconds_allowed, self.changes[position].label)

@@ -28,9 +28,8 @@ def with_unscheduled_on_host(
     if device is None or not (device.is_gpu and device.takes_unscheduled):
         return None
     program = replace(program, device=replace(device, takes_unscheduled=False))
-    run = program.run(program.start, every_operator=True)
+    run = program.run(program.start)
     if isinstance(run, Run):
-        program = program.checking(run.operators.replaced)
         message = f"Kernels with no GPU schedule ran on the CPU, since {why}."
         program.context.warnings.add(WarningCode.RAN_ON_CPU, message)
     return program, run

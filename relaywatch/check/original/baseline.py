@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep, FunctionProgram
@@ -16,6 +16,7 @@ from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import ValueConstraint
+from relaywatch.data.operator_checks import OperatorChecks
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.inputs.argument_sets import call_sizes, make_argument_sets
@@ -45,11 +46,12 @@ class Baseline:
 
     runner: FunctionRunner
     undefined: Undefined | None
+    operators: OperatorChecks = field(default_factory=OperatorChecks)
 
     @staticmethod
     def of(program: FunctionProgram, run: Run) -> Baseline:
         """Make the runner for a plain run, and look for stray reads."""
-        runner = FunctionRunner.after_baseline(program.checking(run.operators.replaced), run)
+        runner = FunctionRunner.after_baseline(program, run)
         return Baseline(runner, suspected_stray_reads(runner))
 
 
@@ -103,14 +105,25 @@ def run_baseline(
 
 
 def _first_run(program: FunctionProgram) -> Baseline | Failure:
-    """Runs the baseline. If it fails, tries other ways to run it.
-
-    They are without the definitions, unscheduled kernels on the CPU, checked reads, and the
-    interpreter. The failure may be RelayWatch's fault and not the module's.
-    """
-    run = program.run(program.start, every_operator=True)
-    if isinstance(run, Failure) and run.kind in _MAY_BE_THE_DEFINITIONS and run.kernel is None:
+    """Runs the baseline, and compares its operators with their definitions."""
+    run, operators = program.run_checking_operators(program.start), OperatorChecks()
+    if isinstance(run, Run):
+        program, operators = program.checking(run.operators.replaced), run.operators
+    may_be_ours = (
+        isinstance(run, Failure) and run.kind in _MAY_BE_THE_DEFINITIONS and not run.kernel
+    )
+    if may_be_ours or program.device is not None:
         run = program.run(program.start)
+    found = _with_other_ways(program, run)
+    return found if isinstance(found, Failure) else replace(found, operators=operators)
+
+
+def _with_other_ways(program: FunctionProgram, run: Run | Failure) -> Baseline | Failure:
+    """If the plain run has failed, tries other ways to run the baseline.
+
+    They are unscheduled kernels on the CPU, checked reads, and the interpreter. The failure may be
+    RelayWatch's fault and not the module's.
+    """
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
@@ -121,7 +134,7 @@ def _first_run(program: FunctionProgram) -> Baseline | Failure:
     if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:
         # The kernel may be sound, and broken by the minimal lowering that every snapshot gets.
         interpreting = replace(program, interpreted=frozenset({str(run.kernel)}))
-        if isinstance(interpreted := interpreting.run(program.start, every_operator=True), Run):
+        if isinstance(interpreted := interpreting.run(program.start), Run):
             return Baseline.of(interpreting, interpreted)
     return run if isinstance(run, Failure) else Baseline.of(program, run)
 

@@ -41,7 +41,7 @@ def _added_and_wrong(runner: FunctionRunner, outcomes: Mapping[int, Outcome]) ->
             and not change.is_tir_only
             and _has_operators(runner, position)
         ):
-            run = program.run(position, every_operator=True)
+            run = program.run_checking_operators(position)
             if isinstance(run, Run) and (new := run.operators.replaced - program.checked_operators):
                 return new
     return frozenset()

@@ -98,9 +98,9 @@ class OperatorDispatcher(Dispatcher):
         if lowering.failure is not None:
             self.operators = replace(found, not_built=found.not_built | {name})
             return self._in_place_of_lowering(defined, [output.dtype.name for output in outputs])
-        if not self._variation.wide:  # where there is nothing wider to judge it by
-            if not self._is_wrong(operator, site, arguments, outputs, defined, lowering):
-                return outputs
+        is_wide = self._variation.wide  # then there is nothing wider to judge it by
+        if not (is_wide or self._is_wrong(operator, site, arguments, outputs, defined, lowering)):
+            return outputs
         pairs = zip(defined, outputs, strict=True)
         return [self._stored(want, got.dtype.name, self.read(got).array) for want, got in pairs]
 
