@@ -88,6 +88,7 @@ def test_each_case_gets_its_verdict_and_its_culprit_and_no_other(name, capsys):
     assert len(report.findings) == (expected["pass"] is not None)
     if expected["verdict"] in ("clean", "drift") and name not in UNDEFINED:
         assert {step.pass_name for step in report.steps if step.status == "skipped"} <= {"codegen"}
+    assert all(word in repr(report.culprit) for word in expected.get("names", ()))
     if name in DETAILS:
         place, words = DETAILS[name]
         assert place in (report.culprit.op, report.culprit.kernel)

@@ -115,7 +115,7 @@ def test_a_changed_function_that_cannot_be_run_is_inconclusive_and_makes_no_susp
     assert (*blame(report), report.culprit.suspects) == ("drift", faults.PLANTED, ())
 
 
-def test_a_clean_summary_says_what_it_covered_and_that_nothing_checked_the_original(capsys):
+def test_a_clean_summary_says_what_it_covered_and_what_checked_the_original(capsys):
     shapes = {"x": (tirx.Var("n", "int64"), 4), "w": (4,)}
     module = function(shapes, lambda emit, x, w: op.add(op.tanh(x), w))
     report = watched(transform.LegalizeOps(), module, inputs={"w": np.ones(4)}, out="run")
@@ -124,14 +124,14 @@ def test_a_clean_summary_says_what_it_covered_and_that_nothing_checked_the_origi
         "",
         "  functions   main; 2 of 2 kernels ran",
         "  inputs      2 calls: w given; x generated; n = 3, 17",
-        "  original    nothing independent checked it, so a wrong import or operator would not "
-        "show; give `reference`",
+        "  original    all 2 operators agree with their definitions; with no reference, a wrong "
+        "import would not show",
     ]
     assert report.coverage.sizes == {"n": (3, 17)}
     assert report.coverage.functions[0].inputs == {"x": "generated", "w": "given"}
     assert open_run("run").coverage == report.coverage
     page = Path("run/report.html").read_text()
-    assert "2 of 2 kernels ran" in page and "nothing independent checked it" in page
+    assert "2 of 2 kernels ran" in page and "agree with their definitions" in page
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_clean_summary_says_what_it_covered_and_that_nothing_checked_the_origi
     [
         (0, "agrees with the reference"),
         (2, "agrees with the reference on the 75% of its results that were compared"),
-        (8, "nothing independent checked it"),
+        (8, "with no reference"),
     ],
 )
 def test_agreement_with_a_reference_is_claimed_only_for_what_was_compared(masked, words, capsys):
