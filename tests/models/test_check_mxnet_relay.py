@@ -46,17 +46,16 @@ def test_a_checkpoint_agrees_with_mxnet_and_its_label_is_no_input(mx):
 
 
 def test_an_exported_block_is_given_by_its_parameters_and_a_fault_is_blamed_on_its_pass(mx):
-    block = mx.gluon.nn.Dense(4, activation="relu")
+    block = mx.gluon.nn.Conv2D(4, 3, activation="relu")
     block.initialize(mx.init.Normal(1))
     block.hybridize()
-    x = mx.nd.random.normal(shape=(3, 5))
+    x = mx.nd.random.normal(shape=(2, 3, 5, 5))
     expected = block(x).asnumpy()
-    block.export("dense")
+    block.export("conv")
     np.testing.assert_allclose(
         MxnetRunner.of_block(block, ["x"])({"x": x.asnumpy()})[0], expected, rtol=1e-5
     )
-    assert "Give --shape" in refusal("dense-0000.params")
-    result = quick_check("dense-0000.params", "--shape", "3x5", "--passes", f"{FAULTS}:MixBatchOnce")
+    result = quick_check("conv-0000.params", "--shape", "3x5x5", "--passes", f"{FAULTS}:MixBatchOnce")
     assert result.blame == ("drift", "MixBatchOnce")
     assert result.statuses["input"] in ("exact", "rounding")
 
@@ -64,6 +63,7 @@ def test_an_exported_block_is_given_by_its_parameters_and_a_fault_is_blamed_on_i
 def test_an_attribute_that_the_importer_ignores_is_laid_on_the_importer(mx):
     net = mx.sym.softmax(mx.sym.var("data"), temperature=2.0)
     mx.model.save_checkpoint("soft", 0, net, {}, {})
+    assert "Give --shape" in refusal("soft-symbol.json")
     result = quick_check("soft-symbol.json", "--shape", "2x5")
     assert result.blame == ("drift", "input")
     assert "MXNet importer" in result.report["culprit"]["reason"]
