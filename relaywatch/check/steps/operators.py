@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.steps.outcome import Outcome
@@ -86,8 +86,13 @@ def _blamed(
     """The step may also have removed these operators, or lowered them in a way of its own."""
     is_drift = outcome.status is Status.DRIFT
     repeated = (each for each in gone if _repeats(runner.events(position, each.call), each))
-    named = (each for each in gone if is_drift and _may_be_first(outcome, each))
-    wrong = next(repeated, None) or next(named, None)
+    folded = (
+        each
+        for each in gone
+        if any(each.got in e.inputs for e in runner.events(position, each.call))
+    )
+    named = (each for each in gone if _may_be_first(outcome, each))
+    wrong = next(chain(repeated, folded, named) if is_drift else repeated, None)
     if wrong is None or (not is_drift and runner.context.options.tolerance is not None):
         return None
     reason = f"its lowering of {wrong.operator} differs from that operator's definition"

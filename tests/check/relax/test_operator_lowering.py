@@ -4,10 +4,11 @@ The wrong lowerings are TVM's own: `log_add_exp` overflows near 100, and `group_
 `center` and `scale`.
 """
 
+import runpy
+
 import numpy as np
 import pytest
 import tvm
-from reduce.reduce_kit import run_here
 from support.relax_networks import compile_llvm, function
 from support.watching import blame, statuses, watched
 from tvm import relax, te, tirx, topi
@@ -183,5 +184,5 @@ def test_a_wrong_rule_of_the_users_own_is_still_an_ordinary_drift():
 def test_reduce_writes_the_operator_alone_with_the_definitions_result():
     reduction = watched(compile_llvm, normalised(), out="run", jobs=1).reduce()
     assert reduction.reproduces and reduction.ops == ("relax.nn.group_norm",)
-    assert run_here(reduction.script) == 1
+    assert runpy.run_path(str(reduction.script))["main"]() == 1
     assert "definition" in reduction.issue.read_text()
