@@ -56,6 +56,8 @@ class FunctionProgram:
     device: Device | None
     interpreted: frozenset[str] = frozenset()  # the kernels that must not be compiled
     usual_seconds: float | None = None  # the baseline's time, once that is known
+    # The operators that run by their definitions wherever TVM's lowering of them is wrong.
+    checked_operators: frozenset[str] = frozenset()
 
     @property
     def entry(self) -> str:
@@ -85,11 +87,27 @@ class FunctionProgram:
         snapshot: Snapshot | None = None,
     ) -> Run | Failure:
         """Make all the calls on the snapshot at `position`, or on one with the same signature."""
-        snapshot = snapshot or self.changes[position].snapshot
+        job = self._job(position, variation, swapped, snapshot or self.changes[position].snapshot)
+        return self._ask(job, position)
+
+    def run_checking_operators(self, position: int) -> Run | Failure:
+        """Make the plain run, and compare every operator with its definition.
+
+        It is on this machine's CPU, since a device's fault is not that of an operator's lowering.
+        """
+        job = self._job(position, PLAIN, False, self.changes[position].snapshot)
+        return replace(self, device=None)._ask(replace(job, checked_operators=None), position)
+
+    def _job(
+        self, position: int, variation: Variation, swapped: bool, snapshot: Snapshot
+    ) -> RunProgram:
         job = RunProgram(snapshot, self.entry, self.calls(position, swapped=swapped), variation)
         record = position in self._before_tir_steps and variation in (PLAIN, FRESH)
-        job = replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
-        return self._ask(job, position)
+        return replace(job, record_kernel_calls=record, thinned_above=_SLOW_SECONDS)
+
+    def checking(self, operators: frozenset[str]) -> FunctionProgram:
+        """Return the program with more `checked_operators`."""
+        return replace(self, checked_operators=self.checked_operators | operators)
 
     def run_recording_every_call(self, position: int) -> Run | Failure:
         """Make the plain run, and record all its kernel calls, however slow it is."""
@@ -122,4 +140,6 @@ class FunctionProgram:
         names = self.interpreted & set(kernels)
         interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}
         job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
+        if job.checked_operators is not None:
+            job = replace(job, checked_operators=self.checked_operators)
         return self.context.run(job, self.seconds_allowed, self.changes[position].label)

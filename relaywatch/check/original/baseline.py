@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep, FunctionProgram
@@ -16,6 +16,7 @@ from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import ValueConstraint
+from relaywatch.data.operator_checks import OperatorChecks
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.inputs.argument_sets import call_sizes, make_argument_sets
@@ -31,6 +32,12 @@ _WORTH_OTHER_INPUTS = (
     FailureKind.DEVICE_FAULT,
     FailureKind.OUT_OF_BOUNDS,
 )
+_MAY_BE_THE_DEFINITIONS = (
+    FailureKind.NOT_BUILT,
+    FailureKind.OWN_ERROR,
+    FailureKind.OUT_OF_MEMORY,
+    FailureKind.UNSUPPORTED,
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Baseline:
 
     runner: FunctionRunner
     undefined: Undefined | None
+    operators: OperatorChecks = field(default_factory=OperatorChecks)
 
     @staticmethod
     def of(program: FunctionProgram, run: Run) -> Baseline:
@@ -97,12 +105,25 @@ def run_baseline(
 
 
 def _first_run(program: FunctionProgram) -> Baseline | Failure:
-    """Runs the baseline. If it fails, tries other ways to run it.
+    """Runs the baseline, and compares its operators with their definitions."""
+    run, operators = program.run_checking_operators(program.start), OperatorChecks()
+    if isinstance(run, Run):
+        program, operators = program.checking(run.operators.replaced), run.operators
+    may_be_ours = (
+        isinstance(run, Failure) and run.kind in _MAY_BE_THE_DEFINITIONS and not run.kernel
+    )
+    if may_be_ours or program.device is not None:
+        run = program.run(program.start)
+    found = _with_other_ways(program, run)
+    return found if isinstance(found, Failure) else replace(found, operators=operators)
+
+
+def _with_other_ways(program: FunctionProgram, run: Run | Failure) -> Baseline | Failure:
+    """If the plain run has failed, tries other ways to run the baseline.
 
     They are unscheduled kernels on the CPU, checked reads, and the interpreter. The failure may be
     RelayWatch's fault and not the module's.
     """
-    run = program.run(program.start)
     if isinstance(run, Failure) and run.kind is not FailureKind.DISCONNECTED:
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
