@@ -5,12 +5,25 @@ Importing a module registers its definitions: see `registry.py`.
 
 from relaywatch.definitions import (  # noqa: F401
     activations,
+    attention,
+    casts,
     convolution,
+    creation,
+    detection,
     elementwise,
+    index_maps,
+    indexing,
     linear_algebra,
+    losses,
+    manipulation,
     norms,
     pooling,
     reductions,
+    regions,
+    relay,
+    resize,
+    sampling,
+    sorting,
 )
 from relaywatch.definitions.registry import NoDefinition, evaluate, is_defined
 
