@@ -11,17 +11,17 @@ from dataclasses import replace
 from relaywatch.check.codegen import codegen_error
 from relaywatch.check.context import Context, NoProgress, Progress, SaveInputs, WarningLog
 from relaywatch.check.diffs import diffs_of
-from relaywatch.check.entries import choose_entries
+from relaywatch.check.entries import KeepWitness, choose_entries
 from relaywatch.check.memory_budget import open_cache
 from relaywatch.check.module import CheckedModule, check_module
-from relaywatch.check.plan import ModulePlan, plan_module
+from relaywatch.check.plan import ImportedModels, ModulePlan, plan_module, with_models
 from relaywatch.check.verdict import make_report
 from relaywatch.data.recording import Recording
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import Report
 
-__all__ = ["NoProgress", "Progress", "check", "codegen_error"]
+__all__ = ["ImportedModels", "NoProgress", "Progress", "check", "codegen_error"]
 
 
 def check(
@@ -31,9 +31,12 @@ def check(
     *,
     progress: Progress | None = None,
     save_inputs: SaveInputs | None = None,
+    models: ImportedModels | None = None,
+    keep_witness: KeepWitness | None = None,
 ) -> Report:
     """Run the recording's snapshots on the pool's workers, and report which steps are wrong.
 
+    `keep_witness` is told of each function whose `input` step is wrong.
     Raises `UsageError` if the options fit none of the recorded modules.
     """
     context = Context(options, pool, progress or NoProgress(), save_inputs, WarningLog())
@@ -41,11 +44,13 @@ def check(
     pool.build_seconds = options.timeout
     plans: list[ModulePlan] = []
     for number, item in enumerate(recording.modules):
-        plans.append(plan_module(context, number, item, sum(len(plan.steps) for plan in plans)))
+        first_index = sum(len(plan.steps) for plan in plans)
+        plan = plan_module(context, number, item, first_index)
+        plans.append(with_models(plan, (models or {}).get(number, {})))
     if not all(plan.is_idle for plan in plans):
         # Ignore the modules that no pass changed, such as those that a builder normalises.
         plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
-    work = list(zip(plans, choose_entries(context, plans), strict=True))
+    work = list(zip(plans, choose_entries(context, plans, keep_witness), strict=True))
     context.progress.expect(sum(len(e.changes) - 1 for _, entries in work for e in entries.chosen))
     modules: list[CheckedModule] = []
     for plan, entries in work:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial
+from typing import TypeAlias
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.public_functions import other_public_functions
+from relaywatch.data.operator_calls import Witness
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import Signature
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.source import SourceModel
 from relaywatch.inputs.fit import UserInputs, fit_inputs, require_known_names
 from relaywatch.results import SkipCode, WarningCode
 
+# Takes the numbers of a module and of its entry function, that function's name, and the witness.
+KeepWitness: TypeAlias = Callable[[int, int, str, Witness], None]
 _NOT_CHANGED = Skip(SkipCode.NOT_CHANGED, "no pass changed it")
 _NOT_CHOSEN = Skip(SkipCode.NOT_CHOSEN, "it is not the `entry`")
 
@@ -31,6 +37,8 @@ class Entry:
     misfit: UsageError | None = None  # why `inputs` are not for this function
     has_reference: bool = False
     is_secondary: bool = False  # it is run only because a pass changed it
+    imported: SourceModel | None = None  # the model that it was imported from
+    keep_witness: Callable[[Witness], None] | None = None
 
     @property
     def name(self) -> str:
@@ -46,7 +54,9 @@ class Entries:
     left_out: Mapping[str, Skip] = field(default_factory=dict)
 
 
-def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[Entries]:
+def choose_entries(
+    context: Context, plans: Sequence[ModulePlan], keep_witness: KeepWitness | None = None
+) -> list[Entries]:
     """Return the entries of each module. Raises `UsageError` if the options fit none.
 
     A block may compile several models. The reference is for the first function that `inputs` fit.
@@ -75,13 +85,18 @@ def choose_entries(context: Context, plans: Sequence[ModulePlan]) -> list[Entrie
         if entry.misfit is not None:
             message = f"`inputs` do not fit {entry.signature}, so its inputs were generated."
             context.warnings.add(WarningCode.INPUTS_NOT_USED, message)
-    return [
-        replace(
-            entries,
-            chosen=[
-                replace(e, has_reference=(plan.original, e.name) == subject) for e in entries.chosen
-            ],
+
+    def completed(plan: ModulePlan, entry: Entry) -> Entry:
+        return replace(
+            entry,
+            has_reference=(plan.original, entry.name) == subject,
+            imported=plan.models.get(entry.name),
+            keep_witness=keep_witness
+            and partial(keep_witness, plan.number, entry.number, entry.name),
         )
+
+    return [
+        replace(entries, chosen=[completed(plan, entry) for entry in entries.chosen])
         for plan, entries in zip(plans, chosen, strict=True)
     ]
 

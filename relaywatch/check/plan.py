@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep
@@ -22,7 +23,11 @@ from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import FindLowered, GetSignatures
+from relaywatch.frameworks.source import SourceModel
 from relaywatch.results import SkipCode, StepKind
+
+# The models that functions were imported from, by the module's number and the function's name.
+ImportedModels: TypeAlias = Mapping[int, Mapping[str, SourceModel]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class ModulePlan:
     device_problem: str | None  # why the device that was wanted is not used
     problem: Skip | None  # why the module cannot be checked to its end
     is_ignored: bool = False
+    models: Mapping[str, SourceModel] = field(default_factory=dict)  # by function
 
     @property
     def original(self) -> Snapshot | None:
@@ -87,6 +93,22 @@ def plan_module(
         steps.append(RecordedStep(CODEGEN, kind=StepKind.CODEGEN))
     problem = not_loaded or problem
     return ModulePlan(number, steps, changes, signatures, same, device, device_problem, problem)
+
+
+def with_models(plan: ModulePlan, models: Mapping[str, SourceModel]) -> ModulePlan:
+    """Return the plan with the models that its functions were imported from.
+
+    A weight that has been detached from the module gets the model's value, and not a generated one.
+    """
+    functions = dict(plan.functions)
+    for name in functions.keys() & models.keys():
+        parameters = tuple(
+            replace(p, attached_value=p.attached_value or models[name].weights.get(p.name))
+            for p in functions[name].parameters
+        )
+        functions[name] = replace(functions[name], parameters=parameters)
+    signatures = {**plan.signatures, 0: functions} if functions else plan.signatures
+    return replace(plan, signatures=signatures, models=models)
 
 
 def _read_snapshots(

@@ -37,6 +37,12 @@ def command(
     jobs: watch.Jobs = None,
     no_cache: watch.NoCache = False,
     memory: watch.Memory = None,
+    no_reference: Annotated[
+        bool,
+        typer.Option(
+            "--no-reference", help="Do not compare imported models with their frameworks."
+        ),
+    ] = False,
 ) -> None:
     """Run an unmodified script, and check every compile in it.
 
@@ -53,9 +59,12 @@ def command(
     named: Any = {name: array for name, array in arrays if name is not None}
     if named and len(named) != len(arrays):
         raise UsageError("Bad --inputs: give each array a name of its own, or give none a name.")
+    if reference and no_reference:
+        raise UsageError("--reference and --no-reference contradict each other. Give one.")
+    expected = tuple(array for _, array in read_arrays(reference or (), "--reference"))
     settings = options.parse(
         inputs=named or [array for _, array in arrays] or None,
-        reference=tuple(a for _, a in read_arrays(reference or (), "--reference")) or None,
+        reference=False if no_reference else expected or None,
         entry=entry,
         device=device,
         rtol=rtol,

@@ -78,7 +78,7 @@ def run_watched(script: UserScript, options: Options, start: Callable[[Options],
     session, process, streams = start(options), os.getpid(), (sys.stdout, sys.stderr)
     everywhere = Everywhere(lambda: session if os.getpid() == process else None)
     everywhere.report_to(session)
-    with everywhere.listening():
+    with everywhere.listening(with_imports=options.uses_imports):
         raised = script.run()
     if os.getpid() != process:  # a fork of the script has no report to make
         return _status_of(raised)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relaywatch.data.tensors import Tensor
+from relaywatch.data.tensors import Array, Tensor
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,19 @@ class OperatorTrace:
 
 @dataclass(frozen=True)
 class WrongImport:
-    """A call that `importer`, a function of TVM, gets wrong by more than the relative `error`."""
+    """A call of `framework` whose import is wrong by more than the relative `error`."""
 
-    importer: str
+    framework: str
     call: OperatorCall
     error: float
     operators: int  # in the whole model
+    output: int | None = None  # the model's wrong output that this very call gives, if any
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The arguments, by name, on which the original differs from what its reference gave."""
+
+    inputs: Mapping[str, Array]
+    expected: Sequence[Array]
+    wrong_import: WrongImport | None = None

@@ -54,6 +54,5 @@ def _fingerprint(model: Any) -> tuple[object, ...]:
     settings = [repr(layer.get_config()) for layer in layers if not hasattr(layer, "layers")]
     weights = [digest_of(raw_bytes(array).data) for array in model.get_weights()]
     # Freezing a layer changes the order of the weights, and not what the model computes.
-    return sorted(
-        text.replace("'trainable': False", "'trainable': True") for text in settings
-    ), sorted(weights)
+    settings = [text.replace("'trainable': False", "'trainable': True") for text in settings]
+    return sorted(settings), sorted(weights)

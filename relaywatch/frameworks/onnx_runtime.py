@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -38,12 +37,15 @@ class OnnxRunner:
 
     def __init__(self, model: Path | bytes) -> None:
         self._model = model
+        self._session: Any = None
 
-    @cached_property
-    def session(self) -> Any:
-        """The model, loaded in ONNX Runtime."""
-        is_file = isinstance(self._model, Path)
-        return _session(str(self._model) if is_file else self._proto().SerializeToString())
+    def load(self) -> Any:
+        """Return the model's session in ONNX Runtime, which is made once."""
+        if self._session is None:
+            is_file = isinstance(self._model, Path)
+            content = str(self._model) if is_file else self._proto().SerializeToString()
+            self._session = _session(content)
+        return self._session
 
     def _proto(self) -> Any:
         """The model without its declared shapes, which an importer can be told to replace."""
@@ -61,7 +63,7 @@ class OnnxRunner:
 
     def __call__(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         try:
-            session = self.session
+            session = self.load()
         except ImportError:
             raise CannotCompare("it is not installed (pip install onnxruntime)") from None
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Runs an `ExportedProgram` or an FX graph on the CPU, from a copy that later edits do not reach."""
+"""Runs an `ExportedProgram` or an FX graph on the CPU, from a copy that later edits miss."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class TorchGraph:
 
     @staticmethod
     def of_fx(module: Any) -> TorchGraph:
-        """Copy a `torch.fx.GraphModule`. Its layers are put in evaluation mode, as TVM reads them."""
+        """Copy a `torch.fx.GraphModule`. Its dropout layers are turned off, as TVM's are."""
         graph, arguments = TorchGraph(), []
         for node in graph._copy_nodes(module):
             argument = node.meta.get("grapharg")  # which Dynamo adds
@@ -113,7 +113,8 @@ class TorchGraph:
                 self._constants[node.name] = _kept(target)
             else:
                 if node.op == "call_module":
-                    target = copy.deepcopy(target, copies).cpu().eval()
+                    target = copy.deepcopy(target, copies).cpu()
+                    target.training &= "Dropout" not in type(target).__name__
                 self._nodes.append(Node(node.name, node.op, target, arguments, keywords))
         return placeholders
 
@@ -163,5 +164,5 @@ class TorchGraph:
 
 
 def _kept(value: Any) -> Any:
-    """A tensor's content, which shares memory with the snapshots' copy. Any other value as it is."""
+    """A tensor's content, in memory that snapshots share. Any other value is left as it is."""
     return Tensor.of(to_array(value)) if loaded_torch().is_tensor(value) else value

@@ -34,8 +34,7 @@ def as_reference(value: Any) -> SourceModel | None:
         run = _InOrder(TorchGraph.of_exported(value))
     else:
         return None
-    importer = "relax.from_exported_program"  # for a reproducer, which is dropped if it passes
-    return SourceModel(PYTORCH, run, None, importer, _Weights(value), remedy=_REMEDY)
+    return SourceModel(PYTORCH, run, None, weights=_Weights(value), remedy=_REMEDY)
 
 
 class TorchModule:

@@ -37,7 +37,7 @@ class SourceModel:
     run: Runner
     # The model's name for each input. None for one that takes them in order, named "0", "1"...
     inputs: Mapping[str, str] | None
-    importer: str | None = None  # the name of TVM's function, such as `relax.from_onnx`
+    importer: str | None = None  # as a sentence names it
     weights: Mapping[str, Tensor] = field(default_factory=dict)  # that the importer left unbound
     examples: Mapping[str, Array] = field(default_factory=dict)  # inputs that it is known to take
     unused: Mapping[str, Array] = field(default_factory=dict)  # inputs that the importer dropped

@@ -12,9 +12,9 @@ import tvm
 from relaywatch.intercept.compiles import Compiles
 from relaywatch.intercept.contexts import in_new_contexts
 from relaywatch.intercept.factories import capture_factories
+from relaywatch.intercept.imports import capture_imports, is_importing
 from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.patches import patched
-from relaywatch.ir.importers import is_importing
 
 
 class PassListener(Protocol):
@@ -47,8 +47,11 @@ class Everywhere:
         self._override = tvm.transform.PassContext.override_instruments
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Watch new contexts, and the default context of this thread and of new threads."""
+    def listening(self, *, with_imports: bool = True) -> Iterator[None]:
+        """Watch new contexts, and the default context of this thread and of new threads.
+
+        `with_imports` also keeps each model that is imported, to be a reference.
+        """
         with (
             self._in_this_thread(),
             in_new_contexts(lambda: self._instrument),
@@ -58,6 +61,8 @@ class Everywhere:
             ExitStack() as capture,
         ):
             capture.callback(capture_factories())
+            if with_imports:
+                capture.callback(capture_imports())
             yield
 
     def report_to(self, listener: PassListener | None) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from copy import copy
@@ -16,14 +15,11 @@ from typing import Any
 import tvm
 
 from relaywatch.data.literals import LARGEST_LITERAL
-from relaywatch.intercept.patches import patched
+from relaywatch.intercept.patches import SharedPatches, patched
 from relaywatch.ir.passes.builtin import factories
 from relaywatch.ir.passes.constructors import Origin, forget_all, members_of, remember
 
 _CALLER = 2  # the depth of a wrapper's caller, counting the frame of `patched`
-_patches = ExitStack()
-_holders: set[object] = set()
-_lock = threading.RLock()  # garbage collection can call `release` while it is held
 
 
 def capture_factories() -> Callable[[], None]:
@@ -31,28 +27,21 @@ def capture_factories() -> Callable[[], None]:
 
     Calls may overlap, and the recording goes on until each has been stopped.
     """
-    holder = object()
-
-    def release() -> None:
-        with _lock:
-            _holders.discard(holder)
-            if not _holders:
-                _patches.close()
-
-    with _lock:
-        _holders.add(holder)
-        if len(_holders) == 1:
-            _patches.callback(forget_all)
-            with suppress(Exception):  # an unknown TVM is still watched, with default arguments
-                _patch()
-    return release
+    return _PATCHES.hold()
 
 
-def _patch() -> None:
-    for api, name in _entry_points():
-        _patches.enter_context(patched(api, name, _make))
-    _patches.enter_context(patched(tvm.transform.PassInfo, "__init__", _describe))
-    _patches.enter_context(patched(tvm.transform.Pass, "__init_handle_by_constructor__", _create))
+def _patch(patches: ExitStack) -> None:
+    patches.callback(forget_all)
+    with suppress(Exception):  # an unknown TVM is still watched, with default arguments
+        for api, name in _entry_points():
+            patches.enter_context(patched(api, name, _make))
+        patches.enter_context(patched(tvm.transform.PassInfo, "__init__", _describe))
+        patches.enter_context(
+            patched(tvm.transform.Pass, "__init_handle_by_constructor__", _create)
+        )
+
+
+_PATCHES = SharedPatches(_patch)
 
 
 @cache

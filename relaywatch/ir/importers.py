@@ -13,7 +13,13 @@ import tvm
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.ir.compat.features import has_relay
 from relaywatch.ir.dialects import default_dialect, load_dialects
-from relaywatch.ir.protocol import CoreMlImporter, Imported, InputShapes, MxnetImporter, TorchImporter
+from relaywatch.ir.protocol import (
+    CoreMlImporter,
+    Imported,
+    InputShapes,
+    MxnetImporter,
+    TorchImporter,
+)
 
 
 def is_importing() -> bool:

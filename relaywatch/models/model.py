@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from relaywatch.data.tensors import Array, describe_type
+from relaywatch.data.tensors import describe_type
+from relaywatch.frameworks.source import Runner
 from relaywatch.judge.tolerance import Tolerance
 
 Shapes = Mapping[str, tuple[int, ...]]
-Runner = Callable[[Mapping[str, Array]], Sequence[Array]]
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # transposes from each to the other
 
 

@@ -88,7 +88,8 @@ def prepare_model(request: ModelRequest, options: Options) -> PreparedModel:
     options = replace(
         options,
         inputs=_for_module({**masks, **given}, imported),
-        reference=reference or options.reference,
+        reference=reference.model if reference else options.reference,
+        uses_imports=False,
         reference_tolerance=None if options.tolerance else imported.reference_tolerance,
     )
     return PreparedModel(imported, model.inputs, frozenset(given), shapes, reference, options)

@@ -1,4 +1,4 @@
-"""The framework as a watch's `reference`, and what to suspect when the module differs from it."""
+"""The framework as the reference of `relaywatch check`, and whether a converter is at fault."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from relaywatch.data.operator_calls import OperatorTrace
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.pytorch_graph import TorchGraph
+from relaywatch.frameworks.source import SourceModel, Traceable
 from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.models.frameworks import failing_as, quiet
 from relaywatch.models.model import Imported, Input, Shapes
@@ -21,52 +24,46 @@ _UNDEFINED = (FindingKind.OUT_OF_BOUNDS, FindingKind.UNINITIALISED, FindingKind.
 
 
 class FrameworkReference:
-    """Runs the model in its own framework, on the module's arguments.
-
-    If the framework fails, `problem` keeps the error, which is clearer than the watch's own.
-    """
+    """A `Traceable` runner that keeps the framework quiet. `model` is the watch's `reference`."""
 
     def __init__(self, imported: Imported, inputs: Sequence[Input], shapes: Shapes) -> None:
         self._imported = imported
+        self._last: tuple[Mapping[str, Array], Sequence[Array]] | None = None
         # A Relay importer drops an input that nothing reads, but the framework wants it.
         unused = [wanted for wanted in inputs if wanted.name not in imported.parameters.values()]
-        self._unused = {w.name: np.zeros(shapes[w.name], w.dtype) for w in unused}
-        self._last: tuple[Mapping[str, Array], Sequence[Array]] | None = None
-        self.problem: UsageError | None = None
+        self.model = SourceModel(
+            str(imported.framework),
+            self,
+            imported.parameters,
+            imported.importer,
+            examples=_examples(imported),
+            unused={w.name: np.zeros(shapes[w.name], w.dtype) for w in unused},
+            tolerance=imported.reference_tolerance,
+            remedy="Give --inputs or --shape that suit it.",
+        )
 
-    def __call__(self, *arrays: Array) -> Sequence[Array]:
-        imported = self._imported
-        assert imported.reference is not None
-        inputs = {**self._unused, **dict(zip(imported.parameters.values(), arrays, strict=True))}
-        try:
-            with (
-                quiet(),
-                failing_as(
-                    f"{imported.framework} cannot run the model on these inputs",
-                    "Give --inputs or --shape that suit it.",
-                ),
-            ):
-                self._last = inputs, imported.reference(inputs)
-        except UsageError as error:
-            self.problem = error
-            raise
+    def __call__(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        assert self._imported.reference is not None
+        with quiet():
+            self._last = inputs, self._imported.reference(inputs)
         return self._last[1]
 
+    def trace(self, inputs: Mapping[str, Array]) -> OperatorTrace:
+        """Return each call of an operator, or none if the framework cannot show them."""
+        run = self._imported.reference
+        with quiet():
+            return run.trace(inputs) if isinstance(run, Traceable) else OperatorTrace((), ())
+
     def explain(self, report: Report) -> Report:
-        """Name the framework in the coverage, and the suspect if the `input` step drifts."""
-        if report.coverage is not None:
-            named = (str(self._imported.framework),)
-            functions = tuple(
-                replace(each, compared_with=named) if each.compared_with else each
-                for each in report.coverage.functions
-            )
-            report = replace(report, coverage=replace(report.coverage, functions=functions))
+        """If the `input` step drifts and the model was converted on its way, name the suspect."""
         first = report.steps[0] if report.steps else None
         if first is None or first.kind is not StepKind.INPUT or first.status is not Status.DRIFT:
             return report
         if report.findings[0].kind in _UNDEFINED:
             return report  # its reason says more
-        reason = self._reason(first)
+        if (error := self._converter_error()) is None:
+            return report
+        reason = self._reason(first, error)
         return replace(
             report,
             steps=(replace(first, reason=reason), *report.steps[1:]),
@@ -75,12 +72,10 @@ class FrameworkReference:
             ),
         )
 
-    def _reason(self, step: Step) -> str:
-        framework, error = self._imported.framework, self._converter_error()
+    def _reason(self, step: Step, error: float) -> str:
+        framework = self._imported.framework
         differs = f"the imported module differs from {framework} before any pass has run"
         importer = f"suspect {self._imported.importer}, or TVM's definition of an operator"
-        if error is None:
-            return f"{differs}, so {importer}"
         if error <= _CLEARLY_LESS * (step.error or 1e-3):
             agrees = (
                 f"The converted TFLite file agrees with {framework} (relative L2 {number(error)})"
@@ -99,6 +94,11 @@ class FrameworkReference:
             pairs = zip(self._imported.converted(inputs), expected, strict=True)
             return max(_error(got, want) for got, want in pairs)
         return None
+
+
+def _examples(imported: Imported) -> dict[str, Array]:
+    own = imported.reference.examples if isinstance(imported.reference, TorchGraph) else {}
+    return {parameter: own[name] for parameter, name in imported.parameters.items() if name in own}
 
 
 def _error(got: Array, want: Array) -> float:

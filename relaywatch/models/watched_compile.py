@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
-from relaywatch.errors import UsageError
 from relaywatch.models.model import Shapes
 from relaywatch.models.prepare import PreparedModel
 from relaywatch.options import Options
@@ -45,10 +44,7 @@ def _finish(model: PreparedModel, session: Session, plan: CompilePlan) -> Report
             report = model.reference.explain(report)
         return _with_warnings(model, report, plan)
 
-    try:
-        return session.finish(amend, plan.log)
-    except UsageError as error:
-        raise (model.reference and model.reference.problem) or error from None
+    return session.finish(amend, plan.log)
 
 
 def _with_warnings(model: PreparedModel, report: Report, plan: CompilePlan) -> Report:

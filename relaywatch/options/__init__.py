@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 from relaywatch.data.cache import CachePlace
 from relaywatch.data.device import DeviceChoice
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.source import SourceModel
 from relaywatch.judge.tolerance import Tolerance
 from relaywatch.options.arrays import parse_inputs, parse_reference
 from relaywatch.options.device import parse_device
@@ -30,7 +31,7 @@ class Options:
     """The arguments of `RelayWatch`, in the one form that the stages use."""
 
     inputs: Mapping[str, Any] | tuple[Any, ...] = ()
-    reference: Callable[..., Any] | tuple[Any, ...] | None = None
+    reference: Callable[..., Any] | tuple[Any, ...] | SourceModel | None = None
     entry: str | None = None
     device: DeviceChoice = field(default_factory=DeviceChoice)
     tolerance: Tolerance | None = None
@@ -44,6 +45,7 @@ class Options:
     memory: int | None = None
     reference_tolerance: Tolerance | None = None  # for the `input` step alone
     sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
+    uses_imports: bool = True  # whether an imported model is its module's reference
 
 
 def parse(
@@ -78,6 +80,7 @@ def parse(
         jobs=min(_MOST_DEFAULT_JOBS, cores()) if jobs is None else parse_count("jobs", jobs, 1),
         cache=parse_cache(cache),
         memory=parse_memory(memory),
+        uses_imports=reference is not False,
     )
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from relaywatch.errors import UsageError
+from relaywatch.frameworks.pytorch_module import as_reference
+from relaywatch.frameworks.source import SourceModel
 
 
 def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
@@ -22,8 +24,12 @@ def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
     return tuple(plain_value(item, f"inputs[{index}]") for index, item in enumerate(items))
 
 
-def parse_reference(reference: Any) -> Callable[..., Any] | tuple[Any, ...] | None:
-    """Return a callable as it is, and expected outputs as a flat tuple of arrays."""
+def parse_reference(reference: Any) -> Callable[..., Any] | tuple[Any, ...] | SourceModel | None:
+    """Return a PyTorch model wrapped, a callable as it is, and expected outputs as flat arrays."""
+    if reference is False:
+        return None
+    if (model := as_reference(reference)) is not None:
+        return model
     if reference is None or callable(reference):
         return reference  # type: ignore[no-any-return]
     return flat_arrays(reference, "reference")

@@ -61,13 +61,16 @@ class Recorder:
     """Records the passes of one thread.
 
     `on_pass` is told whenever another of the user's passes becomes the innermost, or none is
-    running.
+    running. `on_module` is given the number and the functions of each new module.
     """
 
     def __init__(
-        self, journal: Journal, on_pass: Callable[[OpenStep | None], None] = lambda _: None
+        self,
+        journal: Journal,
+        on_pass: Callable[[OpenStep | None], None] = lambda _: None,
+        on_module: Callable[[int, ModuleView], None] = lambda *_: None,
     ) -> None:
-        self._journal, self._on_pass = journal, on_pass
+        self._journal, self._on_pass, self._on_module = journal, on_pass, on_module
         self._recipes = Recipes()
         self._native_names = native_pass_names()
         self._histories: list[ModuleHistory] = []
@@ -162,6 +165,7 @@ class Recorder:
         if not view.graph and all(map(is_packed, view.kernels.values())):
             return None  # empty, or the leftovers of a split into host and device code
         self._histories.append(ModuleHistory(view, self._journal))
+        self._on_module(self._histories[-1].number, view)
         return self._histories[-1]
 
     def _follow(

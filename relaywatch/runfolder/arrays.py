@@ -19,7 +19,7 @@ def write_inputs(
     folder: RunFolder, module: int, entry: int, call: int, arrays: Mapping[str, Array]
 ) -> None:
     """Save the arguments of one call, by name. Calls count from 0 here, and from 1 on disk."""
-    _write(folder, f"module{module}-entry{entry}-call{call + 1}", arrays)
+    write_arrays(folder, f"module{module}-entry{entry}-call{call + 1}", arrays)
 
 
 def read_inputs(folder: RunFolder, module: int) -> list[dict[str, Array]]:
@@ -34,17 +34,23 @@ def read_inputs(folder: RunFolder, module: int) -> list[dict[str, Array]]:
 
 def write_reference(folder: RunFolder, results: Sequence[Array]) -> None:
     """Save what the reference gave."""
-    _write(folder, _REFERENCE, {str(number): array for number, array in enumerate(results)})
+    write_arrays(folder, _REFERENCE, {str(number): array for number, array in enumerate(results)})
 
 
 def read_reference(folder: RunFolder) -> tuple[Array, ...] | None:
     """Return what the reference gave, or None if that was not saved."""
-    file = folder.path / INPUTS / f"{_REFERENCE}.npz"
-    return tuple(_read(file).values()) if file.exists() else None
+    arrays = read_arrays(folder, _REFERENCE)
+    return None if arrays is None else tuple(arrays.values())
 
 
-def _write(folder: RunFolder, name: str, arrays: Mapping[str, Array]) -> None:
-    """NumPy's format has no bfloat16 or float8, so they are saved, exactly, as float32."""
+def read_arrays(folder: RunFolder, name: str) -> dict[str, Array] | None:
+    """Return what `write_arrays` saved under a name, or None."""
+    file = folder.path / INPUTS / f"{name}.npz"
+    return _read(file) if file.exists() else None
+
+
+def write_arrays(folder: RunFolder, name: str, arrays: Mapping[str, Array]) -> None:
+    """Save arrays. NumPy's format has no bfloat16 or float8, so those become float32, exactly."""
     if not arrays or folder.error is not None:
         return
     content = io.BytesIO()

@@ -87,7 +87,7 @@ class GuardFile:
 
 def _handover(options: Options, folder: Path) -> bytes:
     """Pickles the options and the folder, without a callable reference or an RPC session."""
-    has_callable = callable(options.reference)
+    has_callable = not isinstance(options.reference, tuple | None)
     portable = replace(options, reference=None) if has_callable else options
     if options.device.remote is not None and options.device.remote.session is not None:
         portable = replace(portable, device=DeviceChoice())

@@ -21,6 +21,7 @@ tvm = require_tvm()
 
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
 from relaywatch.intercept.factories import capture_factories  # noqa: E402
+from relaywatch.intercept.imports import capture_imports  # noqa: E402
 from relaywatch.intercept.interrupts import INTERRUPTS  # noqa: E402
 from relaywatch.ir.compat.devices import require_device  # noqa: E402
 from relaywatch.watch.session import Session  # noqa: E402
@@ -37,7 +38,9 @@ class RelayWatch:
 
     Args:
         inputs: Arrays by position or by name. The missing ones are generated from `seed`.
-        reference: The expected outputs, or a callable that takes the inputs as NumPy arrays.
+        reference: The expected outputs, a PyTorch model, or a callable that takes the inputs as
+            NumPy arrays. By default, a model that is imported while this watch exists. False
+            for none.
         entry: The function to run. By default `main`, or else every public function.
         device: Where snapshots run: a TVM device or its name, an RPC session or one of its
             devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's.
@@ -118,6 +121,8 @@ class _Hooks:
         self._folders = FolderSeries(parsed.out)
         self.reports: list[Report] = []
         weakref.finalize(self, capture_factories())  # passes are often made before the block
+        if parsed.uses_imports:
+            weakref.finalize(self, capture_imports())
 
     def enter_pass_ctx(self) -> None:
         block = self._blocks.get(threading.get_ident())

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial, wraps
-from typing import Any
+from functools import partial
 
-import numpy as np
-
-from relaywatch.check import check
+from relaywatch.check import ImportedModels, check
+from relaywatch.data.operator_calls import Witness
 from relaywatch.data.recording import Recording
-from relaywatch.data.tensors import Array
-from relaywatch.errors import UsageError, brief
+from relaywatch.errors import brief
 from relaywatch.execute.pool import Pool
 from relaywatch.ir.compat import environment
 from relaywatch.judge.tolerance import Tolerance
 from relaywatch.options import Options
-from relaywatch.options.arrays import flat_arrays
 from relaywatch.report.html.page import render_page
 from relaywatch.report.text.progress import ProgressBar
 from relaywatch.results import (
@@ -33,38 +28,46 @@ from relaywatch.results import (
 from relaywatch.runfolder.arrays import write_inputs, write_reference
 from relaywatch.runfolder.folder import PAGE, REPORT, RunFolder
 from relaywatch.runfolder.settings import SavedOptions, write_settings
+from relaywatch.runfolder.wrong_import import write_wrong_import
 
 
 def check_recording(
-    recording: Recording, options: Options, pool: Pool, folder: RunFolder
+    recording: Recording,
+    options: Options,
+    pool: Pool,
+    folder: RunFolder,
+    models: ImportedModels | None = None,
 ) -> Report:
     """Check with a progress bar, and save the inputs and options that `reduce` will need."""
-    expected: list[Array] = []
-    keeping = replace(options, reference=_keeping_results(options.reference, expected))
+    witnesses: dict[tuple[int, str | None], tuple[int, Witness]] = {}
+
+    def keep(module: int, entry: int, function: str, witness: Witness) -> None:
+        witnesses[module, function] = entry, witness
+
     with ProgressBar() as progress:
-        save = partial(write_inputs, folder)
-        report = check(recording, keeping, pool, progress=progress, save_inputs=save)
-    if report.culprit is not None:
+        report = check(
+            recording,
+            options,
+            pool,
+            progress=progress,
+            save_inputs=partial(write_inputs, folder),
+            models=models,
+            keep_witness=keep,
+        )
+    if (culprit := report.culprit) is not None:
         write_settings(folder, _saved_options(options))
-        if report.steps[report.culprit.step].kind is StepKind.INPUT:
-            write_reference(folder, expected)
+        step = report.steps[culprit.step]
+        if step.kind is StepKind.INPUT and (step.module, culprit.function) in witnesses:
+            _write_witness(folder, step.module, *witnesses[step.module, culprit.function])
     return report
 
 
-def _keeping_results(reference: Any, expected: list[Array]) -> Any:
-    """The same reference, but with its results copied into `expected`."""
-    if not callable(reference):
-        expected[:] = map(np.ma.getdata, reference or ())
-        return reference
-
-    @wraps(reference, updated=())
-    def keeping(*inputs: Any) -> Any:
-        result = reference(*inputs)
-        with suppress(UsageError):  # the check reports a result that is no array
-            expected[:] = map(np.ma.getdata, flat_arrays(result, "reference"))
-        return result
-
-    return keeping
+def _write_witness(folder: RunFolder, module: int, entry: int, witness: Witness) -> None:
+    """Its inputs replace the first call's, to which the saved results must belong."""
+    write_inputs(folder, module, entry, 0, witness.inputs)
+    write_reference(folder, witness.expected)
+    if witness.wrong_import is not None:
+        write_wrong_import(folder, witness.wrong_import)
 
 
 def _saved_options(options: Options) -> SavedOptions:

@@ -15,11 +15,13 @@ import tvm
 
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
+from relaywatch.frameworks.source import SourceModel
 from relaywatch.intercept import intercepted
+from relaywatch.intercept.imports import is_importing, models_in
 from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.compat.registry import function_names
-from relaywatch.ir.importers import is_importing
+from relaywatch.ir.modules import ModuleView
 from relaywatch.options import Options
 from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report, SkipCode
@@ -51,6 +53,7 @@ class Session:
         self._process = os.getpid()
         self._tuning = TuningWatch()
         self._recorders: dict[threading.Thread, Recorder] = {}
+        self._models: dict[int, dict[str, SourceModel]] = {}  # by module and function
         self._lock = threading.RLock()
         self._is_recording = True
         self._pool: Pool | None = None
@@ -131,7 +134,9 @@ class Session:
             try:
                 thread = threading.current_thread()
                 if thread not in self._recorders:
-                    self._recorders[thread] = Recorder(self._journal, self._tuning.set_open_pass)
+                    self._recorders[thread] = Recorder(
+                        self._journal, self._tuning.set_open_pass, self._find_models
+                    )
                 if INTERRUPTS.latest not in (None, self._noted_stop):
                     self._noted_stop = INTERRUPTS.latest
                     self._recorders[thread].note_stop()
@@ -140,6 +145,11 @@ class Session:
                 self._is_recording = False
                 self._tuning.set_open_pass(None)
                 self._journal.stop_recording(f"RelayWatch stopped recording: {brief(error)}")
+
+    def _find_models(self, module: int, view: ModuleView) -> None:
+        if self._options.uses_imports:
+            with suppress(Exception):  # the passes are still checked, and the coverage shows it
+                self._models[module] = models_in(view)
 
     def _end_recording(self, error: BaseException | None) -> None:
         journal, script_error = self._journal, None
@@ -207,6 +217,7 @@ class Session:
                     self._prefetch.abandon()
                 if self._pool is not None:
                     self._pool.close()
+                self._models = {}
                 self.report = publish(amend(report), self._folder)
                 if self.was_interrupted and not isinstance(error, KeyboardInterrupt):
                     with suppress(OSError, ValueError):  # it has no traceback to show for itself
@@ -225,7 +236,7 @@ class Session:
             self._prefetch.finish()
         self._pool.share_functions(function_names())
         recording, options = self._journal.recording, self._options
-        report = check_recording(recording, options, self._pool, self._folder)
+        report = check_recording(recording, options, self._pool, self._folder, self._models)
         return with_tuning(report, self._tuning, tuning_log, recording, options, self._pool)
 
 

@@ -1,4 +1,4 @@
-"""The `input` step: compares the module as it arrived with the user's reference."""
+"""The `input` step: compares the module as it arrived with its reference."""
 
 from __future__ import annotations
 
@@ -11,17 +11,16 @@ import numpy as np
 
 from relaywatch.check.entries import Entry
 from relaywatch.check.executions.runner import FunctionRunner
-from relaywatch.check.executions.snapshot_runs import Slot
+from relaywatch.check.original.expected import Agreement, compare_results
+from relaywatch.check.original.framework import compare_with_framework
 from relaywatch.check.original.stray_reads import Undefined
-from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison, varying
-from relaywatch.check.steps.outcome import ComparedValues, Outcome
-from relaywatch.check.steps.symptoms import LIKELY_RACE, DriftCause, with_symptom
+from relaywatch.check.steps.outcome import Outcome
+from relaywatch.data.operator_calls import Witness, WrongImport
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
 from relaywatch.errors import UsageError, brief
-from relaywatch.judge.reference import rule_on_reference
-from relaywatch.judge.rule import Ruling
+from relaywatch.frameworks.source import CannotCompare, SourceModel
 from relaywatch.options.arrays import flat_arrays
-from relaywatch.results import FindingKind, Status, WarningCode
+from relaywatch.results import Status, WarningCode
 from relaywatch.results.coverage import REFERENCE
 
 _WRONG_FROM_THE_START = (
@@ -41,88 +40,78 @@ class Compared:
 def check_input(
     runner: FunctionRunner, entry: Entry, undefined: Undefined | None
 ) -> tuple[Outcome, Compared]:
-    """Return the outcome of `input`, and what it rests on."""
-    if runner.context.options.reference is None:
-        reason = "no reference was given"
-    elif not entry.has_reference:
-        reason = "the reference belongs to another module or function"
-    else:
-        outcome, share = _check_reference(runner, undefined)
-        return outcome, Compared((REFERENCE,), share) if share else Compared()
+    """Return the outcome of `input`, and what it rests on.
+
+    The user's reference comes before the model that the function was imported from.
+    """
+    given = runner.context.options.reference
+    reference = given if entry.has_reference and given is not None else entry.imported
+    if isinstance(reference, SourceModel):
+        return _check_model(runner, entry, reference, undefined)
+    if reference is not None:
+        return _check_reference(runner, entry, undefined)
+    if given is None:
+        return Outcome(Status.UNCHANGED, "no reference was given"), Compared()
+    reason = "the reference belongs to another module or function"
     return Outcome(Status.UNCHANGED, reason), Compared()
 
 
-def _check_reference(runner: FunctionRunner, undefined: Undefined | None) -> tuple[Outcome, float]:
-    """Return the outcome of `input`, and the share of the results' elements that were compared.
+def _check_model(
+    runner: FunctionRunner, entry: Entry, model: SourceModel, undefined: Undefined | None
+) -> tuple[Outcome, Compared]:
+    try:
+        result = compare_with_framework(runner, entry, model, undefined)
+    except CannotCompare as problem:
+        message = f"{entry.name} was not compared with {model.framework}, since {problem}."
+        if model.inputs is None:  # the user gave it
+            raise UsageError(f"Bad `reference`: {message}") from None
+        runner.context.warnings.add(WarningCode.REFERENCE_NOT_USED, message)
+        return Outcome(Status.UNCHANGED, f"it was not compared with {model.framework}"), Compared()
+    reason = _WRONG_FROM_THE_START
+    if model.importer is not None:
+        reason = f"the imported module differs from {model.framework} before any pass has run, "
+        if result.wrong_import is None:
+            reason += f"so suspect {model.importer}, or TVM's definition of an operator"
+        else:
+            reason += f"so suspect how {model.importer} converts {result.wrong_import.call.op}"
+    outcome = _concluded(entry, result.agreement, reason, result.wrong_import)
+    return outcome, Compared((model.framework,), result.agreement.share)
 
-    Raises `UsageError` if the reference does not fit.
-    """
+
+def _check_reference(
+    runner: FunctionRunner, entry: Entry, undefined: Undefined | None
+) -> tuple[Outcome, Compared]:
+    """Raises `UsageError` if the reference does not fit."""
     original, options = runner.original, runner.context.options
-    tolerance = options.reference_tolerance or options.tolerance
-    results = [(slot, tensor) for slot, tensor in original.tensors().items() if slot.call == 0]
+    results = sum(slot.call == 0 for slot in original.tensors())
     expected, signature = _expected(runner), runner.program.argument_sets.signature
     returned = len(original.result.calls[0].outputs)
-    if len(expected) not in (len(results), returned) or not expected:
+    if len(expected) not in (results, returned) or not expected:
         raise UsageError(
             f"Bad `reference`: it gives {len(expected)} arrays, and {signature} "
-            f"gives {returned or len(results)}. Give one for each result, in order."
+            f"gives {returned or results}. Give one for each result, in order."
         )
-    compared: list[TensorComparison] = []
-    symptom = None
-    for (slot, tensor), want in zip(results, expected, strict=False):
-        evidence = SlotEvidence(slot, History([original]), None)
-        ruling = rule_on_reference(tensor.array, want, original.result.narrowest, evidence)
-        plain = np.ma.getdata(want)
-        if tolerance is not None:
-            ruling = tolerance.overrule(ruling, plain, tensor.array, plain)
-        if plain.shape == tensor.shape:
-            defined = ~np.ma.getmaskarray(want)
-            elements, cause = _left_undefined(runner, slot, undefined)
-            if elements is not None and (elements & defined).any():
-                note = "undefined in the module"
-                wrong = elements & defined | (False if ruling.wrong is None else ruling.wrong)
-                ruling, symptom = Ruling(Status.DRIFT, wrong, defined, note=note), symptom or cause
-        compared.append(TensorComparison(slot, Tensor.of(plain), tensor, ruling))
-    total = sum(tensor.size for _, tensor in results)
-    share = sum(map(_compared_elements, compared)) / total if total else 1.0
-    if not share:
+    tolerance = options.reference_tolerance or options.tolerance
+    agreement = compare_results(runner, 0, expected, tolerance, undefined)
+    if not agreement.share:
         message = "Every element of `reference` is masked, so nothing was compared with it."
         runner.context.warnings.add(WarningCode.REFERENCE_NOT_USED, message)
-        return Outcome(Status.UNCHANGED, "the reference is wholly masked"), share
-    found = [item.figures for item in compared]
-    status = max((item.status for item in found), key=lambda status: status.concern)
-    errors = [item.relative_l2 for item in found if item.relative_l2 is not None]
-    reason = _WRONG_FROM_THE_START if status is Status.DRIFT else None
-    outcome = Outcome(
-        status,
-        reason,
-        tuple(found),
-        max(errors, default=None),
-        compared_values=ComparedValues(compared),
-    )
-    if symptom is not None and undefined is not None:
-        outcome = replace(outcome, kernel=undefined.read.kernel)
-    return with_symptom(outcome, symptom), share
+        return Outcome(Status.UNCHANGED, "the reference is wholly masked"), Compared()
+    outcome = _concluded(entry, agreement, _WRONG_FROM_THE_START)
+    return outcome, Compared((REFERENCE,), agreement.share)
 
 
-def _compared_elements(compared: TensorComparison) -> int:
-    defined = compared.ruling.defined
-    return compared.after.size if defined is None else int(np.count_nonzero(defined))
-
-
-def _left_undefined(
-    runner: FunctionRunner, slot: Slot, undefined: Undefined | None
-) -> tuple[Array | None, DriftCause | None]:
-    """The elements that the original leaves undefined, and why it does."""
-    if undefined is not None and slot in undefined.elements:
-        return undefined.elements[slot], DriftCause(FindingKind.OUT_OF_BOUNDS, str(undefined.read))
-    original = runner.original
-    if (elements := varying(original, slot)) is None:
-        return None, None
-    if original.differs_when_rerun(slot):
-        return elements, LIKELY_RACE
-    reason = "the module's result depends on uninitialised memory before any pass has run"
-    return elements, DriftCause(FindingKind.UNINITIALISED, reason)
+def _concluded(
+    entry: Entry, agreement: Agreement, reason: str, wrong_import: WrongImport | None = None
+) -> Outcome:
+    """Gives a drift its reason, unless it has one, and keeps what `reduce` will need."""
+    outcome = agreement.outcome
+    if outcome.status is not Status.DRIFT:
+        return outcome
+    if entry.keep_witness is not None:
+        expected = [each.before.array for each in agreement.compared]
+        entry.keep_witness(Witness(agreement.inputs, expected, wrong_import))
+    return replace(outcome, reason=outcome.reason or reason)
 
 
 def _expected(runner: FunctionRunner) -> tuple[Array, ...]:
@@ -139,7 +128,7 @@ def _expected(runner: FunctionRunner) -> tuple[Array, ...]:
                 f"the `inputs` that it belongs to, or a callable, for {argument_sets.signature}"
             )
         return reference
-    assert reference is not None
+    assert callable(reference)
     values = {
         i: v for i, v in enumerate(argument_sets.inputs[0]) if not isinstance(v, Uninitialised)
     }

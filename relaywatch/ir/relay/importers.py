@@ -7,7 +7,13 @@ from typing import Any
 
 from tvm import relay
 
-from relaywatch.ir.protocol import CoreMlImporter, Imported, InputShapes, KerasImporter, MxnetImporter
+from relaywatch.ir.protocol import (
+    CoreMlImporter,
+    Imported,
+    InputShapes,
+    KerasImporter,
+    MxnetImporter,
+)
 
 
 class RelayImporters:

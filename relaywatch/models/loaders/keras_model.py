@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from relaywatch.data.tensors import Array
+from relaywatch.frameworks.keras_runner import KERAS, KerasRunner, forward
 from relaywatch.ir import importers
-from relaywatch.models.frameworks import importing, require, tensorflow_on_cpu
+from relaywatch.models.frameworks import importing, require
 from relaywatch.models.loaders.keras_file import load_keras
 from relaywatch.models.loaders.saved_model import input_of
 from relaywatch.models.loaders.through_tflite import import_function
 from relaywatch.models.model import (
     CHANNELS_FIRST,
-    CHANNELS_LAST,
     Imported,
     Input,
     Permissions,
@@ -38,21 +37,14 @@ class KerasModel:
         is_keras_2 = require("keras").__version__.startswith("2.")
         if importers.has_keras_importer() and is_keras_2 and not self._has_users_code():
             return self._import_directly(shapes)
-        return import_function(self._forward, self.inputs, shapes, self._label, "Keras")
+        return import_function(
+            partial(forward, self._model), self.inputs, shapes, self._label, KERAS
+        )
 
     def _has_users_code(self) -> bool:
         """Whether it has custom layers, which the converter traces but the importer cannot know."""
         kinds = {type(layer) for layer in (self._model, *self._model.submodules)}
         return any(k.__name__ == "Lambda" or not k.__module__.startswith("keras.") for k in kinds)
-
-    def _forward(self, tensors: Sequence[Any]) -> Sequence[Any]:
-        nest = require("tensorflow").nest
-        structure = self._model.input if len(tensors) > 1 or self._takes_a_dict() else None
-        packed = tensors[0] if structure is None else nest.pack_sequence_as(structure, tensors)
-        return list(nest.flatten(self._model(packed, training=False)))
-
-    def _takes_a_dict(self) -> bool:
-        return isinstance(getattr(self._model, "input", None), dict)
 
     def _import_directly(self, shapes: Shapes) -> Imported:
         """Use TVM's Keras importer. It turns images to NCHW, so the reference turns them back."""
@@ -69,17 +61,14 @@ class KerasModel:
         with importing("Keras", self._label):
             module, parameters = importers.from_keras(self._model, tvm_shapes, dtypes, layout)
 
+        run = KerasRunner(self._model, dtypes, turned)
+
         def reference(arrays: Mapping[str, Array]) -> Sequence[Array]:
-            own = [
-                arrays[name].transpose(CHANNELS_LAST) if name in turned else arrays[name]
-                for name in dtypes
-            ]
-            with tensorflow_on_cpu():
-                outputs = [np.asarray(output) for output in self._forward(own)]
+            outputs = run(arrays)
             return [o.transpose(CHANNELS_FIRST) if turned and o.ndim == 4 else o for o in outputs]
 
         return Imported(
-            module, parameters, "TVM's Keras importer", "Keras", reference, channels_first=turned
+            module, parameters, "TVM's Keras importer", KERAS, reference, channels_first=turned
         )
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
-from relaywatch.frameworks.quantised import QuantisedTolerance
+from relaywatch.frameworks.onnx_runtime import ONNX_RUNTIME, OnnxRunner, input_names, tolerance_of
 from relaywatch.ir import importers
 from relaywatch.models.frameworks import failing_as, importing, require
-from relaywatch.models.model import Imported, Input, Runner, Shapes
+from relaywatch.models.model import Imported, Input, Shapes
 
 _SAVE_AGAIN = "Export or download it again."
 
@@ -31,8 +29,8 @@ class OnnxModel:
             "Keep the data files, whole, in the same folder as the model.",
         ):
             self._onnx.load_external_data_for_model(self._model, str(path.absolute().parent))
-        weights = {tensor.name for tensor in graph.initializer}  # old files list them as inputs
-        self.inputs = [self._input(value) for value in graph.input if value.name not in weights]
+        names = input_names(self._model)
+        self.inputs = [self._input(value) for value in graph.input if value.name in names]
 
     def _input(self, value: Any) -> Input:
         tensor = value.type.tensor_type
@@ -50,29 +48,20 @@ class OnnxModel:
         with importing("ONNX", str(self._path)):
             module, parameters = importers.from_onnx(self._model, shapes)
         reference = self._runtime() if with_reference else None
-        operators = {node.op_type for node in self._model.graph.node}
-        is_quantised = any(n.startswith(("QLinear", "Quantize", "DynamicQuant")) for n in operators)
         return Imported(
             module,
             parameters,
             "TVM's ONNX importer",
-            "ONNX Runtime",
+            ONNX_RUNTIME,
             reference,
-            reference_tolerance=QuantisedTolerance() if is_quantised else None,
+            reference_tolerance=tolerance_of(self._model),
         )
 
-    def _runtime(self) -> Runner:
-        runtime = require("onnxruntime")
-        settings = runtime.SessionOptions()
-        # The reference should be the file's operators, not another compiler's rewrite of them.
-        settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings.log_severity_level = 4
+    def _runtime(self) -> OnnxRunner:
+        require("onnxruntime")
+        runner = OnnxRunner(self._path)
         with failing_as(
             f"ONNX Runtime cannot load {self._path}", "--no-reference checks the passes without it."
         ):
-            session = runtime.InferenceSession(str(self._path), settings, ["CPUExecutionProvider"])
-
-        def run(inputs: Mapping[str, Array]) -> Sequence[Array]:
-            return list(session.run(None, dict(inputs)))
-
-        return run
+            runner.load()
+        return runner

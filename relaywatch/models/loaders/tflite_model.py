@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
-from relaywatch.frameworks.quantised import QuantisedTolerance
+from relaywatch.frameworks.tflite_interpreter import INTERPRETER, TFLiteRunner, tolerance_of
 from relaywatch.ir import importers
 from relaywatch.models.frameworks import failing_as, importing, is_installed, require
-from relaywatch.models.model import Imported, Input, Runner, Shapes
+from relaywatch.models.model import Imported, Input, Shapes
 
 _FIX_SHAPES = (
     "If free dimensions are the cause, convert the model with fixed shapes, or check the Keras "
@@ -47,48 +46,21 @@ class TFLiteModel:
             module,
             parameters,
             "TVM's TFLite importer",
-            "the TFLite interpreter",
+            INTERPRETER,
             reference,
-            reference_tolerance=self._tolerance(),
+            reference_tolerance=tolerance_of(self._model),
         )
 
-    def _tolerance(self) -> QuantisedTolerance | None:
-        graph = self._model.Subgraphs(0)
-        steps, last_steps = {}, [0.0]
-        for operator in map(graph.Operators, range(graph.OperatorsLength())):
-            for result in map(int, operator.OutputsAsNumpy()):
-                scales = graph.Tensors(result).Quantization()
-                if scales is not None and scales.ScaleLength():
-                    steps[result] = float(scales.Scale(0))
-                elif result in graph.OutputsAsNumpy() and operator.InputsLength():
-                    last_steps.append(steps.get(operator.Inputs(0), 0.0))  # it dequantises
-        return QuantisedTolerance(step=max(last_steps)) if steps else None
-
-    def interpreter(self, shapes: Shapes) -> Runner:
-        """Return a function that runs it in the TFLite interpreter, at these shapes."""
-        interpreter_class, resolvers = _interpreter_api()
+    def interpreter(self, shapes: Shapes) -> TFLiteRunner:
+        """Return its runner in the TFLite interpreter, which must take these shapes."""
+        require("ai_edge_litert.interpreter" if is_installed("ai_edge_litert") else "tensorflow")
+        runner = TFLiteRunner(self._content)
         with failing_as(
             f"The TFLite interpreter cannot run {self._label} with these shapes",
             "--no-reference checks the passes without it.",
         ):
-            # A delegate would be another compiler, with approximations of its own.
-            interpreter = interpreter_class(
-                model_content=self._content,
-                experimental_op_resolver_type=resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-            )
-            places = {item["name"]: item["index"] for item in interpreter.get_input_details()}
-            for name, shape in shapes.items():
-                interpreter.resize_tensor_input(places[name], list(shape))
-            interpreter.allocate_tensors()
-
-        def run(inputs: Mapping[str, Array]) -> Sequence[Array]:
-            interpreter.reset_all_variables()
-            for name, array in inputs.items():
-                interpreter.set_tensor(places[name], array)
-            interpreter.invoke()
-            return [interpreter.get_tensor(o["index"]) for o in interpreter.get_output_details()]
-
-        return run
+            runner.interpreter(shapes)
+        return runner
 
 
 def _input(tensor: Any, types: Mapping[int, str]) -> Input:
@@ -97,12 +69,3 @@ def _input(tensor: Any, types: Mapping[int, str]) -> Input:
     dims = dims or [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
     sizes = tuple(int(dim) if dim >= 0 else None for dim in dims)
     return Input(tensor.Name().decode(), types[tensor.Type()], sizes)
-
-
-def _interpreter_api() -> tuple[Any, Any]:
-    """Return the interpreter's classes, from LiteRT if it is there: TensorFlow is dropping them."""
-    if is_installed("ai_edge_litert"):
-        litert = require("ai_edge_litert.interpreter")
-        return litert.Interpreter, litert.OpResolverType
-    lite = require("tensorflow").lite
-    return lite.Interpreter, lite.experimental.OpResolverType
