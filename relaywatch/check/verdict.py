@@ -123,4 +123,5 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         kind=outcome.kind or kind_of_figures(outcome.outputs, outcome.tensor),
         error_text=outcome.error_text,
         function=outcome.function,
+        operator=outcome.operator,
     )

@@ -77,7 +77,8 @@ def command(
         typer.Option(metavar="FILE", help="Run this Python file for a model's custom layers."),
     ] = None,
     allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Run code in the model: Lambda layers, or a .pt2 file.")
+        bool,
+        typer.Option("--allow-code", help="Run code in the model: Lambda layers, or a .pt2 file."),
     ] = False,
     entry: watch.Entry = None,
     device: watch.Device = None,

@@ -23,14 +23,14 @@ class WrongLowering:
 
 @dataclass(frozen=True)
 class OperatorChecks:
-    """The operators of a run, by name. One that is wrong or not built ran by its definition."""
+    """The operators of a run, by name. One that is wrong or failed ran by its definition."""
 
     seen: frozenset[str] = frozenset()
     compared: frozenset[str] = frozenset()
-    not_built: frozenset[str] = frozenset()  # it is lowered, to a kernel that TVM cannot build
+    failed: frozenset[str] = frozenset()  # its kernel cannot be built, or writes out of bounds
     wrong: tuple[WrongLowering, ...] = ()
 
     @property
     def replaced(self) -> frozenset[str]:
         """The operators that every other run must check too, to give the same results."""
-        return self.not_built | {each.operator.name for each in self.wrong}
+        return self.failed | {each.operator.name for each in self.wrong}

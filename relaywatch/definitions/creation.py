@@ -68,9 +68,8 @@ def hamming_window(
 @define("relax.one_hot", leaves_open="A negative index")
 def one_hot(indices: Values, on: Values, off: Values, *, depth: int, axis: int) -> Values:
     """Return a new axis that has `on` at each index, and `off` elsewhere."""
-    indices = indices[..., None]
-    values = np.moveaxis(np.where(indices == np.arange(depth), on, off), -1, axis)
-    return leave_open(values, np.moveaxis(indices < 0, -1, axis))
+    values = np.where(indices[..., None] == np.arange(depth), on, off)
+    return np.moveaxis(leave_open(values, indices[..., None] < 0), -1, axis)
 
 
 @define("relax.shape_to_tensor")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -17,7 +17,7 @@ from relaywatch.definitions.registry import Ints, Values, define, require, requi
 COORDINATE_ROUNDING = ROUNDINGS * epsilon("float32")
 _CROP = "tf_crop_and_resize"
 _MODES = ("half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners")
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Values], Values]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,

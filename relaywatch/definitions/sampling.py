@@ -7,11 +7,10 @@ inference, `affine_grid` and the importers have it, though `grid_sample`'s docst
 from __future__ import annotations
 
 import itertools
-import math
 
 import numpy as np
 
-from relaywatch.definitions.layouts import from_plain, to_plain
+from relaywatch.definitions.layouts import along, from_plain, to_plain
 from relaywatch.definitions.open_results import (
     ROUNDINGS,
     leave_open,
@@ -94,11 +93,11 @@ def grid_sample(
             is_open |= (
                 np.abs(_folded(places, length, padding_mode, align_corners) % 1 - 0.5) < slack
             )
-    pixels, batch = np.moveaxis(x, 1, -1), np.indices(is_open.shape, sparse=True)[0]
+    pixels, batch = np.moveaxis(x, 1, -1), along(np.arange(len(x)), (0,), is_open.ndim)
     result: Values = 0
     for corner in itertools.product(*taps):
         indices, weights = zip(*corner, strict=True)
-        result = result + pixels[(batch, *indices)] * math.prod(weights)[..., None]
+        result = result + pixels[(batch, *indices)] * np.prod(weights, 0)[..., None]
     return from_plain(leave_open(np.moveaxis(result, -1, 1), is_open[:, None]), plain, layout)
 
 

@@ -92,7 +92,10 @@ def _rearranged(
         for source in first.inputs:
             field = graph.nodes[source]
             if joined != axis:
-                yield source, _along(constraint.each, field, axis - (op == "stack" and joined < axis))
+                yield (
+                    source,
+                    _along(constraint.each, field, axis - (op == "stack" and joined < axis)),
+                )
             elif op == "stack":
                 yield source, constraint.each[start]
                 start += 1
@@ -150,7 +153,9 @@ def _places(node: Node, picker: Node, source: Node, width: int, graph: Graph) ->
     begin, axes, strides = attrs.get("begin"), attrs.get("axes"), attrs.get("strides")
     has_unit_strides = not isinstance(strides, tuple) or set(strides) <= {1}
     if op == "strided_slice" and isinstance(begin, tuple) and has_unit_strides:
-        starts = dict(zip(axes if isinstance(axes, tuple) else range(last + 1), begin, strict=False))
+        starts = dict(
+            zip(axes if isinstance(axes, tuple) else range(last + 1), begin, strict=False)
+        )
         count = _integer((node.type.dims or (0,))[-1])
         return range(width)[starts.get(last, starts.get(-1, 0)) :][:count]
     return ()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from relaywatch.data.cuts import Cut, Listing, Sketch
 from relaywatch.data.graph import Graph, Site
@@ -20,6 +20,7 @@ from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Array, Tensor
 
 Shapes: TypeAlias = Sequence[tuple[int, ...] | None]  # one for each parameter; None keeps its type
+ModelKind: TypeAlias = Literal["onnx", "exported program", "fx"]
 InputShapes: TypeAlias = Mapping[str, Sequence[int]]
 # A module with its weights bound, and the model's input that each parameter stands for.
 Imported: TypeAlias = tuple[Any, dict[str, str]]
@@ -228,6 +229,10 @@ class Runner:
 
 class ReproSource(Protocol):
     """The parts of `repro.py` that depend on the IR. Each `target` is a Python expression."""
+
+    @property
+    def importers(self) -> Mapping[ModelKind, Runner]:
+        """Source that sets `mod` to the import of `model`, whose inputs are the arrays `INPUTS`."""
 
     def listing(self, module: Any, *, exact: bool) -> Listing | None:
         """Return source for a module with a graph. Return None, or raise, if it does not parse."""

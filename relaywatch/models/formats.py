@@ -111,7 +111,9 @@ def _folder_format(path: Path) -> ModelFormat:
     if path.suffix.lower() == ".mlmodelc":
         raise UsageError(f"{path} is a compiled Core ML model. Give the .mlmodel it came from.")
     inside = [file.parent for file in path.glob("*/saved_model.pb")]
-    inside += [file for file in path.iterdir() if file.suffix in (*_RECOGNISED, ".onnx", ".mlmodel")]
+    inside += [
+        file for file in path.iterdir() if file.suffix in (*_RECOGNISED, ".onnx", ".mlmodel")
+    ]
     remedy = f"Did you mean {min(inside)}?" if inside else f"Give a model: {FORMATS}."
     raise UsageError(f"{path} is a folder without saved_model.pb, so not a SavedModel. {remedy}")
 

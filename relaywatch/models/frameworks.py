@@ -17,7 +17,13 @@ from typing import Any
 
 from relaywatch.errors import RelayWatchError, UsageError, brief
 
-_EXTRAS = {"onnx": "onnx", "onnxruntime": "onnx", "torch": "torch", "mxnet": "mxnet", "coremltools": "coreml"}
+_EXTRAS = {
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "torch": "torch",
+    "mxnet": "mxnet",
+    "coremltools": "coreml",
+}
 _DISPATCHERS = (
     "_convert_operator",
     "convert_op_to_relax",

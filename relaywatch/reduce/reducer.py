@@ -23,6 +23,7 @@ from relaywatch.reduce.repro.running import Reproducer
 from relaywatch.reduce.runner import CaseRunner
 from relaywatch.reduce.shrink.shrinker import Shrinking, shrink
 from relaywatch.reduce.shrink.values import is_made_up
+from relaywatch.reduce.wrong_import import reduce_import
 from relaywatch.report.text.progress import ProgressBar
 from relaywatch.results import FindingKind, Report, StepKind
 from relaywatch.results.reduction import Reduction
@@ -50,6 +51,12 @@ def reduce_report(report: Report, *, seconds: float | None = None) -> Reduction:
 
 def _reduce(run: SavedRun, runner: CaseRunner, deadline: float, progress: ProgressBar) -> Reduction:
     name, cases = run.finding.pass_name, FirstCases(run, runner)
+    if run.wrong_import is not None:
+        progress.advance(0, f"importing {run.wrong_import.call.op} by itself")
+        if alone := reduce_import(run, run.wrong_import):
+            reduction, made = alone
+            publish(run, reduction, made.files, made, run.report)
+            return reduction
     progress.advance(0, f"replaying {name}")
     oracle = first_failure(run, runner, cases.replayed(), deadline)
     oracle = oracle or first_failure(run, runner, cases.as_recorded(), deadline)

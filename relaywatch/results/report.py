@@ -133,6 +133,7 @@ class Finding:
     kind: FindingKind = FindingKind.UNKNOWN
     error_text: str | None = None  # for a crash: the exception, signal or error as TVM gave it
     function: str | None = None  # the entry function in which it shows, if it shows in a run
+    operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
 
 
 @dataclass(frozen=True)

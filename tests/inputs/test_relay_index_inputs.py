@@ -54,7 +54,10 @@ def assert_valid(rows):
         (relay.transpose(regions(5, ROWS)), np.transpose),
         (sliced(regions(ROWS, 5)), lambda x: np.roll(x, 1, 1)),
         (stacked(regions(ROWS, 5)), lambda x: np.roll(x, 1, 1)),
-        (joined(*reversed(list(relay.split(regions(ROWS, 5), [4], 1)))), lambda x: np.roll(x, 1, 1)),
+        (
+            joined(*reversed(list(relay.split(regions(ROWS, 5), [4], 1)))),
+            lambda x: np.roll(x, 1, 1),
+        ),
     ],
     ids=["direct", "reshaped", "transposed", "sliced", "stacked", "split"],
 )
@@ -70,7 +73,9 @@ def test_batch_indices_and_boxes_that_are_joined_get_their_own_ranges():
 
 def test_the_indices_of_crops_and_the_lengths_of_sequences_are_in_range():
     indices = relay.var("indices", shape=(ROWS,), dtype="int32")
-    values = generated(relay.image.crop_and_resize(IMAGE, regions(ROWS, 4), indices, (2, 2), "NCHW"))
+    values = generated(
+        relay.image.crop_and_resize(IMAGE, regions(ROWS, 4), indices, (2, 2), "NCHW")
+    )
     assert set(values["indices"]) == {0, 1, 2}
     assert values["regions"].min() >= 0 and values["regions"].max() <= 1
     values = generated(relay.reverse_sequence(relay.var("x", shape=(ROWS, 4)), indices))

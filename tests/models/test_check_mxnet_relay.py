@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from model_kit import FAULTS, assert_matches_its_framework, framework, quick_check, refusal
+from support.watching import blame, watched
+from tvm import relay
 
 from relaywatch.frameworks.mxnet_runner import MxnetRunner, prepare_import
 
@@ -55,7 +57,9 @@ def test_an_exported_block_is_given_by_its_parameters_and_a_fault_is_blamed_on_i
     np.testing.assert_allclose(
         MxnetRunner.of_block(block, ["x"])({"x": x.asnumpy()})[0], expected, rtol=1e-5
     )
-    result = quick_check("conv-0000.params", "--shape", "3x5x5", "--passes", f"{FAULTS}:MixBatchOnce")
+    result = quick_check(
+        "conv-0000.params", "--shape", "3x5x5", "--passes", f"{FAULTS}:MixBatchOnce"
+    )
     assert result.blame == ("drift", "MixBatchOnce")
     assert result.statuses["input"] in ("exact", "rounding")
 
@@ -79,3 +83,12 @@ def test_files_and_shapes_that_do_not_fit_are_refused(mx):
     assert "has no value for convolution" in refusal("net-0005.params")
     Path("net-symbol.json").write_text(Path("net-symbol.json").read_text()[:200])
     assert "truncated" in refusal("net-0003.params")
+
+
+def test_a_block_that_a_script_imports_is_the_reference(mx):
+    block = mx.gluon.nn.Dense(3, activation="tanh", in_units=4)
+    block.initialize(mx.init.Normal(1))
+    infer_types = relay.transform.InferType()
+    report = watched(lambda: infer_types(relay.frontend.from_mxnet(block, {"data": (2, 4)})[0]))
+    assert blame(report) == ("clean", None)
+    assert report.coverage.functions[0].compared_with == ("MXNet",)

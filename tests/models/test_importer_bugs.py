@@ -37,7 +37,9 @@ def test_an_int8_average_pool_truncates():
     function = pool.get_concrete_function(tf.TensorSpec((1, 12, 12, 4)))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], pool)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: [[random.uniform(-1, 1, (1, 12, 12, 4)).astype("f4")]]
+    converter.representative_dataset = lambda: [
+        [random.uniform(-1, 1, (1, 12, 12, 4)).astype("f4")]
+    ]
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = converter.inference_output_type = tf.int8
     Path("pool.tflite").write_bytes(converter.convert())

@@ -34,7 +34,7 @@ def compare_with_framework(
 ) -> FrameworkResult:
     """Return the first call that is wrong, or else the one of most concern.
 
-    Raises `CannotCompare` if no call could be compared, or `UsageError` if the model has a `remedy`.
+    If no call can be compared, raises `CannotCompare`, or `UsageError` with the model's `remedy`.
     """
     results: list[FrameworkResult] = []
     rejections: list[Exception] = []
@@ -107,7 +107,7 @@ def _compare(
             f"{wrong.call.op} does with {'NaN' if has_nan else 'equal values'}.",
         )
         for at in agreement.wrong_outputs:
-            expected[at] = np.ma.masked_all(outputs[at].shape, outputs[at].array.dtype)
+            expected[at] = np.ma.masked_array(outputs[at].array, True)
         return FrameworkResult(compare_results(run, call, expected, tolerance, undefined))
     return FrameworkResult(replace(agreement, outcome=with_operator(agreement, wrong)), wrong)
 

@@ -96,7 +96,7 @@ def _blamed(
     if wrong is None or (not is_drift and runner.context.options.tolerance is not None):
         return None
     reason = f"its lowering of {wrong.operator} differs from that operator's definition"
-    outcome = replace(outcome, reason=reason, op=wrong.operator.name)
+    outcome = replace(outcome, reason=reason, op=wrong.operator.name, operator=str(wrong.operator))
     if not (is_drift and outcome.tensor and _may_be_first(outcome, wrong)):
         tensor = WrongTensor(wrong.site.name, wrong.site.expression, wrong.figures)
         outcome = replace(outcome, tensor=tensor, kernel=None)

@@ -125,7 +125,12 @@ def _within_a_sample(
 
 
 define("nn.instance_norm")(partial(_within_a_sample, norms.instance_norm))
-define("nn.group_norm")(partial(_within_a_sample, norms.group_norm))
+
+
+@define("nn.group_norm", leaves_open="Channels on another axis than the second")
+def _group_norm(x: Values, *affine: Values, axis: int, **attributes: Any) -> Values:
+    require(positive_axes((axis,), x.ndim) == (1,), "channels on another axis than the second")
+    return _within_a_sample(norms.group_norm, x, *affine, axis=axis, **attributes)
 
 
 @define("nn.l2_normalize", leaves_open="No axes")

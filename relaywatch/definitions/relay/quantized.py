@@ -17,7 +17,9 @@ from relaywatch.definitions.registry import Values, define, require, require_one
 from relaywatch.definitions.relay import arithmetic, layers
 from relaywatch.definitions.relay.aliases import define_like, like, relax
 
-_NEAR_A_TIE = "A result that a fixed-point or float32 multiplier, or rounding twice, moves past a half"
+_NEAR_A_TIE = (
+    "A result that a fixed-point or float32 multiplier, or rounding twice, moves past a half"
+)
 _FLOAT32 = ROUNDINGS * epsilon("float32")
 _LARGEST_FIXED_POINT = 2**30
 

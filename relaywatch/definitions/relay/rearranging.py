@@ -124,7 +124,9 @@ def _strided_slice(
     axes = range(len(begin)) if axes is None else axes
     steps = [*strides, *[1] * (len(axes) - len(strides))]
     if slice_mode == "size":
-        require(min(begin, default=0) >= 0 and min(end, default=0) >= -1, "a negative start or size")
+        require(
+            min(begin, default=0) >= 0 and min(end, default=0) >= -1, "a negative start or size"
+        )
         sizes = zip(axes, begin, end, strict=True)
         end = [x.shape[axis] if size == -1 else start + size for axis, start, size in sizes]
         steps = [1] * len(axes)

@@ -28,7 +28,7 @@ from relaywatch.judge.definition import Exact, rule_on_lowering
 from relaywatch.judge.metrics import figures
 from relaywatch.judge.rule import Precision
 
-_NOT_BUILT = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED)
+_LOWERINGS_FAULT = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED, FailureKind.OUT_OF_BOUNDS)
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Lowering:
     """The kernel calls that one call of an operator has made."""
 
     calls: list[tuple[str, Sequence[Any], Kernel | None]] = field(default_factory=list)
-    failure: Failed | None = None  # one of them could not be built
+    failure: Failed | None = None  # one of them could not be built, or wrote out of bounds
     is_missing: bool = False  # TVM has no lowering, so the definition has run in its place
 
 
@@ -69,7 +69,7 @@ class OperatorDispatcher(Dispatcher):
         try:
             return None if lowering.failure else super().call(name, arguments, kernel)
         except Failed as error:
-            if error.failure.kind not in _NOT_BUILT:
+            if error.failure.kind not in _LOWERINGS_FAULT:
                 raise
             lowering.failure = error
             return None
@@ -95,11 +95,14 @@ class OperatorDispatcher(Dispatcher):
             if lowering.failure is not None:
                 raise lowering.failure from None
             return outputs
-        if lowering.failure is not None:
-            self.operators = replace(found, not_built=found.not_built | {name})
+        if (failed := lowering.failure) is not None:
+            if failed.failure.kind is FailureKind.OUT_OF_BOUNDS and any(map(_is_open, defined)):
+                raise failed  # the arguments may be what is wrong
+            self.operators = replace(found, failed=found.failed | {name})
             return self._in_place_of_lowering(defined, [output.dtype.name for output in outputs])
-        is_wide = self._variation.wide  # then there is nothing wider to judge it by
-        if not (is_wide or self._is_wrong(operator, site, arguments, outputs, defined, lowering)):
+        # These runs check only operators that are known to be wrong, and cannot judge them again.
+        is_known = self._variation.wide or self._variation.stray_values is not None
+        if not (is_known or self._is_wrong(operator, site, arguments, outputs, defined, lowering)):
             return outputs
         pairs = zip(defined, outputs, strict=True)
         return [self._stored(want, got.dtype.name, self.read(got).array) for want, got in pairs]
@@ -228,6 +231,10 @@ class OperatorDispatcher(Dispatcher):
 
 def _item(results: Callable[[], Sequence[Exact]], index: int) -> Exact:
     return results()[index]
+
+
+def _is_open(result: Array) -> bool:
+    return bool(np.ma.getmaskarray(result).any())
 
 
 def _as(array: Array, dtype: str) -> Array:

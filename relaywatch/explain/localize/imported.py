@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from relaywatch.data.dtypes import is_float
-from relaywatch.data.graph import Event
+from relaywatch.data.graph import Event, plain_op_name
 from relaywatch.data.operator_calls import NamedTensor, OperatorCall, OperatorTrace
 from relaywatch.data.tensors import Tensor
 from relaywatch.judge.distance import Distance, classes, differs, distance
@@ -28,13 +28,25 @@ def first_wrong_call(
     be equal in the same order of axes, since a wrong transposition is one of the faults to find.
     """
     module = _Tensors([t for event in events for t in (*event.inputs, *event.outputs)], tolerance)
+
+    def lacks(call: OperatorCall, tensor: Tensor) -> bool:
+        """Finding the result of a call that changes nothing proves nothing: it is also an input."""
+        if not module.has(tensor):
+            return True
+        if not any(module.agree(each.tensor, tensor) for each in call.inputs):
+            return False
+        alike = (event for event in events if _is_named_alike(event.site.op, call.op))
+        readers = [e for e in alike if any(module.agree(each, tensor) for each in e.inputs)]
+        results = (each for event in readers for each in event.outputs)
+        return bool(readers) and not any(module.agree(each, tensor) for each in results)
+
     outputs = {trace.outputs[at] for at in wrong if at < len(trace.outputs)}
     needed, suspects = set(outputs), []
     for call in reversed(trace.calls):
         missing = [
             each
             for each in call.outputs
-            if each.name in outputs or (each.name in needed and not module.has(each.tensor))
+            if each.name in outputs or (each.name in needed and lacks(call, each.tensor))
         ]
         if missing:
             needed.update(each.name for each in call.inputs)
@@ -54,6 +66,11 @@ def first_wrong_call(
     return next((c for c, missing in reversed(suspects) if any(map(is_shown_wrong, missing))), None)
 
 
+def _is_named_alike(operator: str, in_framework: str) -> bool:
+    """As `relax.nn.batch_norm` is to `torch.nn.BatchNorm2d` and to `BatchNormalization`."""
+    return plain_op_name(operator).replace("_", "") in in_framework.lower().replace("_", "")
+
+
 class _Tensors:
     """The tensors of one run, to be looked up by value. Axes of size 1 are ignored."""
 
@@ -68,9 +85,11 @@ class _Tensors:
         return self._by_shape.get(_squeezed(tensor), [])
 
     def _has(self, tensor: Tensor) -> bool:
-        return any(self._agree(other, tensor) for other in self.shaped_like(tensor))
+        return any(self.agree(other, tensor) for other in self.shaped_like(tensor))
 
-    def _agree(self, first: Tensor, second: Tensor) -> bool:
+    def agree(self, first: Tensor, second: Tensor) -> bool:
+        if _squeezed(first) != _squeezed(second):
+            return False
         got, want = first.array.reshape(-1), second.array.reshape(-1)
         if not is_float(second.dtype):
             return not differs(got, want).any()

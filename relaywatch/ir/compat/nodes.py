@@ -94,7 +94,9 @@ def field_names(attrs: Any) -> list[str]:
     info = getattr(type(attrs), "__tvm_ffi_type_info__", None)
     if info is not None:
         return [str(field.name) for field in info.fields]
-    return [str(key) for key in attrs.keys()] if hasattr(attrs, "keys") else []  # noqa: SIM118
+    if hasattr(attrs, "keys"):
+        return [str(key) for key in attrs.keys()]  # noqa: SIM118
+    return sorted(set(dir(attrs)) - set(dir(type(attrs))))  # it has no Python class of its own
 
 
 def dtype_of(expr: Any) -> str:

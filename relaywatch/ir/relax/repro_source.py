@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import tvm
@@ -15,7 +16,7 @@ from relaywatch.ir.compat.arrays import TO_TENSOR, tensor_data
 from relaywatch.ir.editing.numbering import number_constants, number_in
 from relaywatch.ir.editing.tvmscript import Printed, parses_as
 from relaywatch.ir.passes.to_source import as_source
-from relaywatch.ir.protocol import Runner
+from relaywatch.ir.protocol import ModelKind, Runner
 from relaywatch.ir.relax.editor import RelaxEditor
 from relaywatch.ir.relax.nodes import constant_data
 
@@ -32,6 +33,17 @@ _GRAPH_LOWERING = (
 
 class RelaxReproSource:
     """The `ReproSource` of Relax."""
+
+    @property
+    def importers(self) -> Mapping[ModelKind, Runner]:
+        """Calls of the ONNX importer, and of PyTorch's two."""
+        exported = "torch.export.export(model, tuple(map(torch.tensor, INPUTS)))"
+        traced = "torch.fx.symbolic_trace(model), [(a.shape, a.dtype.name) for a in INPUTS]"
+        return {
+            "onnx": _import("onnx", "from_onnx", "model"),
+            "exported program": _import("torch", "from_exported_program", exported),
+            "fx": _import("torch", "from_fx", traced),
+        }
 
     def listing(self, module: Any, *, exact: bool) -> Listing | None:
         """Return TVMScript, without types and default attributes if it parses without them."""
@@ -79,6 +91,11 @@ class RelaxReproSource:
     def well_formed_check(self) -> Runner:
         """Return a call of TVM's own checker."""
         return Runner("relax.analysis.well_formed(mod)", _IMPORTS)
+
+
+def _import(frontend: str, function: str, arguments: str) -> Runner:
+    statement = f"from tvm.relax.frontend.{frontend} import {function}"
+    return Runner(f"mod = {function}({arguments})", (statement,))
 
 
 def _with_constant_names(printed: Printed) -> str:

@@ -103,6 +103,9 @@ def _make(call: Any, arguments: tuple[Any, ...]) -> Operator:
         _as_expression(value) if index and _is_fixed(call, value) else parameters[index]
         for index, value in enumerate(arguments)
     ]
+    if name == "qnn.concatenate":  # its expansion needs to see each member
+        members = range(len(arguments[0]))
+        operands[0] = relay.Tuple([relay.TupleGetItem(parameters[0], at) for at in members])
     body = relay.Call(call.op, operands, call.attrs)
     has_rule = call.op.get_attr("FTVMStrategy") is not None
     if name == "nn.batch_norm" and not has_rule:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import tvm
@@ -15,7 +16,7 @@ from relaywatch.ir.compat.arrays import tensor_data
 from relaywatch.ir.compat.relay import parse, parser_source
 from relaywatch.ir.editing.numbering import number_constants, number_in
 from relaywatch.ir.printing import kernel_text
-from relaywatch.ir.protocol import Runner
+from relaywatch.ir.protocol import ModelKind, Runner
 from relaywatch.ir.relay.editor import RelayEditor
 
 _IMPORTS = ("from tvm import relay",)
@@ -24,6 +25,12 @@ _CONSTANT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\]")
 
 class RelayReproSource:
     """The `ReproSource` of Relay."""
+
+    @property
+    def importers(self) -> Mapping[ModelKind, Runner]:
+        """A call of the ONNX importer."""
+        body = "mod, _ = relay.frontend.from_onnx(model, freeze_params=True)"
+        return {"onnx": Runner(body, _IMPORTS)}
 
     def listing(self, module: Any, *, exact: bool) -> Listing:
         """Return Relay's text format. It is checked to parse, but is never compared."""

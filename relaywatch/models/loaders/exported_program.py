@@ -94,7 +94,10 @@ def open_exported_program(path: Path, permissions: Permissions) -> ExportedProgr
         )
     torch = require("torch")
     remedy = "Save it again, with torch.export.save of this version of PyTorch."
-    with failing_as(f"PyTorch {torch.__version__} cannot load {path}", remedy), path.open("rb") as f:
+    with (
+        failing_as(f"PyTorch {torch.__version__} cannot load {path}", remedy),
+        path.open("rb") as f,
+    ):
         program = torch.export.load(f)
     tensors = _example_tensors(program).values()
     is_dynamic = any(isinstance(_dim(dim), str) for tensor in tensors for dim in tensor.shape)

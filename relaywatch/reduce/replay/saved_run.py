@@ -7,6 +7,7 @@ import zlib
 from dataclasses import dataclass, replace
 
 from relaywatch import options
+from relaywatch.data.operator_calls import WrongImport
 from relaywatch.data.recording import RecordedModule, RecordedStep
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Array
@@ -20,6 +21,7 @@ from relaywatch.runfolder.arrays import read_inputs, read_reference
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.runfolder.journal import read_recording
 from relaywatch.runfolder.settings import read_settings
+from relaywatch.runfolder.wrong_import import read_wrong_import
 
 _DAMAGE = (
     OSError,
@@ -49,6 +51,7 @@ class SavedRun:
     position: int
     options: Options
     inputs: tuple[dict[str, Array], ...]  # of each call of each entry, by name
+    wrong_import: WrongImport | None = None  # the operator to blame, if the culprit is `input`
 
     @property
     def step_kind(self) -> StepKind:
@@ -92,8 +95,10 @@ def open_culprit(report: Report) -> SavedRun:
         if module.target is not None:
             target_of(module.target)
         inputs = tuple(read_inputs(folder, number)) or ({},)
-        saved_options = _options(folder, report.steps[finding.step].kind)
-        return SavedRun(report, finding, folder, module, position, saved_options, inputs)
+        kind = report.steps[finding.step].kind
+        saved_options = _options(folder, kind)
+        wrong = read_wrong_import(folder) if kind is StepKind.INPUT else None
+        return SavedRun(report, finding, folder, module, position, saved_options, inputs, wrong)
     except _DAMAGE as error:
         raise UsageError(
             f"Cannot read the snapshots in {folder.path} ({brief(error, 200)}). "

@@ -26,7 +26,7 @@ from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.repro.running import Reproducer, ScriptRunner, files_of
-from relaywatch.reduce.repro.script import ReproScript, tolerance_for
+from relaywatch.reduce.repro.script import ReproScript, tolerance_for, write
 from relaywatch.report.visible import visible
 from relaywatch.results import FindingKind, Status, StepKind
 
@@ -73,7 +73,7 @@ class ScriptMaker:
         if first is None:
             return Reproducer({}, problem="the module cannot be written as a script")
         problem = "no build that needs only TVM shows what RelayWatch's own execution does"
-        return Reproducer(files_of(first), problem=problem)
+        return Reproducer(files_of(write(first)), problem=problem)
 
     def _candidates(self) -> Iterator[tuple[ReproScript, ReproScript | None]]:
         """Yield each script, with its control if the culprit can be left out."""
@@ -138,6 +138,10 @@ class ScriptMaker:
         verb = "crashes" if finding.status is Status.CRASH else "changes the result"
         if self._step_kind is StepKind.INPUT:
             return "The module's results differ from its reference's. Exits 1 until they agree."
+        if finding.operator is not None:
+            return (
+                f"{name} lowers {visible(finding.operator)} wrongly. EXPECTED is by its docstring."
+            )
         if self._case.after is not None:
             return f"The module as {name} left it. EXPECTED is what it gave before that pass."
         return f"{name} {verb}. Exits 1 while that is so, and 0 once it is fixed."

@@ -24,7 +24,7 @@ FAILED = "FAIL:"
 _WIDTH = 100
 _UNWRITTEN = 77  # what an output holds before the kernel runs
 
-_RESULTS = """
+ARRAYS = """
 def arrays(value):
     return [value.numpy()] if hasattr(value, "numpy") else [a for v in value for a in arrays(v)]
 """
@@ -104,28 +104,44 @@ def write(script: ReproScript) -> ScriptText:
     """Return the text of a script, and its large arrays."""
     written = ScriptText()
     constants = [
-        _wrapped(f"c{index} = {written.literal(constant)}")
+        assignment(f"c{index}", written.literal(constant))
         for index, constant in enumerate(script.listing.constants)
     ]
     data = _data(script, written) if script.expected is not None else []
     setup = list(dict.fromkeys(line for step in script.passes for line in step.maker.setup))
     imports = [*script.listing.imports, *(script.runner.imports if script.runner else ())]
     imports += [line for line in setup if _is_import(line)]
-    load = [f'DATA = np.load(Path(__file__).with_name("{SCRIPT_DATA}"))'] * bool(written.arrays)
     hang = "" if script.seconds is None else _HANG.format(seconds=script.seconds)
     ending = _IN_A_CHILD.format(hang=hang) if script.may_die else "sys.exit(main())"
     parts = [
-        "\n".join([*load, *constants, script.listing.source]),
+        "\n".join([*constants, script.listing.source]),
         *(line for line in setup if not _is_import(line)),
         "\n".join(data),
         *(_helpers(script) if script.expected is not None else ()),
         f"def main():\n{_indented(_main(script))}",
         f'if __name__ == "__main__":\n{_indented(ending)}',
     ]
-    body = "\n\n".join(part.strip("\n") for part in parts if part).replace("\n\n\n@I", "\n\n@I")
-    comment = "\n".join(f"# {line}" for line in textwrap.wrap(script.title, _WIDTH - 2))
-    written.text = f"{comment}\n{_imports(imports, body)}\n\n{body}\n"
-    return written
+    return assembled(written, script.title, imports, parts)
+
+
+def assembled(
+    written: ScriptText, title: str, imports: Sequence[str], parts: Sequence[str]
+) -> ScriptText:
+    """Return the parts as one script, under its title, its imports and the loading of its data."""
+    load = [f'DATA = np.load(Path(__file__).with_name("{SCRIPT_DATA}"))'] * bool(written.arrays)
+    body = "\n\n".join(part.strip("\n") for part in (*load, *parts) if part)
+    body = body.replace("\n\n\n@I", "\n\n@I")
+    comment = "\n".join(f"# {line}" for line in textwrap.wrap(title, _WIDTH - 2))
+    return ScriptText(f"{comment}\n{_imports(imports, body)}\n\n{body}\n", written.arrays)
+
+
+def assignment(name: str, value: str | list[str]) -> str:
+    """Return a statement that gives a name to an expression, or to a list of them."""
+    if isinstance(value, str):
+        return _wrapped(f"{name} = {value}")
+    if len(line := f"{name} = [{', '.join(value)}]") <= _WIDTH:
+        return line
+    return "\n".join([f"{name} = [", *(_wrapped(f"    {item},") for item in value), "]"])
 
 
 def _is_import(statement: str) -> bool:
@@ -150,13 +166,8 @@ def _imports(given: Sequence[str], body: str) -> str:
 
 
 def _data(script: ReproScript, written: ScriptText) -> list[str]:
-    lines = []
-    for name, values in (("INPUTS", script.inputs), ("EXPECTED", script.expected or ())):
-        items = [written.literal(value) for value in values]
-        if len(line := f"{name} = [{', '.join(items)}]") > _WIDTH:
-            line = "\n".join([f"{name} = [", *(_wrapped(f"    {item},") for item in items), "]"])
-        lines.append(line)
-    return lines
+    lists = {"INPUTS": script.inputs, "EXPECTED": script.expected or ()}
+    return [assignment(name, list(map(written.literal, values))) for name, values in lists.items()]
 
 
 def _helpers(script: ReproScript) -> list[str]:
@@ -165,7 +176,7 @@ def _helpers(script: ReproScript) -> list[str]:
     if not all(isinstance(value, Tensor | Uninitialised) for value in script.inputs):
         tensor += " if isinstance(v, np.ndarray) else\n"
         tensor += "            tuple(tensors(v)) if type(v) is tuple else v"
-    return [f"def tensors(values):\n    return [{tensor} for v in values]", _RESULTS]
+    return [f"def tensors(values):\n    return [{tensor} for v in values]", ARRAYS]
 
 
 def _device(script: ReproScript) -> str:

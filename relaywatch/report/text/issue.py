@@ -110,7 +110,11 @@ def _title(report: Report, finding: Finding) -> str:
     name, place = _code(finding.pass_name), finding.op or finding.kernel
     place = None if place == "main" else place
     if wording.blames_input(report, finding):
+        if finding.op is not None:
+            return f"{_code(finding.op)} is imported wrongly"
         return "A module's results differ from its reference before any optimisation"
+    if finding.operator is not None:
+        return f"{name} lowers {_code(place or finding.operator)} wrongly"
     if finding.kind is FindingKind.BUILD_FAILED:
         return "Code generation fails" + (f" for {_code(place)}" if place else "")
     if finding.status is Status.CRASH:
@@ -121,6 +125,8 @@ def _title(report: Report, finding: Finding) -> str:
 def _expected(report: Report, finding: Finding) -> str:
     if wording.blames_input(report, finding):
         return "The module gives the results of the model that it was made from."
+    if finding.operator is not None:
+        return f"{_code(finding.operator, 600)} computes what its docstring says."
     if finding.kind is FindingKind.BUILD_FAILED:
         return "The module compiles."
     if finding.status is Status.CRASH:

@@ -40,7 +40,7 @@ def test_the_pass_that_lowers_it_is_blamed_with_the_operator_and_its_attributes(
     report = watched(tvm.transform.Sequential(passes), normalised(), out="run")
     assert blame(report) == ("drift", "LegalizeOps") and len(report.findings) == 1
     assert report.culprit.op == "relax.nn.group_norm"
-    assert "num_groups=2" in report.culprit.reason and "center=False" in report.culprit.reason
+    assert "num_groups=2" in report.culprit.operator and "center=False" in report.culprit.reason
     (covered,) = report.coverage.functions
     assert covered.operators_wrong == ("nn.group_norm",)
     assert covered.operators_compared == ("add", "nn.group_norm", "sin", "tanh")
@@ -124,6 +124,23 @@ def test_folding_a_constant_lowers_the_operator_too():
     assert blame(report) == ("drift", "FoldConstant") and "log_add_exp" in report.culprit.reason
 
 
+def test_a_lowering_that_reads_out_of_bounds_is_blamed_only_if_the_indices_are_valid():
+    specs = {"x": (4, 5), "rows": ((3,), "int64")}
+    module = function(specs, lambda emit, x, rows: op.index_tensor(x, [rows]))
+    report = watched(transform.LegalizeOps(), module, inputs={"rows": np.array([0, -1, 2])})
+    assert blame(report) == ("drift", "LegalizeOps") and report.culprit.op == "relax.index_tensor"
+    report = watched(transform.LegalizeOps(), module, inputs={"rows": np.array([0, 4, 2])})
+    assert blame(report) == ("inconclusive", None)
+
+
+def test_a_lowering_that_writes_out_of_bounds_is_blamed():
+    def body(emit, gradient, x):
+        return op.grad.take_backward(gradient, x, relax.const(np.array([2, 0])), axis=-1)
+
+    report = watched(transform.LegalizeOps(), function({"gradient": (4, 2), "x": (4, 3)}, body))
+    assert report.culprit.pass_name == "LegalizeOps" and report.culprit.kind == "out of bounds"
+
+
 def test_open_results_blame_no_pass():
     def body(emit, x):
         return op.nn.relu(x), op.max(x, 1), op.argmax(x, 1), op.argmax(op.sign(x), 1)
@@ -185,4 +202,6 @@ def test_reduce_writes_the_operator_alone_with_the_definitions_result():
     reduction = watched(compile_llvm, normalised(), out="run", jobs=1).reduce()
     assert reduction.reproduces and reduction.ops == ("relax.nn.group_norm",)
     assert runpy.run_path(str(reduction.script))["main"]() == 1
-    assert "definition" in reduction.issue.read_text()
+    title, _, _, _, expected, *_ = reduction.issue.read_text().splitlines()
+    assert title == "# [Bug] `LegalizeOps` lowers `relax.nn.group_norm` wrongly"
+    assert "center=False" in expected and "docstring" in expected
