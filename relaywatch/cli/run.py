@@ -64,7 +64,8 @@ def command(
     expected = tuple(array for _, array in read_arrays(reference or (), "--reference"))
     settings = options.parse(
         inputs=named or [array for _, array in arrays] or None,
-        reference=False if no_reference else expected or None,
+        reference=expected or None,
+        no_reference=no_reference,
         entry=entry,
         device=device,
         rtol=rtol,

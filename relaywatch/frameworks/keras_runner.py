@@ -52,7 +52,8 @@ class KerasRunner:
 def _fingerprint(model: Any) -> tuple[object, ...]:
     layers = [layer for layer in model.submodules if hasattr(layer, "get_config")]
     settings = [repr(layer.get_config()) for layer in layers if not hasattr(layer, "layers")]
-    weights = [digest_of(raw_bytes(array).data) for array in model.get_weights()]
+    with sys.modules["tensorflow"].device("/CPU:0"):
+        weights = [digest_of(raw_bytes(array).data) for array in model.get_weights()]
     # Freezing a layer changes the order of the weights, and not what the model computes.
     settings = [text.replace("'trainable': False", "'trainable': True") for text in settings]
     return sorted(settings), sorted(weights)

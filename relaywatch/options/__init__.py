@@ -52,6 +52,7 @@ def parse(
     *,
     inputs: Any = None,
     reference: Any = None,
+    no_reference: bool = False,
     entry: Any = None,
     device: Any = None,
     rtol: Any = None,
@@ -66,6 +67,8 @@ def parse(
     memory: Any = None,
 ) -> Options:
     """Return the options for the arguments of `RelayWatch`."""
+    if no_reference and reference is not None:
+        raise UsageError("`reference` and `no_reference` contradict each other. Give one.")
     return Options(
         inputs=parse_inputs(inputs),
         reference=parse_reference(reference),
@@ -80,7 +83,7 @@ def parse(
         jobs=min(_MOST_DEFAULT_JOBS, cores()) if jobs is None else parse_count("jobs", jobs, 1),
         cache=parse_cache(cache),
         memory=parse_memory(memory),
-        uses_imports=reference is not False,
+        uses_imports=not no_reference,
     )
 
 

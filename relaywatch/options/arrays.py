@@ -26,8 +26,6 @@ def parse_inputs(inputs: Any) -> Mapping[str, Any] | tuple[Any, ...]:
 
 def parse_reference(reference: Any) -> Callable[..., Any] | tuple[Any, ...] | SourceModel | None:
     """Return a PyTorch model wrapped, a callable as it is, and expected outputs as flat arrays."""
-    if reference is False:
-        return None
     if (model := as_reference(reference)) is not None:
         return model
     if reference is None or callable(reference):

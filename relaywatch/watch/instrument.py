@@ -39,8 +39,8 @@ class RelayWatch:
     Args:
         inputs: Arrays by position or by name. The missing ones are generated from `seed`.
         reference: The expected outputs, a PyTorch model, or a callable that takes the inputs as
-            NumPy arrays. By default, a model that is imported while this watch exists. False
-            for none.
+            NumPy arrays. By default, a model that is imported while this watch exists.
+        no_reference: Do not compare imported models with their frameworks.
         entry: The function to run. By default `main`, or else every public function.
         device: Where snapshots run: a TVM device or its name, an RPC session or one of its
             devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's.
@@ -60,6 +60,7 @@ class RelayWatch:
         *,
         inputs: Mapping[str, Any] | Sequence[Any] | None = None,
         reference: Callable[..., Any] | Any | None = None,
+        no_reference: bool = False,
         entry: str | None = None,
         device: Any | None = None,
         rtol: float | None = None,
@@ -76,6 +77,7 @@ class RelayWatch:
         parsed = options.parse(
             inputs=inputs,
             reference=reference,
+            no_reference=no_reference,
             entry=entry,
             device=device,
             rtol=rtol,

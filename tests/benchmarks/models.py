@@ -1,9 +1,10 @@
-"""Real models through `relaywatch check`: as they are, in another layout, and with a planted fault.
+"""Real models through `relaywatch check`: as they are, in float16 or another layout, or faulty.
 
     python tests/benchmarks/models.py [--side 64] [--tokens 16] [--mode bisect] [WORD ...]
 
-Only the cases whose name has every WORD are run. It needs the `tensorflow` and `onnx` extras, and
-`huggingface_hub`, which downloads MiniLM. The exit code is 1 if any case ends unexpectedly.
+Only the cases whose name has every WORD are run. The `keras` cases need the `tensorflow` extra, the
+`onnx` ones the `onnx` extra, and the `torch` ones the `torch` extra and `safetensors`. Trained
+weights are downloaded with `huggingface_hub`. The exit code is 1 if any case ends unexpectedly.
 """
 
 import argparse
@@ -30,15 +31,19 @@ class Case:
 
 
 def cases(tokens):
-    for model in ("resnet50", "mobilenet_v2"):
+    for model in ("keras resnet50", "keras mobilenet_v2"):
         yield Case(f"{model} plain", model)
         for layout in ("NHWC", "NCHW"):
             yield Case(f"{model} {layout}", model, ("--layout", layout))
         yield Case(f"{model} fault", model, fault="MixBatchOnce")
+    yield Case("keras untrained mobilenet_v2", "keras untrained")
     shape = ("--shape", f"2x{tokens}")
-    yield Case("minilm plain", "minilm", shape)
-    yield Case("minilm fault", "minilm", shape, fault="SoftmaxOverQueries")
-    yield Case("untrained mobilenet_v2", "untrained")
+    yield Case("onnx minilm plain", "onnx model", shape)
+    yield Case("onnx minilm float16", "onnx model_fp16", shape)
+    yield Case("onnx minilm fault", "onnx model", shape, fault="SoftmaxOverQueries")
+    for name in ("resnet18", "resnet50", "mobilenet_v2"):
+        for dtype in ("float32", "float16"):
+            yield Case(model := f"torch {name} {dtype}", model, ("--allow-code",))
 
 
 def save_keras_model(name, side, path):
@@ -58,13 +63,19 @@ def save_keras_model(name, side, path):
     model.save(path)
 
 
-def model_file(name, side, folder):
-    if name == "minilm":
+def model_file(model, side, folder):
+    framework, name, *dtype = model.split()
+    if framework == "onnx":
         from huggingface_hub import hf_hub_download
 
-        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    path = folder / f"{name}-{side}{'.h5' if name == 'resnet50' else '.keras'}"
-    if not path.exists():
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+    suffix = ".pt2" if framework == "torch" else ".h5" if name == "resnet50" else ".keras"
+    path = folder / f"{'-'.join([name, *dtype])}-{side}{suffix}"
+    if not path.exists() and framework == "torch":
+        from torch_networks import save_exported
+
+        save_exported(name, *dtype, side, path)
+    elif not path.exists():
         save_keras_model(name, side, path)
     return path
 
@@ -89,7 +100,7 @@ def run_case(case, path, out, mode):
     counts = Counter(step["status"] for step in report["steps"] if step["status"] != "unchanged")
     culprit = report["culprit"] and report["culprit"]["pass"]
     is_dead = any(DEAD_OUTPUTS in warning for warning in report["warnings"])
-    expected = ("drift" if case.fault else "clean", case.fault, case.model == "untrained")
+    expected = ("drift" if case.fault else "clean", case.fault, "untrained" in case.model)
     is_right = (report["verdict"], culprit, is_dead) == expected
     verdict = report["verdict"] + (f": {culprit}" if culprit else "") + (", warned" * is_dead)
     steps = ", ".join(f"{count} {status}" for status, count in counts.most_common())

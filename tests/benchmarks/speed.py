@@ -48,9 +48,10 @@ def prepare(name, folder):
         from relaywatch.models.formats import open_model
         from relaywatch.models.model import Permissions
 
-        model = open_model(
-            Path(models.model_file(name, SIDE, folder)), Permissions(False, None), None
+        file = models.model_file(
+            "onnx model" if name == "minilm" else f"keras {name}", SIDE, folder
         )
+        model = open_model(Path(file), Permissions(False, None), None)
         shape = (BATCH, TOKENS) if name == "minilm" else (BATCH, SIDE, SIDE, 3)
         shapes = {item.name: shape for item in model.inputs}
         module = model.to_tvm(shapes, with_reference=False).module

@@ -154,8 +154,10 @@ def test_each_operator_is_compared_with_its_definition_and_agrees(group):
 
 def test_a_wrong_compute_rule_is_blamed_on_the_pass_that_lowers_it():
     """TVM's own `scatter_elements` misplaces updates that are narrower than the data."""
-    x = relay.var("x", shape=(2, 4, 6))
-    scattered = relay.scatter_elements(x, integers(2, 2, 3), floats(2, 2, 3), 1, "add")
+    x = relay.var("x", shape=(1, 2, 3, 4))
+    scattered = relay.scatter_elements(
+        x, integers(1, 2, 2, 2, below=2), floats(1, 2, 2, 2), 1, "add"
+    )
     report = watched(relay.build, module_of(nn.relu(scattered)), HOST)
     assert blame(report) == ("drift", "schedule") and len(report.findings) == 1
     assert report.culprit.op == "scatter_elements"

@@ -179,14 +179,14 @@ def test_a_dynamic_size_is_compared_within_its_bounds(torch, frontend):
     assert blame(report) == ("clean", None) and compared_with(report) == ["PyTorch"]
 
 
-def test_false_turns_it_off_and_the_users_own_reference_comes_first(torch, frontend):
+def test_it_can_be_turned_off_and_the_users_own_reference_comes_first(torch, frontend):
     program = exported(torch, torch.nn.AvgPool2d(2, divisor_override=3), 2, 1, 2, 2)
-    for reference, names in [
-        (False, []),
-        (lambda x: x.mean((2, 3), keepdims=True), ["the reference"]),
-    ]:
-        report = lowered(lambda: frontend.from_exported_program(program), reference=reference)
+    own = {"reference": lambda x: x.mean((2, 3), keepdims=True)}
+    for options, names in [({"no_reference": True}, []), (own, ["the reference"])]:
+        report = lowered(lambda: frontend.from_exported_program(program), **options)
         assert blame(report) == ("clean", None) and compared_with(report) == names
+    with pytest.raises(UsageError, match="contradict"):
+        RelayWatch(no_reference=True, **own)
 
 
 def test_a_module_can_be_given_as_the_reference(torch, frontend):

@@ -115,7 +115,7 @@ def test_a_bad_option_is_refused_by_name(model, options, message):
         ("m.onnx", b"<!DOCTYPE html><html>", "a web page"),
         ("m.keras", b"PK\x03\x04 cut off", "not a Keras model, or is truncated"),
         ("m.tflite", b"something else", "not a TFLite model"),
-        ("m.pt", b"\x80\x04K\x01.", "Export the model to ONNX"),
+        ("m.pt", b"\x80\x04K\x01.", "with torch.export.save or as ONNX"),
         ("m.json", b'{"class_name": "Sequential"}', "not a module that this TVM can read"),
         ("m.py", b"x = 1", "defines no IRModule"),
         ("m.py", b"def (", "SyntaxError"),

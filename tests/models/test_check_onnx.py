@@ -77,7 +77,7 @@ def test_a_difference_from_the_start_is_laid_on_the_importer_and_on_no_pass():
     np.save("x.npy", [[np.nan, 1], [-1, 2]])
     result = quick_check(path, "--inputs", "x.npy")
     assert (result.code, result.blame) == (1, ("drift", "input"))
-    assert "suspect TVM's ONNX importer" in result.report["culprit"]["reason"]
+    assert "suspect how TVM's ONNX importer converts Relu" in result.report["culprit"]["reason"]
     assert "input" not in quick_check(path, "--inputs", "x.npy", "--no-reference").statuses
 
 

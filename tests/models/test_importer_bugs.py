@@ -26,7 +26,7 @@ def test_roi_align_ignores_its_half_pixel_mode():
     onnx.save(model, "roi.onnx")
     result = quick_check("roi.onnx")
     assert result.blame == ("drift", "input")
-    assert result.report["culprit"]["kind"] == "wrong_values"
+    assert result.report["culprit"]["kind"] == "wrong values"
 
 
 @pytest.mark.skipif(IS_RELAY, reason="the bug is in Relax's importer")
