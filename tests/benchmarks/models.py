@@ -3,8 +3,8 @@
     python tests/benchmarks/models.py [--side 64] [--tokens 16] [--mode bisect] [WORD ...]
 
 Only the cases whose name has every WORD are run. The `keras` cases need the `tensorflow` extra, the
-`onnx` ones the `onnx` extra, and the `torch` ones the `torch` extra and `safetensors`. Trained
-weights are downloaded with `huggingface_hub`. The exit code is 1 if any case ends unexpectedly.
+`onnx` ones the `onnx` extra, and the `torch` ones that, the `torch` extra and `safetensors`.
+`huggingface_hub` downloads trained weights. The exit code is 1 if any case ends unexpectedly.
 """
 
 import argparse
@@ -38,12 +38,24 @@ def cases(tokens):
         yield Case(f"{model} fault", model, fault="MixBatchOnce")
     yield Case("keras untrained mobilenet_v2", "keras untrained")
     shape = ("--shape", f"2x{tokens}")
-    yield Case("onnx minilm plain", "onnx model", shape)
-    yield Case("onnx minilm float16", "onnx model_fp16", shape)
-    yield Case("onnx minilm fault", "onnx model", shape, fault="SoftmaxOverQueries")
+    yield Case("onnx minilm float32", "onnx minilm float32", shape)
+    yield Case("onnx minilm float16", "onnx minilm float16", shape)
+    yield Case("onnx minilm fault", "onnx minilm float32", shape, fault="SoftmaxOverQueries")
+    exported, mixed = ("--allow-code",), ("--passes", "DecomposeOpsForInference,ToMixedPrecision")
+    yield Case("torch resnet18 float32", "torch resnet18 float32", exported)
+    yield Case("torch resnet18 mixed", "torch resnet18 float32", (*exported, *mixed))
     for name in ("resnet18", "resnet50", "mobilenet_v2"):
-        for dtype in ("float32", "float16"):
-            yield Case(model := f"torch {name} {dtype}", model, ("--allow-code",))
+        yield Case(f"torch {name} float16", f"torch {name} float16")
+
+
+def save_in_float16(source, path):
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(convert_float_to_float16(onnx.load(source)))
+    model.topological_sort()
+    onnx.save(model.model, path)
 
 
 def save_keras_model(name, side, path):
@@ -63,19 +75,29 @@ def save_keras_model(name, side, path):
     model.save(path)
 
 
+def minilm_file():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
 def model_file(model, side, folder):
     framework, name, *dtype = model.split()
-    if framework == "onnx":
-        from huggingface_hub import hf_hub_download
-
-        return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
-    suffix = ".pt2" if framework == "torch" else ".h5" if name == "resnet50" else ".keras"
+    if model == "onnx minilm float32":
+        return minilm_file()
+    suffix = ".h5" if name == "resnet50" else ".keras"
+    if framework != "keras":  # TVM's PyTorch importer fails on convolutions in float16
+        suffix = ".onnx" if dtype == ["float16"] else ".pt2"
     path = folder / f"{'-'.join([name, *dtype])}-{side}{suffix}"
-    if not path.exists() and framework == "torch":
-        from torch_networks import save_exported
+    if path.exists():
+        return path
+    if framework == "torch":
+        from torch_networks import save_network
 
-        save_exported(name, *dtype, side, path)
-    elif not path.exists():
+        save_network(name, *dtype, side, path)
+    elif framework == "onnx":
+        save_in_float16(minilm_file(), path)
+    else:
         save_keras_model(name, side, path)
     return path
 

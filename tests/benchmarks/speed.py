@@ -49,7 +49,7 @@ def prepare(name, folder):
         from relaywatch.models.model import Permissions
 
         file = models.model_file(
-            "onnx model" if name == "minilm" else f"keras {name}", SIDE, folder
+            "onnx minilm float32" if name == "minilm" else f"keras {name}", SIDE, folder
         )
         model = open_model(Path(file), Permissions(False, None), None)
         shape = (BATCH, TOKENS) if name == "minilm" else (BATCH, SIDE, SIDE, 3)

@@ -83,8 +83,11 @@ def mobilenet_v2(side):
     return model.eval()
 
 
-def save_exported(name, dtype, side, path):
+def save_network(name, dtype, side, path):
     model = mobilenet_v2(side) if name == "mobilenet_v2" else resnet(int(name[-2:]))
     dtype = getattr(torch, dtype)
-    example = torch.randn(2, 3, side, side, dtype=dtype)
-    torch.export.save(torch.export.export(model.to(dtype), (example,)), path)
+    model, example = model.to(dtype), (torch.randn(2, 3, side, side, dtype=dtype),)
+    if path.suffix == ".onnx":
+        torch.onnx.export(model, example, path, dynamo=False)
+    else:
+        torch.export.save(torch.export.export(model, example), path)

@@ -109,8 +109,9 @@ def _first_run(program: FunctionProgram) -> Baseline | Failure:
     run, operators = program.run_checking_operators(program.start), OperatorChecks()
     if isinstance(run, Run):
         program, operators = program.checking(run.operators.replaced), run.operators
-    may_be_ours = (
-        isinstance(run, Failure) and run.kind in _MAY_BE_THE_DEFINITIONS and not run.kernel
+    # A kernel raises if an operator's lowering has another shape than the probe after it declares.
+    may_be_ours = isinstance(run, Failure) and (
+        run.kind is FailureKind.RAISED or (run.kind in _MAY_BE_THE_DEFINITIONS and not run.kernel)
     )
     if may_be_ours or program.device is not None:
         run = program.run(program.start)

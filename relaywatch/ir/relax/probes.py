@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax
@@ -27,6 +27,14 @@ BEGIN_OPERATOR, END_OPERATOR = "relaywatch.begin_operator", "relaywatch.end_oper
 IN_PLACE_MARK = "*"  # ends the label of a kernel that is given its results as arguments
 _HOUSEKEEPING = ("alloc_", "kill_", "null_value", "vm.builtin.check_", "vm.builtin.match_")
 _NO_COMPUTATION = ("call_", "invoke_", "builtin.", "memory.", "vm.", "hint_on_device", "to_vdevice")
+
+
+class ProbedCall(NamedTuple):
+    """A call of an operator, and the types that it declares for its results."""
+
+    operator: Operator
+    site: Site
+    dtypes: tuple[str, ...]
 
 
 def add_probes(module: Any) -> tuple[Any, list[Site]]:
@@ -78,24 +86,25 @@ def add_probes(module: Any) -> tuple[Any, list[Site]]:
     return tvm.IRModule(functions, global_infos=module.global_infos), sites
 
 
-def add_operator_probes(module: Any) -> tuple[Any, list[tuple[Operator, Site]]]:
+def add_operator_probes(module: Any) -> tuple[Any, list[ProbedCall]]:
     """Return the module with probes round each operator, and the calls by their labels.
 
     The second probe gives the result, so that it can replace one that is an alias of an argument.
     """
-    calls: list[tuple[Operator, Site]] = []
+    calls: list[ProbedCall] = []
 
     def probed(binding: Any) -> list[Any]:
         call, variable = binding.value, binding.var
         name = op_name(call) or ""
         if not name.startswith("relax.") or name.removeprefix("relax.").startswith(_NO_COMPUTATION):
             return [binding]
-        kinds = {leaf.kind for leaf in to_type(variable.ty).leaves()}
-        if kinds != {"tensor"} or kind_of(binding) != "VarBinding":
+        results = list(to_type(variable.ty).leaves())
+        if {leaf.kind for leaf in results} != {"tensor"} or kind_of(binding) != "VarBinding":
             return [binding]
         tensors = (leaf for argument in call.args for leaf in _tensors(argument))
         shown = tuple(str(t.name) if isinstance(t, relax.Var) else "constant" for t in tensors)
-        calls.append((operator_of(call), Site(str(variable.name), name, shown)))
+        site = Site(str(variable.name), name, shown)
+        calls.append(ProbedCall(operator_of(call), site, tuple(leaf.dtype for leaf in results)))
         label, lowered = str(len(calls) - 1), relax.Var(str(variable.name), variable.ty)
         end = packed_call(END_OPERATOR, label, [lowered, *call.args], variable.ty)
         begin = discard(packed_call(BEGIN_OPERATOR, label, []))

@@ -12,13 +12,13 @@ import tvm_ffi
 from tvm import relax
 from tvm.relax import vm_build
 
+from relaywatch.data.dtypes import numpy_dtype
 from relaywatch.data.graph import Site
-from relaywatch.data.operators import Operator
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, raw_bytes
 from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.ir.attributes import operator_of
-from relaywatch.ir.compat.arrays import to_numpy, to_tvm
+from relaywatch.ir.compat.arrays import aligned_copy, to_numpy, to_tvm
 from relaywatch.ir.compat.errors import missing_function
 from relaywatch.ir.compat.registry import find_function, register_function
 from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
@@ -33,6 +33,7 @@ from relaywatch.ir.relax.probes import (
     BEGIN_OPERATOR,
     END_OPERATOR,
     IN_PLACE_MARK,
+    ProbedCall,
     add_operator_probes,
     add_probes,
 )
@@ -64,7 +65,7 @@ class RelaxProgram:
         self.sites: list[Site] = []
         if traced:
             module, self.sites = add_probes(module)
-        self.operators: list[tuple[Operator, Site]] = []
+        self.operators: list[ProbedCall] = []
         if checks_operators:
             module, self.operators = add_operator_probes(module)
         view = ModuleView.of(lower_for_vm(module))
@@ -174,12 +175,19 @@ class _Call:
         return to_tvm_value(tuple(arrays) if result.kind == "tuple" else arrays[0])
 
     def begin_operator(self, index: str) -> None:
-        self._runtime.begin_operator(self._program.operators[int(index)][0].name)
+        self._runtime.begin_operator(self._program.operators[int(index)].operator.name)
 
     def end_operator(self, index: str, raw_result: Any, *raw_arguments: Any) -> Any:
         result, arguments = from_tvm_value(raw_result), from_tvm_value(raw_arguments)
         outputs = list(arrays_in(result))
-        kept = self._runtime.end_operator(*self._program.operators[int(index)], arguments, outputs)
+        operator, site, dtypes = self._program.operators[int(index)]
+        kept = self._runtime.end_operator(operator, site, arguments, outputs)
+        if any(dtype and a.dtype.name != dtype for a, dtype in zip(kept, dtypes, strict=True)):
+            # Some lowerings widen their results. What follows the probe is built for its own type.
+            pairs = zip(kept, dtypes, strict=True)
+            kept = [
+                aligned_copy(a.astype(numpy_dtype(dtype or a.dtype.name))) for a, dtype in pairs
+            ]
         return raw_result if kept is outputs else to_tvm_value(with_arrays(result, iter(kept)))
 
     def constant(self, index: str) -> Any:

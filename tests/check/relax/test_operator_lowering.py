@@ -141,6 +141,17 @@ def test_a_lowering_that_writes_out_of_bounds_is_blamed():
     assert report.culprit.pass_name == "LegalizeOps" and report.culprit.kind == "out of bounds"
 
 
+def test_a_lowering_that_widens_its_result_is_compared_and_blames_nothing():
+    def body(emit, x):
+        means = emit(op.nn.avg_pool2d(op.abs(x), 2))  # TVM computes it in int64
+        return means, op.astype(means, "int8")
+
+    passes = tvm.transform.Sequential([transform.ToNonDataflow(), transform.LegalizeOps()])
+    report = watched(passes, function({"x": ((1, 2, 4, 4), "int32")}, body))
+    assert statuses(report) == {"ToNonDataflow": "exact", "LegalizeOps": "exact"}
+    assert "nn.avg_pool2d" in report.coverage.functions[0].operators_compared
+
+
 def test_open_results_blame_no_pass():
     def body(emit, x):
         return op.nn.relu(x), op.max(x, 1), op.argmax(x, 1), op.argmax(op.sign(x), 1)
