@@ -21,7 +21,7 @@ from relaywatch.frameworks.pytorch_values import (
     undisturbed,
 )
 
-_LEAST_CHECKED_BOUND = 3  # PyTorch assumes that a size is at least 2, but accepts 0 and 1
+LEAST_CHECKED_BOUND = 3  # PyTorch assumes that a size is at least 2, but accepts 0 and 1
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class TorchGraph:
         }
         for symbol, (least, most) in self._bounds.items():
             size = sizes.get(symbol)
-            if size is not None and (size > most or size < least >= _LEAST_CHECKED_BOUND):
+            if size is not None and (size > most or size < least >= LEAST_CHECKED_BOUND):
                 raise ValueError(
                     f"it was exported for sizes from {least:g} to {most:g}, not {size}"
                 )

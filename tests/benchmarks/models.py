@@ -39,7 +39,8 @@ def cases(tokens):
     yield Case("keras untrained mobilenet_v2", "keras untrained")
     shape = ("--shape", f"2x{tokens}")
     yield Case("onnx minilm float32", "onnx minilm float32", shape)
-    yield Case("onnx minilm float16", "onnx minilm float16", shape)
+    with_f16c = ("--target", "llvm -mcpu=haswell")  # without it, LLVM takes minutes over a kernel
+    yield Case("onnx minilm float16", "onnx minilm float16", (*shape, *with_f16c))
     yield Case("onnx minilm fault", "onnx minilm float32", shape, fault="SoftmaxOverQueries")
     exported, mixed = ("--allow-code",), ("--passes", "DecomposeOpsForInference,ToMixedPrecision")
     yield Case("torch resnet18 float32", "torch resnet18 float32", exported)

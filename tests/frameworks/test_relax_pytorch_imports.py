@@ -15,6 +15,7 @@ from tvm import relax
 from tvm.relax import transform
 
 from relaywatch import RelayWatch, UsageError
+from relaywatch.frameworks.pytorch_module import TorchScript
 
 pytestmark = pytest.mark.torch
 
@@ -198,13 +199,21 @@ def test_a_module_can_be_given_as_the_reference(torch, frontend):
         lowered(lambda: module, reference=torch.nn.Linear(7, 7))
 
 
+def test_torchscript_runs_from_a_copy_as_relays_importer_needs(torch):
+    model, x = network(torch), torch.randn(2, 3, 6, 6)
+    script, expected = torch.jit.trace(model, x), model(x).detach()
+    run = TorchScript(script, ["image"])
+    next(script.parameters()).data.zero_()
+    torch.testing.assert_close(torch.tensor(run({"image": x.numpy()})[0]), expected)
+
+
 def test_watching_leaves_the_import_as_it_is(torch, frontend):
     program, modules = exported(torch, network(torch)), []
     lowered(lambda: modules.append(frontend.from_exported_program(program)) or modules[0])
     tvm.ir.assert_structural_equal(modules[0], frontend.from_exported_program(program))
 
 
-def test_a_script_needs_no_argument():
+def test_a_script_needs_no_argument_and_a_flag_turns_it_off():
     """Reported as apache/tvm#20373."""
     Path("halve.py").write_text(
         "import torch, tvm\n"
@@ -218,3 +227,5 @@ def test_a_script_needs_no_argument():
     done = run_cli("run", "--mode", "bisect", "--jobs", "1", "halve.py")
     assert done.returncode == 1 and "drift: input" in done.stderr + done.stdout
     assert "converts aten.div.Tensor" in " ".join((done.stderr + done.stdout).split())
+    done = run_cli("run", "--mode", "bisect", "--jobs", "1", "--no-reference", "halve.py")
+    assert done.returncode == 0 and "with no reference" in done.stderr

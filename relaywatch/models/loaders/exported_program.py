@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
-from relaywatch.frameworks.pytorch_graph import TorchGraph
+from relaywatch.frameworks.pytorch_graph import LEAST_CHECKED_BOUND, TorchGraph
 from relaywatch.frameworks.pytorch_values import PYTORCH
 from relaywatch.ir import importers
 from relaywatch.models.frameworks import failing_as, importing, require
 from relaywatch.models.model import Imported, Input, Permissions, Shapes
-
-_LEAST_CHECKED_BOUND = 3  # PyTorch assumes that a size is at least 2, but accepts 1
 
 
 class ExportedProgram:
@@ -60,9 +58,9 @@ class DynamicExportedProgram(ExportedProgram):
                 self._solve(formula, sizes[str(formula)], known)
         for formula, bounds in self._program.range_constraints.items():
             least, most, name = float(bounds.lower), float(bounds.upper), str(formula)
-            least = least if least >= _LEAST_CHECKED_BOUND else 1
+            least = least if least >= LEAST_CHECKED_BOUND else 1
             is_of_an_input = any(formula in each.free_symbols for each in formulas)
-            if name not in known and is_of_an_input and least > _LEAST_CHECKED_BOUND:
+            if name not in known and is_of_an_input and least > LEAST_CHECKED_BOUND:
                 known[name] = int(min(least + 1, most))  # a watch would start lower
             if not least <= known.get(name, least) <= most:
                 raise UsageError(

@@ -30,8 +30,9 @@ def publish(
     """Replace the folder's last reduction by `files`, and by a bug report about `shown`."""
     folder, files = run.folder, dict(files)
     with suppress(LookupError, RelayWatchError), tempfile.TemporaryDirectory() as scratch:
-        shown.diff().save(picture := Path(scratch) / names.ISSUE_PICTURE)
-        files[names.ISSUE_PICTURE] = picture.read_bytes()
+        if run.wrong_import is None:  # or the picture would be of the user's whole model
+            shown.diff().save(picture := Path(scratch) / names.ISSUE_PICTURE)
+            files[names.ISSUE_PICTURE] = picture.read_bytes()
     environment = {**run.report.environment, **bug_report_facts(run.module.target)}
     issue = Issue(
         shown,
