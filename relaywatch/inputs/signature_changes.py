@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import eq
 from typing import TypeAlias
 
 from relaywatch.data.dtypes import numpy_dtype
@@ -14,6 +15,8 @@ from relaywatch.inputs.parameter_matching import CannotFollow, kept_parameters
 from relaywatch.results import WarningCode
 
 __all__ = ["ArgumentMap", "Bindings", "CannotFollow", "broken_callers", "follow"]
+
+_SHARED_TRANSFORM = "transform_params"
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,15 @@ def follow(
     if name not in new:
         raise CannotFollow(f"it removes the function {name}")
     before, after = argument_map.signature, new[name]
-    for transform in (f"{name}_transform_params", "transform_params"):
-        if transform in new:
-            argument_map = replace(argument_map, nesting=_nesting(new[transform]))
-        if transform in new and transform not in old:
+    for transform in (f"{name}_{_SHARED_TRANSFORM}", _SHARED_TRANSFORM):
+        if transform not in new:
+            continue
+        argument_map = replace(argument_map, nesting=_nesting(new[transform]))
+        if transform not in old:
+            if transform == _SHARED_TRANSFORM and _keeps_its_weights(before, after, graphs):
+                break
             return _lift(argument_map, after, transform)
-        if transform in new and _weight_names(after) - _weight_names(before):
+        if _weight_names(after) - _weight_names(before):
             raise CannotFollow("it transforms weights that had been transformed before")
     kept = kept_parameters(before, after, graphs)
     if kept is None:
@@ -134,6 +140,13 @@ def broken_callers(
 
 def _weight_names(signature: Signature) -> set[str]:
     return {p.name for p in signature.parameters if p.is_weight and p.type.kind != "tuple"}
+
+
+def _keeps_its_weights(
+    before: Signature, after: Signature, graphs: Callable[[], tuple[Graph, Graph]]
+) -> bool:
+    """A shared transform may serve only some functions, and nothing in the module says which."""
+    return before.parameters == after.parameters and (not _weight_names(after) or eq(*graphs()))
 
 
 def _changed(after: Signature) -> CannotFollow:

@@ -48,6 +48,17 @@ def test_a_changed_signature_is_followed_and_a_later_bug_is_still_found(change):
     assert not {"parameters reordered", "parameters renamed"} & set(report.warning_codes)
 
 
+@pytest.mark.parametrize("shared", [False, True, ["main"], ["other"]])
+def test_a_shared_weight_transform_serves_only_the_functions_that_it_was_lifted_from(shared):
+    module = model()
+    module["other"] = model()["main"].with_attr("global_symbol", "other")
+    fault = faults.in_kernel("tanh", "BufferStore", faults.store_scaled(1.5))
+    passes = [transform.LiftTransformParams(shared), transform.LegalizeOps(), fault]
+    report = watched(Sequential(passes), module)
+    assert [finding.pass_name for finding in report.findings] == [faults.PLANTED]
+    assert "skipped" not in statuses(report).values()
+
+
 def test_the_original_and_the_reference_get_the_value_that_a_pass_binds():
     seen = []
 
