@@ -32,7 +32,8 @@ def other_public_functions(
     """Yield the public functions that are not named in `besides`.
 
     A kernel, or a function that a pass adds, is left out if another function calls it. It is then
-    run by that one, on the arguments that it is meant for.
+    run by that one, on the arguments that it is meant for. So is a function from the step on that
+    turns it into such a kernel.
     """
 
     @cache
@@ -43,6 +44,15 @@ def other_public_functions(
     def hashes_at(at: int, name: str) -> Mapping[str, str]:
         hashes = context.pool.ask(HashFunction(plan.changes[at].snapshot, name))
         return {} if isinstance(hashes, Failure) else hashes
+
+    def has_ended(signature: Signature, at: int) -> bool:
+        change, name = plan.changes[at], signature.name
+        signatures = plan.signatures.get(change.position)
+        if signatures is None or name in signatures:
+            return False
+        if name not in change.snapshot.kernels:
+            return True
+        return not signature.is_kernel and name in called_at(at)  # as `FuseTIR` leaves it
 
     first_seen: dict[str, tuple[Signature, int]] = {}
     for at, change in enumerate(plan.changes):
@@ -59,14 +69,8 @@ def other_public_functions(
             continue
         if (start or signature.is_kernel) and name in called_at(start):
             continue
-        end = next((at for at in range(start, len(plan.changes)) if _lacks(plan, at, name)), None)
+        end = next((at for at in range(start, len(plan.changes)) if has_ended(signature, at)), None)
         later = range(start + 1, end or len(plan.changes))
         first = hashes_at(start, name)
         is_changed = any(not first or hashes_at(at, name) != first for at in later)
         yield PublicFunction(signature, plan.changes[start:end], is_changed)
-
-
-def _lacks(plan: ModulePlan, at: int, name: str) -> bool:
-    change = plan.changes[at]
-    signatures = plan.signatures.get(change.position)
-    return signatures is not None and name not in signatures and name not in change.snapshot.kernels

@@ -48,6 +48,17 @@ def test_a_pass_that_breaks_a_function_beside_main_is_blamed_and_the_function_na
     assert json.loads(Path("run/report.json").read_text())["culprit"]["function"] == "decode"
 
 
+def test_a_public_function_that_becomes_a_kernel_is_then_checked_through_its_caller():
+    steps = [transform.LegalizeOps(), transform.AnnotateTIROpPattern(), transform.FuseOps()]
+    module = Sequential(steps)(function({"x": (2, 4)}, lambda emit, x: op.exp(emit(op.tanh(x)))))
+    [name] = [each.name_hint for each in module.functions if each.name_hint.startswith("fused")]
+    module[name] = module[name].with_attr("global_symbol", name)
+    assert watched(transform.FuseTIR(), module).verdict == "clean"
+    fault = faults.in_kernel("fused", "BufferStore", faults.store_scaled(1.5))
+    report = watched(Sequential([transform.FuseTIR(), fault]), module)
+    assert blame(report) == ("drift", faults.PLANTED)
+
+
 @pytest.mark.slow
 def test_reduce_shrinks_the_function_that_is_wrong():
     @tvm.transform.module_pass(opt_level=0, name="Oops")
