@@ -22,7 +22,8 @@ _LEAST_SECONDS = 20.0
 _SLOWDOWN_ALLOWED = 50
 
 # Takes the numbers of a module, of its entry function and of the call, and the arrays by name.
-SaveInputs: TypeAlias = Callable[[int, int, int, Mapping[str, Array]], None]
+# The witness of a search has no number.
+SaveInputs: TypeAlias = Callable[[int, int, int | None, Mapping[str, Array]], None]
 
 
 class Progress(Protocol):

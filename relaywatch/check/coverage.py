@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from relaywatch.check.input_search import SearchResult
 from relaywatch.check.original.baseline import Baseline
 from relaywatch.check.original.reference import Compared
 from relaywatch.check.plan import ModulePlan
 from relaywatch.data.operators import Operator
 from relaywatch.data.recording import Skip
-from relaywatch.data.signature import symbols_of
 from relaywatch.results import Coverage, FunctionCoverage
 
 
 def function_run(plan: ModulePlan, baseline: Baseline, compared: Compared) -> FunctionCoverage:
-    """Return the coverage of a function that was run."""
+    """Return the coverage of a function that was run on its ordinary inputs."""
     sets, operators = baseline.runner.program.argument_sets, baseline.operators
     signature = sets.signature
-    # A scalar has its own name as a dimension, but only an integer can be a size.
-    leaves = (leaf for leaf in signature.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)
-    symbols = (name for leaf in leaves for dim in leaf.dims or () for name in symbols_of(dim))
     return FunctionCoverage(
         signature.name,
         plan.number,
         calls=len(set(sets.inputs)),
         inputs={signature.parameters[at].name: sets.sources[at] for at in sorted(sets.sources)},
-        sizes={name: tuple(sorted({each[name] for each in sets.sizes})) for name in symbols},
+        sizes={s: tuple(sorted({each[s] for each in sets.sizes})) for s in signature.symbols},
         compared_with=compared.names,
         compared_share=compared.share,
         operators_compared=_short_names(operators.compared),
         operators_not_compared=_short_names(operators.seen - operators.compared),
         operators_wrong=_short_names({each.operator.name for each in operators.wrong}),
     )
+
+
+def with_search(coverage: FunctionCoverage, search: SearchResult) -> FunctionCoverage:
+    """Return a function's coverage with what a search of its inputs added."""
+    sizes = {
+        symbol: tuple(sorted({*usual, *(each[symbol] for each in search.sizes)}))
+        for symbol, usual in coverage.sizes.items()
+    }
+    return replace(coverage, sizes=sizes, searched=len(search.sizes), never_held=search.never_held)
 
 
 def _short_names(operators: Iterable[str]) -> tuple[str, ...]:

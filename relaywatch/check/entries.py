@@ -18,6 +18,7 @@ from relaywatch.data.signature import Signature
 from relaywatch.errors import UsageError
 from relaywatch.frameworks.source import SourceModel
 from relaywatch.inputs.fit import UserInputs, fit_inputs, require_known_names
+from relaywatch.inputs.fit_shapes import fit_shapes, require_known_shapes
 from relaywatch.results import SkipCode, WarningCode
 
 # Takes the numbers of a module and of its entry function, that function's name, and the witness.
@@ -39,6 +40,7 @@ class Entry:
     is_secondary: bool = False  # it is run only because a pass changed it
     imported: SourceModel | None = None  # the model that it was imported from
     keep_witness: Callable[[Witness], None] | None = None
+    chosen_sizes: Mapping[str, int] = field(default_factory=dict)  # by `shape`
 
     @property
     def name(self) -> str:
@@ -71,6 +73,7 @@ def choose_entries(
         if options.entry in (None, entry.name) and entry.changes[0].position == 0
     ]
     require_known_names(options.inputs, [entry.signature for _, entry in wanted])
+    require_known_shapes(options.shapes, [entry.signature for _, entry in wanted])
     fitting = (
         (plan.original, entry.name)
         for plan, entry in wanted
@@ -83,7 +86,8 @@ def choose_entries(
         if entry.misfit is not None and subject is None:
             raise entry.misfit
         if entry.misfit is not None:
-            message = f"`inputs` do not fit {entry.signature}, so its inputs were generated."
+            what = "`inputs` do" if options.inputs else "`shape` does"
+            message = f"{what} not fit {entry.signature}, so its inputs were generated."
             context.warnings.add(WarningCode.INPUTS_NOT_USED, message)
 
     def completed(plan: ModulePlan, entry: Entry) -> Entry:
@@ -105,10 +109,13 @@ def fitted_entry(
     context: Context, number: int, signature: Signature, changes: Sequence[ChangedStep]
 ) -> Entry:
     """Return the entry for a function, with as many of the user's inputs as fit it."""
+    sizes: dict[str, int] = {}
     try:
-        return Entry(number, signature, changes, fit_inputs(context.options.inputs, signature))
+        sizes = fit_shapes(context.options.shapes, signature)
+        given = fit_inputs(context.options.inputs, signature, sizes)
     except UsageError as error:
-        return Entry(number, signature, changes, UserInputs(), misfit=error)
+        return Entry(number, signature, changes, UserInputs({}, sizes), error, chosen_sizes=sizes)
+    return Entry(number, signature, changes, given, chosen_sizes=sizes)
 
 
 def _entries_of(context: Context, plan: ModulePlan) -> Entries:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from relaywatch.check.context import Context
-from relaywatch.check.coverage import function_run
+from relaywatch.check.coverage import function_run, with_search
 from relaywatch.check.entries import Entry, fitted_entry
 from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
-from relaywatch.check.original.baseline import run_baseline
+from relaywatch.check.input_search import input_space, search_inputs
+from relaywatch.check.original.baseline import Baseline, run_baseline
 from relaywatch.check.original.reference import Compared, check_input
-from relaywatch.check.original.sanity import check_comparable
-from relaywatch.check.original.stray_reads import Undefined, undefined_by_stray_reads
+from relaywatch.check.original.sanity import check_arithmetic, check_comparable
+from relaywatch.check.original.stray_reads import stray_read_skip, undefined_by_stray_reads
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
@@ -23,7 +25,7 @@ from relaywatch.data.graph import Graph
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.failure import OUT_OF_MEMORY
-from relaywatch.inputs.argument_sets import ArgumentSets
+from relaywatch.inputs.argument_sets import ArgumentSets, arrays_by_name
 from relaywatch.inputs.signature_changes import (
     ArgumentMap,
     Bindings,
@@ -31,7 +33,7 @@ from relaywatch.inputs.signature_changes import (
     broken_callers,
     follow,
 )
-from relaywatch.results import FunctionCoverage, SkipCode
+from relaywatch.results import FunctionCoverage, SkipCode, WarningCode
 
 _MOST_RESTARTS = 3
 # A later snapshot would have the same problem, and its stray reads may be harder to see.
@@ -113,8 +115,11 @@ class FunctionCheck:
         if undefined is None:
             runner, undefined = self._check_steps(runner)
         result.kernels_called |= runner.kernels_called
+        if undefined is None and is_first:
+            self._search(replace(baseline, runner=runner), bindings, bool(compared.names))
+        self._warn_of_uncalled(sorted(runner.uncalled_kernels - result.kernels_called))
         if undefined is not None:
-            return changes[1:], undefined.skip(runner)
+            return changes[1:], stray_read_skip(undefined, runner)
         return changes[len(reached) :], mapping_failure
 
     def _check_steps(self, runner: FunctionRunner) -> tuple[FunctionRunner, Undefined | None]:
@@ -128,7 +133,33 @@ class FunctionCheck:
         differs = (
             o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
         )
-        return runner, undefined_by_stray_reads(runner) if any(differs) else None
+        is_suspect = any(differs)
+        if is_suspect or runner.is_worth_rerunning:
+            result.inconclusive_reason = result.inconclusive_reason or check_arithmetic(runner)
+        return runner, undefined_by_stray_reads(runner) if is_suspect else None
+
+    def _search(self, baseline: Baseline, bindings: Bindings, has_reference: bool) -> None:
+        """Looks for other inputs on which a step is wrong, unless one is already known to be."""
+        result, runner = self._result, baseline.runner
+        is_wrong = any(outcome.status.is_wrong for outcome in result.outcomes.values())
+        if is_wrong or self._context.options.effort == "quick" or not runner.original.tensors():
+            return
+        space = input_space(baseline, self._entry, bindings)
+        found = search_inputs(
+            runner, space, result.outcomes, self._entry if has_reference else None
+        )
+        result.outcomes |= found.outcomes
+        result.kernels_called |= found.kernels_called
+        result.coverage = result.coverage and with_search(result.coverage, found)
+        if found.witness is not None and (save := self._context.save_inputs) is not None:
+            arrays = arrays_by_name(space.signature, found.witness)
+            save(self._plan.number, self._entry.number, None, arrays)
+
+    def _warn_of_uncalled(self, kernels: Sequence[str]) -> None:
+        if kernels:
+            listed = ", ".join(kernels[:5]) + (" and others" if len(kernels) > 5 else "")
+            message = f"These inputs never call {listed}, so those kernels were not checked."
+            self._context.warnings.add(WarningCode.UNCALLED_KERNELS, message)
 
     def _map_arguments(
         self, changes: Sequence[ChangedStep]

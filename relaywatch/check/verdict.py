@@ -124,4 +124,5 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         error_text=outcome.error_text,
         function=outcome.function,
         operator=outcome.operator,
+        condition=outcome.condition,
     )

@@ -85,6 +85,7 @@ def command(
     rtol: watch.Rtol = None,
     atol: watch.Atol = None,
     mode: watch.Mode = "every",
+    effort: watch.Effort = "standard",
     out: watch.Out = None,
     seed: watch.Seed = 0,
     timeout: watch.Timeout = None,
@@ -103,7 +104,7 @@ def command(
     from relaywatch.models import ModelRequest, Permissions, check_model, prepare_model
     from relaywatch.models.arrays import read_arrays
     from relaywatch.models.formats import format_of
-    from relaywatch.models.shapes import parse_shapes
+    from relaywatch.options.shapes import parse_shapes
     from relaywatch.tuning.logs import Log
 
     # What can be refused without importing TVM or a framework is refused at once.
@@ -123,6 +124,7 @@ def command(
         rtol=rtol,
         atol=atol,
         mode=mode,
+        effort=effort,
         out=out,
         seed=seed,
         timeout=timeout,

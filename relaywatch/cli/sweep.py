@@ -89,6 +89,7 @@ def command(
     rtol: watch.Rtol = None,
     atol: watch.Atol = None,
     mode: watch.Mode = "every",
+    effort: watch.Effort = "standard",
     timeout: watch.Timeout = None,
 ) -> None:
     """Check many models across batch sizes, levels, layouts, targets and seeds."""
@@ -96,7 +97,7 @@ def command(
     from relaywatch.cli.sweep_child import check_for_sweep
     from relaywatch.ir.compat import require_tvm
     from relaywatch.models.arrays import read_arrays
-    from relaywatch.models.shapes import parse_shapes
+    from relaywatch.options.shapes import parse_shapes
     from relaywatch.sweep import run_sweep
     from relaywatch.sweep.output.exports import as_json as to_json
     from relaywatch.sweep.output.summary import print_summary
@@ -120,7 +121,9 @@ def command(
         None if memory is None else parse_size("--memory", memory),
         options.parse_number("--run-timeout", run_timeout, 0.001),
     )
-    options.parse(entry=entry, device=device, rtol=rtol, atol=atol, mode=mode, timeout=timeout)
+    options.parse(
+        entry=entry, device=device, rtol=rtol, atol=atol, mode=mode, effort=effort, timeout=timeout
+    )
     if reference and no_reference:
         raise UsageError("--reference and --no-reference contradict each other. Give one.")
     parse_shapes(shape or ())
@@ -155,6 +158,7 @@ def command(
         "--rtol": rtol,
         "--atol": atol,
         "--mode": mode,
+        "--effort": None if effort == "standard" else effort,
         "--timeout": timeout,
     }
     common = common_arguments(

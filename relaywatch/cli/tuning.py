@@ -102,7 +102,14 @@ def command(
     if html is not None and (html.suffix not in (".html", ".htm") or not html.parent.is_dir()):
         raise UsageError(f"Bad --html {html}. Name an .html file in a folder that exists.")
     chosen = options.parse(
-        device=device, rtol=rtol, atol=atol, seed=seed, timeout=timeout, jobs=jobs, out=out
+        device=device,
+        rtol=rtol,
+        atol=atol,
+        seed=seed,
+        timeout=timeout,
+        jobs=jobs,
+        out=out,
+        effort="quick",  # a schedule is for fixed sizes, and does not look at values
     )
     require_tvm()
     from relaywatch.cli.tuning_audit import run_audit
@@ -151,8 +158,8 @@ def _read_templates(path: Path) -> Templates:
 def _load_model(path: Path, shapes: list[str], batch: int | None) -> str:
     from relaywatch.ir.tuners.building import module_to_text
     from relaywatch.models import ModelRequest, prepare_model
-    from relaywatch.models.shapes import parse_shapes
     from relaywatch.options import Options, parse_count
+    from relaywatch.options.shapes import parse_shapes
 
     batch = None if batch is None else parse_count("--batch", batch, 1)
     request = ModelRequest(path, shapes=parse_shapes(shapes), batch=batch)

@@ -35,6 +35,14 @@ Mode = Annotated[
         help="Run every changed snapshot, or only the last and search if it is wrong.",
     ),
 ]
+Effort = Annotated[
+    str,
+    typer.Option(
+        metavar="quick|standard|thorough",
+        help="Make two ordinary calls; or also search values and sizes; or search longer, with "
+        "NaN, and beside --inputs too.",
+    ),
+]
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The run folder. Default: a new one in relaywatch-runs/."),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
+from relaywatch.data.branches import Branch, Gaps
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.graph import Event
 from relaywatch.data.operator_checks import OperatorChecks
@@ -31,7 +33,12 @@ class Variation:
     fresh: bool = False  # use no cached result
     attempt: int = 0  # tells apart fresh runs that are otherwise the same
     stock: bool = False  # build with TVM's own pipelines, in place of the minimal lowering
-    stray_values: tuple[float, int] | None = None  # check each read, and give these if it misses
+    # Check each operation that may be undefined, and give these in place of its result if it is.
+    stray_values: tuple[float, int] | None = None
+    # Also check what only unusual inputs do: NaN in a `max`, a float divided by zero, a write out of
+    # bounds, and whatever an operator's definition leaves open.
+    is_strict: bool = False
+    logs_branches: bool = False  # give `Run.branches`
 
 
 PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
@@ -77,16 +84,32 @@ class KernelCall:
         return all(is_float(item.dtype) for item in self.arguments if isinstance(item, Tensor))
 
 
-@dataclass(frozen=True)
-class StrayRead:
-    """A kernel read the element at this flat index of a buffer, which has no such element."""
+class UndefinedKind(Enum):
+    """What makes an operation undefined. The value describes it, given its buffer or type."""
 
-    kernel: str
-    buffer: str
-    index: int
+    WRITE = "writes out of bounds: element {index} of {subject}"
+    ASSUMPTION = "breaks its own assumption"
+    READ = "reads out of bounds: element {index} of {subject}"
+    CAST = "casts a float that {subject} cannot hold"
+    OVERFLOW = "overflows {subject}"
+    DIVISOR = "divides by zero"
+    SHIFT = "shifts {subject} by more bits than it has"
+    NAN = "takes the minimum or maximum of NaN"
+    OPEN = "has a result that its definition leaves open"
+
+
+@dataclass(frozen=True)
+class UndefinedOperation:
+    """An undefined operation that a kernel made. `index` is the flat one of an access."""
+
+    kind: UndefinedKind
+    subject: str
+    kernel: str = ""
+    index: int = 0
 
     def __str__(self) -> str:
-        return f"kernel {self.kernel} reads out of bounds: element {self.index} of {self.buffer}"
+        what = self.kind.value.format(subject=self.subject, index=self.index)
+        return f"kernel {self.kernel} {what}"
 
 
 class FloatConstant(NamedTuple):
@@ -105,7 +128,8 @@ class KernelResult:
     returned: Any
     seconds: float
     is_widened: bool = False  # if so, the floats in `written` are float64
-    stray_read: StrayRead | None = None
+    undefined: tuple[UndefinedOperation, ...] = ()
+    branches: tuple[tuple[Branch, Gaps], ...] = ()
 
     @property
     def size(self) -> int:
@@ -136,7 +160,10 @@ class Run:
     narrow_kernels: int = 0  # those that could not be widened
     calls_out: bool = False  # to code that is not in the snapshot, and may not repeat itself
     kernels: frozenset[str] = frozenset()  # those of the snapshot that were called
-    stray_read: StrayRead | None = None  # the first, if the variation looks for them
+    # The first of each kind, if the variation looks for them.
+    undefined: Mapping[UndefinedKind, UndefinedOperation] = field(default_factory=dict)
+    has_unchecked_kernels: bool = False  # to which checks cannot be added
+    branches: Mapping[Branch, Gaps] = field(default_factory=dict)
     is_thinned: bool = False  # some of its kernel calls were not recorded
     operators: OperatorChecks = field(default_factory=OperatorChecks)
 

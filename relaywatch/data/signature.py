@@ -33,6 +33,9 @@ class Formula:
 
 
 Dim: TypeAlias = "int | str | Formula"
+Sizes: TypeAlias = Mapping[str, int]  # by symbol
+PartialShape: TypeAlias = tuple[int | None, ...]  # None where the user left a dimension free
+NamedShape: TypeAlias = tuple[str | None, PartialShape]  # of an input, or the size of a symbol
 
 
 def symbols_of(dim: Dim) -> Iterator[str]:
@@ -92,7 +95,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
-    """A function's name and parameters, and the declared upper bounds of its symbolic sizes."""
+    """A function's name and parameters, and the declared bounds of its symbolic sizes."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -100,6 +103,19 @@ class Signature:
     is_kernel: bool = False
     upper_bounds: Mapping[str, int] = field(default_factory=dict)
     is_called_by_name: bool = False  # as Relay's `main` is. Any other is called by position
+    lower_bounds: Mapping[str, int] = field(default_factory=dict)
+
+    def allows(self, symbol: str, size: int) -> bool:
+        """Whether a size is within the declared bounds of its symbol."""
+        return self.lower_bounds.get(symbol, 1) <= size <= self.upper_bounds.get(symbol, size)
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbolic sizes of its parameters, in order."""
+        # A scalar has its own name as a dimension, but only an integer can be a size.
+        leaves = (leaf for leaf in self.leaves if leaf.kind != "scalar" or "int" in leaf.dtype)
+        names = (name for leaf in leaves for dim in leaf.dims or () for name in symbols_of(dim))
+        return list(dict.fromkeys(names))
 
     @property
     def leaves(self) -> list[Type]:

@@ -25,6 +25,12 @@ from relaywatch.definitions import (  # noqa: F401
     sampling,
     sorting,
 )
-from relaywatch.definitions.registry import NoDefinition, evaluate, is_defined
+from relaywatch.definitions.registry import (
+    InvalidIndex,
+    NoDefinition,
+    evaluate,
+    index_limits_of,
+    is_defined,
+)
 
-__all__ = ["NoDefinition", "evaluate", "is_defined"]
+__all__ = ["InvalidIndex", "NoDefinition", "evaluate", "index_limits_of", "is_defined"]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from relaywatch.data.dtypes import is_float
+from relaywatch.definitions import index_limits
 from relaywatch.definitions.casts import OUT_OF_RANGE, cast
 from relaywatch.definitions.open_results import leave_open
 from relaywatch.definitions.registry import Ints, Values, define, require
@@ -65,7 +66,7 @@ def hamming_window(
     return alpha - beta * np.cos(np.arange(size, dtype=working) * (2 * np.pi / period))
 
 
-@define("relax.one_hot", leaves_open="A negative index")
+@define("relax.one_hot", leaves_open="A negative index", indices=index_limits.depth)
 def one_hot(indices: Values, on: Values, off: Values, *, depth: int, axis: int) -> Values:
     """Return a new axis that has `on` at each index, and `off` elsewhere."""
     values = np.where(indices[..., None] == np.arange(depth), on, off)

@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from relaywatch.definitions.index_limits import along_axis, along_several_axes, sequence_lengths
 from relaywatch.definitions.layouts import positive_axes
 from relaywatch.definitions.open_results import arithmetic, leave_open
-from relaywatch.definitions.registry import Values, define, require, require_one_of
+from relaywatch.definitions.registry import (
+    Values,
+    define,
+    require,
+    require_in_range,
+    require_one_of,
+)
 
 _OUTSIDE = "An index that is negative or past the end"
 _CLASH = "different updates of one element; signed overflow"
@@ -42,7 +49,7 @@ def scatter(x: Values, indices: Sequence[Values], updates: Values, reduction: st
     require_one_of("reduction", reduction, "update", *_REDUCTIONS)
     places = tuple(map(_integers, indices))
     for index, length in zip(places, x.shape[: len(places)], strict=True):
-        require(((index >= 0) & (index < length)).all(), "an index outside its axis")
+        require_in_range(index, length)
     if reduction == "update":
         result, differs = x.copy(), np.zeros(x.shape, bool)
         result[places] = updates
@@ -59,7 +66,12 @@ def scatter(x: Values, indices: Sequence[Values], updates: Values, reduction: st
     return arithmetic(reduced, x, updates) if reduction in ("add", "mul") else reduced(x, updates)
 
 
-@define("relax.take", leaves_open=f"{_OUTSIDE}, unless it wraps or clips", converts=False)
+@define(
+    "relax.take",
+    leaves_open=f"{_OUTSIDE}, unless it wraps or clips",
+    converts=False,
+    indices=along_axis(),
+)
 def take(x: Values, indices: Values, *, axis: int | None, mode: str = "fast") -> Values:
     """Return the slices of one axis at the indices."""
     require_one_of("mode", mode, "fast", "nan", "wrap", "clip")
@@ -72,7 +84,7 @@ def take(x: Values, indices: Values, *, axis: int | None, mode: str = "fast") ->
     return leave_open(result, np.reshape(is_outside, indices.shape + (1,) * (x.ndim - axis - 1)))
 
 
-@define("relax.grad.take_backward", leaves_open=_OUTSIDE)
+@define("relax.grad.take_backward", leaves_open=_OUTSIDE, indices=along_axis(1, 2))
 def take_backward(
     gradient: Values, x: Values, indices: Values, *, axis: int | None, mode: str = "fast"
 ) -> Values:
@@ -92,26 +104,31 @@ def _with_own_positions(indices: Values, axis: int) -> list[Any]:
     return places
 
 
-@define("relax.gather_elements", leaves_open=_OUTSIDE, converts=False)
+@define("relax.gather_elements", leaves_open=_OUTSIDE, converts=False, indices=along_axis())
 def gather_elements(x: Values, indices: Values, *, axis: int) -> Values:
     """Return one element for each index, which replaces its position along one axis."""
     return gather(x, _with_own_positions(indices, axis))
 
 
-@define("relax.gather_nd", leaves_open=_OUTSIDE, converts=False)
+@define("relax.gather_nd", leaves_open=_OUTSIDE, converts=False, indices=along_several_axes)
 def gather_nd(x: Values, indices: Values, *, batch_dims: int) -> Values:
     """Return the slices at the indices that lie along the last axis of `indices`."""
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return gather(x, [*batches, *np.moveaxis(indices, -1, 0)])
 
 
-@define("relax.index_tensor", leaves_open="An index outside its axis", converts=False)
+@define(
+    "relax.index_tensor",
+    leaves_open="An index outside its axis",
+    converts=False,
+    indices=along_several_axes,
+)
 def index_tensor(x: Values, indices: tuple[Values, ...]) -> Values:
     """Return `x[indices]`, as in NumPy."""
     return gather(x, list(map(_from_the_end, indices, x.shape)))
 
 
-@define("relax.index_put", leaves_open=f"{_OUTSIDE}; {_CLASH}")
+@define("relax.index_put", leaves_open=f"{_OUTSIDE}; {_CLASH}", indices=along_several_axes)
 def index_put(x: Values, indices: Values, values: Values, *, accumulate: bool) -> Values:
     """Return `x` with values written, or added, at the indices."""
     indices = indices if isinstance(indices, tuple) else (indices,)
@@ -120,7 +137,9 @@ def index_put(x: Values, indices: Values, values: Values, *, accumulate: bool) -
 
 
 @define(
-    "relax.scatter_elements", leaves_open=f"An index outside its axis; {_CLASH}; the mean reduction"
+    "relax.scatter_elements",
+    leaves_open=f"An index outside its axis; {_CLASH}; the mean reduction",
+    indices=along_axis(),
 )
 def scatter_elements(
     x: Values, indices: Values, updates: Values, *, axis: int, reduction: str
@@ -131,18 +150,22 @@ def scatter_elements(
     return scatter(x, places, updates, reduction)
 
 
-@define("relax.scatter_nd", leaves_open=f"{_OUTSIDE}; {_CLASH}")
+@define("relax.scatter_nd", leaves_open=f"{_OUTSIDE}; {_CLASH}", indices=along_several_axes)
 def scatter_nd(x: Values, indices: Values, updates: Values, *, reduction: str) -> Values:
     """Return `x` updated at the indices that lie along the last axis of `indices`."""
     return scatter(x, list(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
-@define("relax.reverse_sequence", leaves_open="A length that is negative or past the end")
+@define(
+    "relax.reverse_sequence",
+    leaves_open="A length that is negative or past the end",
+    indices=sequence_lengths,
+)
 def reverse_sequence(x: Values, lengths: Values, *, seq_axis: int, batch_axis: int) -> Values:
     """Return each sequence with its first `lengths` elements reversed."""
     rows = np.moveaxis(x, (batch_axis, seq_axis), (0, 1))
     lengths, places = _integers(lengths)[:, None], np.arange(rows.shape[1])
-    require(((lengths >= 0) & (lengths <= len(places))).all(), "a length outside the axis")
+    require_in_range(lengths, len(places) + 1)
     sources = np.where(places < lengths, lengths - 1 - places, places)
     result = rows[np.arange(len(rows))[:, None], sources]
     return np.moveaxis(result, (0, 1), (batch_axis, seq_axis))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from relaywatch.definitions import index_limits
 from relaywatch.definitions.open_results import require_floats
-from relaywatch.definitions.registry import Values, define, require, require_one_of
+from relaywatch.definitions.registry import Values, define, require_in_range, require_one_of
 
 _OPEN = "A target that is neither a class nor ignored"
 
@@ -26,7 +27,7 @@ def _shares(
     axis = min(predictions.ndim - 1, 1)
     counts = targets != ignore_index
     classes = np.where(counts, targets, 0)
-    require(((classes >= 0) & (classes < predictions.shape[axis])).all(), "a target out of range")
+    require_in_range(classes, predictions.shape[axis])
     if weights is None:
         weights = np.ones(predictions.shape[axis], predictions.dtype)
     factors = np.where(counts, weights[classes], weights.dtype.type(0))
@@ -35,7 +36,7 @@ def _shares(
     return np.expand_dims(classes, axis), np.expand_dims(-factors, axis), axis
 
 
-@define("relax.nn.nll_loss", leaves_open=_OPEN)
+@define("relax.nn.nll_loss", leaves_open=_OPEN, indices=index_limits.classes(0, 1))
 def nll_loss(
     predictions: Values,
     targets: Values,
@@ -50,7 +51,7 @@ def nll_loss(
     return losses if reduction == "none" else losses.sum()
 
 
-@define("relax.grad.nll_loss_backward", leaves_open=_OPEN)
+@define("relax.grad.nll_loss_backward", leaves_open=_OPEN, indices=index_limits.classes(1, 2))
 def nll_loss_backward(
     gradient: Values,
     predictions: Values,

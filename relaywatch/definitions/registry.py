@@ -10,7 +10,7 @@ keyword-only ones are the attributes, under TVM's names. It may also ask for the
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -20,6 +20,7 @@ import numpy as np
 from relaywatch.data.dtypes import epsilon, is_float, narrowest
 from relaywatch.data.operators import Operator
 from relaywatch.data.tensors import Array
+from relaywatch.definitions.index_limits import IndexLimits
 
 # An array, a masked array, or the scalar that NumPy gives in place of an array with no axes.
 Values: TypeAlias = Any
@@ -31,6 +32,10 @@ class NoDefinition(Exception):
     """Nothing says what this call gives. The message says why."""
 
 
+class InvalidIndex(NoDefinition):
+    """An index is out of range, and that leaves the whole result open."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """One operator's function, and what it leaves open, in the words of the manual."""
@@ -38,6 +43,7 @@ class Definition:
     function: Callable[..., Any]
     leaves_open: str = ""
     converts: bool = True  # if not, floats arrive as given, which spares a copy of a large table
+    indices: IndexLimits | None = None
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -49,7 +55,7 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 def define(
-    *names: str, leaves_open: str = "", converts: bool = True
+    *names: str, leaves_open: str = "", converts: bool = True, indices: IndexLimits | None = None
 ) -> Callable[[_Function], _Function]:
     """Register a function under TVM's full names for operators, and return it unchanged."""
 
@@ -57,7 +63,7 @@ def define(
         for name in names:
             if name in DEFINITIONS:
                 raise ValueError(f"{name} is defined twice")
-            DEFINITIONS[name] = Definition(function, leaves_open, converts)
+            DEFINITIONS[name] = Definition(function, leaves_open, converts, indices)
         return function
 
     return register
@@ -69,6 +75,12 @@ def require(condition: object, case: str) -> None:
         raise NoDefinition(f"it is not defined for {case}")
 
 
+def require_in_range(indices: Values, length: int) -> None:
+    """Raise `InvalidIndex` unless every index is from 0 to `length - 1`."""
+    if not ((indices >= 0) & (indices < length)).all():
+        raise InvalidIndex("it is not defined for an index outside its axis")
+
+
 def require_one_of(attribute: str, value: object, *known: object) -> None:
     """Raise `NoDefinition` for a value of an attribute that the definition does not know."""
     require(value in known, f"{attribute}={value!r}")
@@ -77,6 +89,17 @@ def require_one_of(attribute: str, value: object, *known: object) -> None:
 def is_defined(name: str) -> bool:
     """Whether the operator with this name in TVM has a definition."""
     return name in DEFINITIONS
+
+
+def index_limits_of(
+    name: str, shapes: Sequence[Ints], attributes: Mapping[str, object]
+) -> Mapping[int, int]:
+    """Return the limit of each index argument of a call, as `index_limits.py` describes."""
+    definition = DEFINITIONS.get(name)
+    try:
+        return definition.indices(shapes, attributes) if definition and definition.indices else {}
+    except (IndexError, ValueError):  # an argument's rank is not known
+        return {}
 
 
 def evaluate(operator: Operator, arguments: Sequence[Any], working: str) -> tuple[Array, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from relaywatch.definitions import index_limits
 from relaywatch.definitions.indexing import take
 from relaywatch.definitions.open_results import ROUNDINGS, leave_open
 from relaywatch.definitions.registry import Ints, Values, define, require, require_one_of
@@ -97,6 +98,7 @@ def nonzero(x: Values) -> Values:
 @define(
     "relax.multinomial_from_uniform",
     leaves_open="A sample within rounding of a boundary; a row that is not a distribution",
+    indices=index_limits.rows,
 )
 def multinomial_from_uniform(
     probabilities: Values, samples: Values, rows: Values, *, dtype: str, resolution: float

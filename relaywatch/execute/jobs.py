@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from relaywatch.data.constants import Constants
 from relaywatch.data.cost import Cost
 from relaywatch.data.device import Device, Remote
 from relaywatch.data.execution import PLAIN, Call, KernelCall, KernelResult, Run, Variation
@@ -74,6 +75,13 @@ class EstimateCost(Job[Cost]):
     snapshot: Snapshot
     entry: str
     sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class FindConstants(Job[tuple[Constants, ...]]):
+    """Asks for the constants that each version of a kernel adds to those before it."""
+
+    versions: tuple[Kernel, ...]
 
 
 @dataclass(frozen=True)
@@ -159,4 +167,4 @@ def is_repeatable(job: Job[A]) -> bool:
     if isinstance(job, RunProgram | RunKernel):
         return job.device is None and not (job.variation.fresh or job.variation.stock)
     readers = GetSignatures | GetDataflow | FindCalled | FindLowered | HashFunction
-    return isinstance(job, readers | EstimateCost | PrintIR)
+    return isinstance(job, readers | FindConstants | EstimateCost | PrintIR)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from relaywatch.data.graph import Graph, Node, ValueConstraint, fan_in, plain_op_name
+from relaywatch.data.signature import Sizes, size_of, symbols_of
 from relaywatch.inputs.columns import RESHAPING, Columns, both, followed_back
 from relaywatch.inputs.indices import index_constraints
 
@@ -24,14 +25,17 @@ _REARRANGING = (
 )
 
 
-def parameter_constraints(graph: Graph) -> list[ValueConstraint]:
-    """Return a constraint for each parameter: an index's range, a sign, a weight's scale."""
+def parameter_constraints(graph: Graph, sizes: Sizes | None = None) -> list[ValueConstraint]:
+    """Return a constraint for each parameter: an index's range, a sign, a weight's scale.
+
+    A symbolic size that is not in `sizes` counts as 2, the least that ordinary inputs have.
+    """
     constraints = [ValueConstraint()] * len(graph.nodes)
     for position in reversed(range(len(graph.nodes))):
         node = graph.nodes[position]
         followed = followed_back(node, constraints[position], graph)
         passed = () if followed else _passed_on(node, constraints[position], graph)
-        by_argument = (*_asked_by(node, graph), *passed)
+        by_argument = (*_asked_by(node, graph, sizes or {}), *passed)
         asked = [(node.inputs[i], each) for i, each in by_argument if i < len(node.inputs)]
         for source, constraint in (*asked, *followed):
             constraints[source] = both(constraints[source], constraint)
@@ -70,11 +74,11 @@ def _operand_bound(op: str, bound: int) -> int:
     return {"add": max(1, bound // 2), "multiply": max(1, math.isqrt(bound))}.get(op, bound)
 
 
-def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]:
+def _asked_by(node: Node, graph: Graph, sizes: Sizes) -> Iterator[tuple[int, ValueConstraint]]:
     if node.kind == "kernel":
         yield from enumerate(node.constraints)  # the rules for its operator's name apply too
     op = plain_op_name(node.op)
-    shapes = [_static_dims(graph.nodes[source]) for source in node.inputs]
+    shapes = [_dims(graph.nodes[source], sizes) for source in node.inputs]
     if op in _POSITIVE and (node.kind != "kernel" or op == "batch_norm"):
         yield _POSITIVE[op], ValueConstraint(positive=True)
     if op in ("left_shift", "right_shift"):
@@ -85,8 +89,6 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]
             (2, ValueConstraint(positive=True)),
             (3, ValueConstraint(below=3, positive=True)),
         )
-    if op == "one_hot" and isinstance(depth := node.attrs.get("depth"), int):
-        yield 0, ValueConstraint(below=depth)
     if node.kind == "kernel":
         return
     yield from index_constraints(node, shapes)
@@ -94,6 +96,6 @@ def _asked_by(node: Node, graph: Graph) -> Iterator[tuple[int, ValueConstraint]]
         yield 1, ValueConstraint(fan_in=count)
 
 
-def _static_dims(node: Node) -> list[int]:
-    """A node's shape, with 2, the least that is generated, for each symbolic size."""
-    return [dim if isinstance(dim, int) else 2 for dim in node.type.dims or ()]
+def _dims(node: Node, sizes: Sizes) -> list[int]:
+    dims = node.type.dims or ()
+    return [size_of(dim, sizes) if sizes.keys() >= set(symbols_of(dim)) else 2 for dim in dims]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relaywatch.data.dtypes import is_float, numpy_dtype
-from relaywatch.data.signature import Formula, Signature, Type, size_of, symbols_of
+from relaywatch.data.signature import Formula, Signature, Sizes, Type, size_of, symbols_of
 from relaywatch.data.tensors import Array, Shape, Tensor, Value, describe_type
 from relaywatch.errors import UsageError
 
@@ -25,10 +25,13 @@ class UserInputs:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def fit_inputs(inputs: Mapping[str, Any] | tuple[Any, ...], signature: Signature) -> UserInputs:
+def fit_inputs(
+    inputs: Mapping[str, Any] | tuple[Any, ...], signature: Signature, sizes: Sizes | None = None
+) -> UserInputs:
     """Return the inputs by position, in the parameters' types. Raises `UsageError`.
 
-    Names that the signature lacks are ignored here, and left for `require_known_names`.
+    They must have the symbolic `sizes`. Names that the signature lacks are ignored here, and left
+    for `require_known_names`.
     """
     parameters = signature.parameters
     if isinstance(inputs, Mapping):
@@ -39,7 +42,7 @@ def fit_inputs(inputs: Mapping[str, Any] | tuple[Any, ...], signature: Signature
         if len(inputs) > len(places):
             raise _misfit(f"{len(inputs)} inputs were given, which is too many", signature)
         placed = dict(zip(places, inputs, strict=False))
-    given = UserInputs()
+    given = UserInputs(sizes=dict(sizes or {}))
     for index, value in placed.items():
         if value is not None:
             try:
@@ -72,16 +75,16 @@ def _fit(value: Any, kind: Type, sizes: dict[str, int]) -> Value:
     array = np.asarray(value)
     if kind.kind == "shape":
         dims = tuple(int(dim) for dim in array.reshape(-1))
-        _match_dims(dims, kind, sizes, f"is the shape {list(dims)}")
+        match_dims(dims, kind, sizes, f"is the shape {list(dims)}")
         return Shape(dims)
     if kind.kind == "scalar" or (kind.kind == "opaque" and not isinstance(value, np.ndarray)):
         if array.size != 1:
             raise ValueError("must be a single number")
         scalar: int | float = _converted(array, kind.dtype).item()
         if isinstance(scalar, int) and kind.dims:
-            _match_dims((scalar,), kind, sizes, f"is {scalar}")
+            match_dims((scalar,), kind, sizes, f"is {scalar}")
         return scalar
-    _match_dims(array.shape, kind, sizes, f"is {describe_type(array.dtype.name, array.shape)}")
+    match_dims(array.shape, kind, sizes, f"is {describe_type(array.dtype.name, array.shape)}")
     is_literal = isinstance(value, int | float)
     return Tensor.of(_converted(array, kind.dtype, is_literal))
 
@@ -100,7 +103,8 @@ def _converted(array: Array, dtype: str, is_literal: bool = True) -> Array:
     return converted
 
 
-def _match_dims(shape: tuple[int, ...], kind: Type, sizes: dict[str, int], what: str) -> None:
+def match_dims(shape: tuple[int, ...], kind: Type, sizes: dict[str, int], what: str) -> None:
+    """Add the sizes that a shape implies. Raises `ValueError`, starting with `what`, if it misfits."""
     if kind.dims is None:
         return
     if len(shape) != len(kind.dims):

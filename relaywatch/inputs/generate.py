@@ -66,8 +66,9 @@ def choose_sizes(
                 candidates = count(64, 32) if style.large and axis > 0 else count(least, 2)
                 if style.gentle or len(sizes) > len(known) + _MOST_ENLARGED:
                     candidates = count(3, 2)
-                size = next(n for n in candidates if n not in taken)
-                free = (n for n in range(int(min(bound, size)), 1, -1) if n not in taken)
+                lowest = max(2, signature.lower_bounds.get(symbol, 2))
+                size = next(n for n in candidates if n not in taken and n >= lowest)
+                free = (n for n in range(int(min(bound, size)), lowest - 1, -1) if n not in taken)
                 sizes[symbol] = next(free, int(min(bound, size)))
                 taken.add(sizes[symbol])
     return sizes

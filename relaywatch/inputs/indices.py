@@ -1,4 +1,8 @@
-"""Which arguments of which operators are indices or regions, and the range of each."""
+"""The range of each argument that is an index or a region.
+
+An operator's definition declares it. The operators that are named here have no definition, or take
+regions.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from relaywatch.data.graph import Node, ValueConstraint, plain_op_name
+from relaywatch.definitions import index_limits_of
 from relaywatch.inputs.columns import Coordinate, columns
-
-# Their second argument indexes their first.
-_ONE_AXIS = ("take", "gather", "gather_elements", "scatter_elements", "scatter", "scatter_add")
-_ANY_AXIS = ("gather_nd", "scatter_nd", "index_tensor", "adv_index", "index_put")
 
 
 def index_constraints(
@@ -18,13 +19,16 @@ def index_constraints(
 ) -> Iterator[tuple[int, ValueConstraint]]:
     """Yield the position and the range of each index argument. `shapes` are the arguments'."""
     op, attrs = plain_op_name(node.op), node.attrs
+    if limits := index_limits_of(node.op, shapes, attrs):
+        yield from ((at, ValueConstraint(below=limit)) for at, limit in limits.items())
+        return
     if op == "sparse_to_dense" and isinstance(dense := attrs.get("output_shape"), tuple) and dense:
         yield 0, ValueConstraint(below=min(dense))
     if not shapes or not (dims := shapes[0]):
         return
-    if op in (*_ONE_AXIS, *_ANY_AXIS, "nll_loss"):
+    if op in ("scatter", "scatter_add", "nll_loss"):
         axis = min(1, len(dims) - 1) if op == "nll_loss" else attrs.get("axis")
-        yield 1, ValueConstraint(below=_size(dims, None if op in _ANY_AXIS else axis))
+        yield 1, ValueConstraint(below=_size(dims, axis))
     elif op in ("roi_align", "roi_pool") and len(dims) == 4:
         yield 1, _regions(node, dims)
     elif op == "crop_and_resize":  # its boxes are shares of the image: y1, x1, y2, x2
@@ -33,9 +37,8 @@ def index_constraints(
     elif op == "non_max_suppression" and len(dims) == 3:  # the valid boxes' count and indices
         yield 1, ValueConstraint(below=dims[1] + 1, positive=True)
         yield 2, ValueConstraint(below=dims[1])
-    elif op in ("reverse_sequence", "sequence_mask"):  # the sequences' lengths
-        length = _size(dims, attrs.get("seq_axis", attrs.get("axis")))
-        yield 1, ValueConstraint(below=length + 1, positive=True)
+    elif op == "sequence_mask":  # the sequences' lengths
+        yield 1, ValueConstraint(below=_size(dims, attrs.get("axis")) + 1, positive=True)
     elif op == "invert_permutation":
         yield 0, ValueConstraint(below=math.prod(dims))
 

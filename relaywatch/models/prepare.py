@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from relaywatch.data.signature import NamedShape
 from relaywatch.data.tensors import Array, describe_type
 from relaywatch.models.arrays import NamedArray, attention_masks, fit_arrays
 from relaywatch.models.formats import open_model
@@ -21,7 +22,7 @@ from relaywatch.models.model import (
     SymbolicModel,
 )
 from relaywatch.models.reference import FrameworkReference
-from relaywatch.models.shapes import PartialShape, choose
+from relaywatch.models.shapes import choose
 from relaywatch.options import Options
 
 
@@ -31,7 +32,7 @@ class ModelRequest:
 
     path: Path
     permissions: Permissions = field(default_factory=Permissions)
-    shapes: Sequence[tuple[str | None, PartialShape]] = ()
+    shapes: Sequence[NamedShape] = ()
     batch: int | None = None
     arrays: Sequence[NamedArray] = ()
     with_reference: bool = False  # whether to compare it with its own framework
@@ -76,7 +77,8 @@ def prepare_model(request: ModelRequest, options: Options) -> PreparedModel:
         sizes = choose(model.inputs, request.shapes, supplied, request.batch)
         shapes: Shapes = {}
         if isinstance(model, SymbolicModel):
-            options = replace(options, sizes=sizes.symbols())
+            defaults = frozenset(sizes.symbols().keys() - sizes.chosen_symbols())
+            options = replace(options, sizes=sizes.symbols(), default_sizes=defaults)
             model.require_within_bounds(options.sizes)
         else:
             shapes = sizes.shapes()

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
+from relaywatch.data.signature import NamedShape, PartialShape
 from relaywatch.errors import UsageError
 from relaywatch.models.model import CHANNELS_FIRST, CHANNELS_LAST, Input
+from relaywatch.options.shapes import EXAMPLE
 
 Dims = tuple[int, ...]
-PartialShape = tuple[int | None, ...]  # None where the user left a dimension free
 DEFAULT_BATCH = 2  # with 1, a wrong stride on the batch axis changes nothing
 _DEFAULT_LENGTH, _DEFAULT_SIDE = 16, 224
-_FREE = ("none", "?", "-1", "n", "batch")
-_EXAMPLE = "Write it as 2x224x224x3, or with the input's name as image=2x224x224x3."
 
 
 class FixedBatchError(UsageError):
@@ -32,24 +30,6 @@ class FixedBatchError(UsageError):
             f"Bad --batch {self.batch}: {self.reason} "
             "Export it with a free batch dimension, or leave --batch out."
         )
-
-
-def parse_shapes(texts: Iterable[str]) -> list[tuple[str | None, PartialShape]]:
-    """Parse each `[NAME=]SHAPE`. It also takes tvmc's form, `a:[1,2] b:[3]`."""
-    pieces = [p for text in texts for p in re.split(r"(?<=[\])])[\s,;]+(?=\S)", text.strip())]
-    return [_parse_shape(piece) for piece in pieces]
-
-
-def _parse_shape(text: str) -> tuple[str | None, PartialShape]:
-    name, body = None, text
-    if named := re.fullmatch(r"(.+)[=:]([^=:]*)", text):
-        name, body = named[1].strip().strip("'\""), named[2]
-    words = re.split(r"\s*[x×*,]\s*|\s+", body.strip().strip("[]()").strip(" ,").lower())
-    dims = [int(word) if re.fullmatch(r"[0-9]{1,9}", word) else None for word in words]
-    for word, dim in zip(words, dims, strict=True):
-        if not dim and word not in _FREE:
-            raise UsageError(f"Bad --shape {text!r}: {word!r} is not a size above 0. {_EXAMPLE}")
-    return name, tuple(dims)
 
 
 def input_named(name: str, inputs: Sequence[Input], option: str) -> Input:
@@ -90,7 +70,7 @@ def _fits(shape: PartialShape, wanted: Input) -> bool:
 
 def choose(
     inputs: Sequence[Input],
-    typed: Sequence[tuple[str | None, PartialShape]],
+    typed: Sequence[NamedShape],
     supplied: Mapping[str, Dims],
     batch: int | None,
 ) -> Sizes:
@@ -107,7 +87,7 @@ def choose(
 
 
 def _assigned(
-    inputs: Sequence[Input], typed: Sequence[tuple[str | None, PartialShape]]
+    inputs: Sequence[Input], typed: Sequence[NamedShape]
 ) -> list[tuple[Input, PartialShape]]:
     """Pair shapes with inputs. Unnamed ones go in order, and a single one to all that it fits."""
     pairs = [(input_named(name, inputs, "--shape"), dims) for name, dims in typed if name]
@@ -175,6 +155,10 @@ class Sizes:
             sizes.setdefault(first[0], DEFAULT_BATCH)
         return sizes
 
+    def chosen_symbols(self) -> set[str]:
+        """Return the symbols whose sizes the user chose."""
+        return {key for key in self._chosen if isinstance(key, str)}
+
     def _complete(self, wanted: Input) -> Dims:
         if wanted.dims is None and wanted.name not in self._ranks:
             raise UsageError(
@@ -188,7 +172,7 @@ class Sizes:
             return key
         default = self._batch if axis == 0 else _DEFAULT_SIDE if rank == 4 else _DEFAULT_LENGTH
         if key not in self._chosen and axis and rank >= 4 and not _is_image(wanted):
-            raise UsageError(f"{wanted} has free dimensions. Give them with --shape. {_EXAMPLE}")
+            raise UsageError(f"{wanted} has free dimensions. Give them with --shape. {EXAMPLE}")
         return self._chosen.setdefault(key, (default, "the default"))[0]
 
 

@@ -12,16 +12,19 @@ from typing import Any, Literal, get_args
 
 from relaywatch.data.cache import CachePlace
 from relaywatch.data.device import DeviceChoice
+from relaywatch.data.signature import NamedShape
 from relaywatch.errors import UsageError
 from relaywatch.frameworks.source import SourceModel
 from relaywatch.judge.tolerance import Tolerance
 from relaywatch.options.arrays import parse_inputs, parse_reference
 from relaywatch.options.device import parse_device
+from relaywatch.options.shapes import parse_shape_argument
 from relaywatch.options.sizes import parse_cache, parse_memory
 from relaywatch.process.limits import cores
 from relaywatch.runfolder.folder import require_usable
 
 Mode = Literal["every", "bisect"]
+Effort = Literal["quick", "standard", "thorough"]
 OnDrift = Literal["warn", "raise"]
 _MOST_DEFAULT_JOBS = 4
 
@@ -45,6 +48,9 @@ class Options:
     memory: int | None = None
     reference_tolerance: Tolerance | None = None  # for the `input` step alone
     sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
+    default_sizes: frozenset[str] = frozenset()  # those of `sizes` that a search may change
+    shapes: tuple[NamedShape, ...] = ()
+    effort: Effort = "standard"
     uses_imports: bool = True  # whether an imported model is its module's reference
 
 
@@ -65,6 +71,8 @@ def parse(
     jobs: Any = None,
     cache: Any = None,
     memory: Any = None,
+    shape: Any = None,
+    effort: Any = "standard",
 ) -> Options:
     """Return the options for the arguments of `RelayWatch`."""
     if no_reference and reference is not None:
@@ -83,6 +91,8 @@ def parse(
         jobs=min(_MOST_DEFAULT_JOBS, cores()) if jobs is None else parse_count("jobs", jobs, 1),
         cache=parse_cache(cache),
         memory=parse_memory(memory),
+        shapes=parse_shape_argument(shape),
+        effort=parse_choice("effort", effort, get_args(Effort)),
         uses_imports=not no_reference,
     )
 

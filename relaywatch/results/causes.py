@@ -87,6 +87,7 @@ class WarningCode(OpenEnum):
     # The original tests less than it seems to.
     UNINITIALISED_ORIGINAL = "uninitialised original"
     UNREPEATABLE_ORIGINAL = "unrepeatable original"
+    UNDEFINED_ARITHMETIC = "undefined arithmetic"
     ALL_NAN = "all NaN"
     UNRESPONSIVE_OUTPUTS = "unresponsive outputs"
     OPAQUE_RESULTS = "opaque results"

@@ -36,6 +36,8 @@ class FunctionCoverage:
     operators_compared: tuple[str, ...] = ()  # with their definitions, in at least one call
     operators_not_compared: tuple[str, ...] = ()  # the rest of those in its original
     operators_wrong: tuple[str, ...] = ()  # those that TVM lowers to something else
+    searched: int = 0  # the further calls that the search compared
+    never_held: tuple[str, ...] = ()  # outcomes of comparisons and clamps that no call reached
 
 
 @dataclass(frozen=True)

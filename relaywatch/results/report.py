@@ -134,6 +134,7 @@ class Finding:
     error_text: str | None = None  # for a crash: the exception, signal or error as TVM gave it
     function: str | None = None  # the entry function in which it shows, if it shows in a run
     operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
+    condition: str | None = None  # what the inputs need for it to show, if a search found it
 
 
 @dataclass(frozen=True)

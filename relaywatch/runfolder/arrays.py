@@ -16,15 +16,19 @@ _REFERENCE = "reference"
 
 
 def write_inputs(
-    folder: RunFolder, module: int, entry: int, call: int, arrays: Mapping[str, Array]
+    folder: RunFolder, module: int, entry: int, call: int | None, arrays: Mapping[str, Array]
 ) -> None:
-    """Save the arguments of one call, by name. Calls count from 0 here, and from 1 on disk."""
-    write_arrays(folder, f"module{module}-entry{entry}-call{call + 1}", arrays)
+    """Save the arguments of one call, by name. Calls count from 0 here, and from 1 on disk.
+
+    None is the witness that a search found.
+    """
+    name = "witness" if call is None else f"call{call + 1}"
+    write_arrays(folder, f"module{module}-entry{entry}-{name}", arrays)
 
 
 def read_inputs(folder: RunFolder, module: int) -> list[dict[str, Array]]:
-    """Return the arguments of each call of each entry function of a module."""
-    calls = []
+    """Return the arguments of each call of each entry function of a module, witnesses first."""
+    calls = list(map(_read, sorted((folder.path / INPUTS).glob(f"module{module}-*-witness.npz"))))
     for first in sorted((folder.path / INPUTS).glob(f"module{module}-entry*-call1.npz")):
         calls.append(_read(first))
         if (second := first.with_name(first.name.replace("call1", "call2"))).exists():

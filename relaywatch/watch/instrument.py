@@ -38,6 +38,9 @@ class RelayWatch:
 
     Args:
         inputs: Arrays by position or by name. The missing ones are generated from `seed`.
+        shape: Sizes for symbolic dimensions, as in {"n": 64}, or by input, as in {"x": (2, 64)}.
+        effort: "quick" makes two ordinary calls. "standard" also searches the values and sizes of
+            generated inputs. "thorough" searches longer, with NaN, and beside given inputs too.
         reference: The expected outputs, a PyTorch model, or a callable that takes the inputs as
             NumPy arrays. By default, a model that is imported while this watch exists.
         no_reference: Do not compare imported models with their frameworks.
@@ -73,6 +76,8 @@ class RelayWatch:
         jobs: int | None = None,
         cache: bool | str | os.PathLike[str] | None = None,
         memory: int | str | None = None,
+        shape: Mapping[str, int | Sequence[int | None]] | Sequence[str] | str | None = None,
+        effort: options.Effort = "standard",
     ) -> None:
         parsed = options.parse(
             inputs=inputs,
@@ -90,6 +95,8 @@ class RelayWatch:
             jobs=jobs,
             cache=cache,
             memory=memory,
+            shape=shape,
+            effort=effort,
         )
         require_device(parsed.device)
         self._hooks = _Hooks(parsed)

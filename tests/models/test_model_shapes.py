@@ -10,7 +10,8 @@ from relaywatch import UsageError
 from relaywatch.frameworks.quantised import QuantisedTolerance
 from relaywatch.models.arrays import attention_masks, fit_arrays, read_arrays
 from relaywatch.models.model import Input
-from relaywatch.models.shapes import choose, parse_shapes
+from relaywatch.models.shapes import choose
+from relaywatch.options.shapes import parse_shapes
 
 IMAGE = Input("image", "float32", (None, None, None, 3))
 FIXED = Input("image", "float32", (1, 8, 10, 3))

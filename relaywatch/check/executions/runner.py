@@ -10,6 +10,7 @@ import numpy as np
 
 from relaywatch.check.executions.program import FunctionProgram, is_slow
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.data.dtypes import narrowest
 from relaywatch.data.execution import PLAIN, Call, Run, Variation
 from relaywatch.data.graph import Event, Graph
 from relaywatch.data.snapshot import Snapshot
@@ -32,6 +33,9 @@ class FunctionRunner:
     ) -> None:
         self.program, self.context, self.updated = program, program.context, updated
         self._kernels_called = set(baseline.kernels if isinstance(baseline, Run) else ())
+        # The least precise float type of any snapshot that has been run as a whole.
+        self.narrowest = baseline.narrowest if isinstance(baseline, Run) else None
+        self.uncalled_kernels: set[str] = set()  # those that a step changed, and no call reached
         self.original = self._new_runs(program.start, plain_run=baseline)
         self._runs = {program.start: self.original}
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
@@ -146,7 +150,9 @@ class FunctionRunner:
             if plain_run is not None and variation == PLAIN and not swapped:
                 return plain_run
             run = program.run(position, variation, swapped=swapped, snapshot=snapshot)
-            self._kernels_called |= run.kernels if isinstance(run, Run) else set()
+            if isinstance(run, Run):
+                self._kernels_called |= run.kernels
+                self.narrowest = narrowest([self.narrowest, run.narrowest])
             return run
 
         parameters = program.argument_sets.signature.parameters

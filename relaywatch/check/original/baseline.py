@@ -8,24 +8,28 @@ from dataclasses import dataclass, field, replace
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep, FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.undefined import CHECKED, Undefined
 from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
 from relaywatch.check.memory_budget import fit_to_machine
-from relaywatch.check.original.sanity import finite_share
-from relaywatch.check.original.stray_reads import CHECKED_READS, Undefined, suspected_stray_reads
+from relaywatch.check.original.sanity import defined_share, finite_share
+from relaywatch.check.original.stray_reads import suspected_stray_reads
 from relaywatch.check.steps.outcome import baseline_skip
 from relaywatch.data.device import Device
 from relaywatch.data.execution import Run
-from relaywatch.data.graph import ValueConstraint
+from relaywatch.data.graph import Graph, ValueConstraint
 from relaywatch.data.operator_checks import OperatorChecks
 from relaywatch.data.recording import Skip
+from relaywatch.data.signature import Signature, Sizes
 from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.inputs.argument_sets import call_sizes, make_argument_sets
+from relaywatch.inputs.argument_sets import call_sizes, free_symbols, make_argument_sets
 from relaywatch.inputs.constraints import parameter_constraints
 from relaywatch.inputs.fit import UserInputs
-from relaywatch.inputs.generate import CannotGenerate, styles_to_try
+from relaywatch.inputs.generate import CannotGenerate, Style, styles_to_try
+from relaywatch.inputs.shapes import fitted_sizes, shapes_hold
 from relaywatch.inputs.signature_changes import ArgumentMap, Bindings
 from relaywatch.results import SkipCode, WarningCode
 
+_LEAST_DEFINED = 0.25
 _WORTH_OTHER_INPUTS = (
     FailureKind.RAISED,
     FailureKind.DIED,
@@ -47,6 +51,7 @@ class Baseline:
     runner: FunctionRunner
     undefined: Undefined | None
     operators: OperatorChecks = field(default_factory=OperatorChecks)
+    style: Style = field(default_factory=Style)  # of its generated inputs
 
     @staticmethod
     def of(program: FunctionProgram, run: Run) -> Baseline:
@@ -78,6 +83,7 @@ def run_baseline(
     failures: list[Failure] = []
     for style in styles_to_try(signature, given.sizes):
         sizes = call_sizes(signature, given, bindings, style)
+        sizes = _fitted(signature, graph, sizes, free_symbols(signature, given, bindings))
         if refusal := fit_to_machine(context, changes, signature, sizes, device):
             if scored or failures:
                 continue
@@ -94,7 +100,7 @@ def run_baseline(
             if not (sets.generated and may_help):
                 break
             continue
-        scored.append((-1 if found.undefined else finite_share(found.runner), found))
+        scored.append((_score(found), replace(found, style=style)))
         if scored[-1][0] == 1 or not sets.generated:
             break
     if scored:
@@ -102,6 +108,23 @@ def run_baseline(
     subject = f"the result of {first.pass_name}" if first.position else "the original"
     where = f" (kernel {failures[0].kernel})" if failures[0].kernel else ""
     return baseline_skip(failures[0], f"{subject} could not be run{where}")
+
+
+def _fitted(
+    signature: Signature, graph: Graph | None, sizes: tuple[Sizes, Sizes], free: Sequence[str]
+) -> tuple[Sizes, Sizes]:
+    """Sizes at which the shapes hold. Both calls have the same weights, and so their sizes."""
+    first = fitted_sizes(signature, graph, sizes[0], free)
+    own = [symbol for symbol in free if sizes[0][symbol] != sizes[1][symbol]]
+    second = fitted_sizes(signature, graph, {**first, **{s: sizes[1][s] for s in own}}, own)
+    return first, second if shapes_hold(signature, graph, second) else first
+
+
+def _score(baseline: Baseline) -> float:
+    """Is 1 if its inputs are good enough. Gentler ones test less, so some may be undefined."""
+    if baseline.undefined:
+        return -1
+    return finite_share(baseline.runner) * min(1, defined_share(baseline.runner) / _LEAST_DEFINED)
 
 
 def _first_run(program: FunctionProgram) -> Baseline | Failure:
@@ -129,7 +152,7 @@ def _with_other_ways(program: FunctionProgram, run: Run | Failure) -> Baseline |
         why = f"on {program.device} the original {run.reason}"
         program, run = with_unscheduled_on_host(program, why) or (program, run)
     if isinstance(run, Failure) and run.kind is FailureKind.DIED and program.start == 0:
-        checked = program.run(program.start, CHECKED_READS)
+        checked = program.run(program.start, CHECKED)
         if isinstance(checked, Run) and (baseline := Baseline.of(program, checked)).undefined:
             return baseline  # whose stray read explains the death
     if isinstance(run, Failure) and run.kernel in program.changes[program.start].snapshot.kernels:

@@ -9,7 +9,7 @@ import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
-from relaywatch.check.original.stray_reads import Undefined
+from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.steps.comparison import History, SlotEvidence, TensorComparison, varying
 from relaywatch.check.steps.outcome import ComparedValues, Outcome
 from relaywatch.check.steps.symptoms import LIKELY_RACE, DriftCause, with_symptom
@@ -72,7 +72,7 @@ def compare_results(
     values = ComparedValues(compared)
     outcome = Outcome(status, None, tuple(found), max(errors, default=None), compared_values=values)
     if symptom is not None and undefined is not None:
-        outcome = replace(outcome, kernel=undefined.read.kernel)
+        outcome = replace(outcome, kernel=undefined.operation.kernel)
     pairs = zip(sets.signature.parameters, sets.inputs[call], strict=True)
     inputs = {each.name: value.array for each, value in pairs if isinstance(value, Tensor)}
     return Agreement(with_symptom(outcome, symptom), share, compared, inputs)
@@ -88,7 +88,9 @@ def _left_undefined(
 ) -> tuple[Array | None, DriftCause | None]:
     """The elements that the original leaves undefined, and why it does."""
     if undefined is not None and slot in undefined.elements:
-        return undefined.elements[slot], DriftCause(FindingKind.OUT_OF_BOUNDS, str(undefined.read))
+        return undefined.elements[slot], DriftCause(
+            FindingKind.OUT_OF_BOUNDS, str(undefined.operation)
+        )
     original = runner.original
     if (elements := varying(original, slot)) is None:
         return None, None

@@ -9,10 +9,10 @@ import numpy as np
 
 from relaywatch.check.entries import Entry
 from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.original.expected import Agreement, compare_results
 from relaywatch.check.original.first_operator import first_wrong_operator, with_operator
 from relaywatch.check.original.model_inputs import model_inputs, runs_to_compare
-from relaywatch.check.original.stray_reads import Undefined
 from relaywatch.data.operator_calls import WrongImport
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.errors import UsageError, brief

@@ -29,6 +29,8 @@ def runs_to_compare(
     """
     sets = _with_values(runner.program.argument_sets, _own_weights(runner, model))
     yield from _run(runner, sets)
+    if sets.is_searched:
+        return
     parameters = sets.signature.parameters
     has_integers = any(not is_float(parameters[at].type.dtype) for at in sets.generated)
     is_free = sets.generated and InputSource.GIVEN not in sets.sources.values()
@@ -37,7 +39,7 @@ def runs_to_compare(
         examples = {at: Tensor.of(model.examples[name]) for at, name in places.items()}
         yield from _run(runner, _with_values(sets, examples))
     kept = UserInputs({at: v for at, v in enumerate(sets.inputs[0]) if at not in sets.generated})
-    anything, sizes = [ValueConstraint()] * len(parameters), (sets.sizes[0], sets.sizes[1])
+    anything, sizes = [ValueConstraint()] * len(parameters), (sets.sizes[0], sets.sizes[-1])
     for style in (Style(gentle=True), Style(least_integers=True)):
         if sets.generated and not was_accepted():
             with suppress(CannotGenerate):

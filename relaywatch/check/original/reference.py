@@ -11,9 +11,9 @@ import numpy as np
 
 from relaywatch.check.entries import Entry
 from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.original.expected import Agreement, compare_results
 from relaywatch.check.original.framework import compare_with_framework
-from relaywatch.check.original.stray_reads import Undefined
 from relaywatch.check.steps.outcome import Outcome
 from relaywatch.data.operator_calls import Witness, WrongImport
 from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
@@ -37,20 +37,22 @@ class Compared:
     share: float | None = None
 
 
+def reference_of(runner: FunctionRunner, entry: Entry) -> object:
+    """Return the user's reference, or else the model that the function was imported from."""
+    given = runner.context.options.reference
+    return given if entry.has_reference and given is not None else entry.imported
+
+
 def check_input(
     runner: FunctionRunner, entry: Entry, undefined: Undefined | None
 ) -> tuple[Outcome, Compared]:
-    """Return the outcome of `input`, and what it rests on.
-
-    The user's reference comes before the model that the function was imported from.
-    """
-    given = runner.context.options.reference
-    reference = given if entry.has_reference and given is not None else entry.imported
+    """Return the outcome of `input`, and what it rests on."""
+    reference = reference_of(runner, entry)
     if isinstance(reference, SourceModel):
         return _check_model(runner, entry, reference, undefined)
     if reference is not None:
         return _check_reference(runner, entry, undefined)
-    if given is None:
+    if runner.context.options.reference is None:
         return Outcome(Status.UNCHANGED, "no reference was given"), Compared()
     reason = "the reference belongs to another module or function"
     return Outcome(Status.UNCHANGED, reason), Compared()

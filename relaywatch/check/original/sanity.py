@@ -8,12 +8,14 @@ import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
-from relaywatch.check.steps.comparison import varying
+from relaywatch.check.executions.undefined import undefined_arithmetic
+from relaywatch.check.steps.comparison import by_arithmetic, varying
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.execution import Run
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.judge.distance import classes, relative_l2
+from relaywatch.report.text.numbers import percent
 from relaywatch.results import SkipCode, WarningCode
 
 _LEAST_RESPONSE = 1e-4
@@ -30,6 +32,35 @@ def finite_share(runner: FunctionRunner) -> float:
         counted = is_finite if undefined is None else is_finite[~undefined]
         defined, finite = defined + counted.size, finite + int(np.count_nonzero(counted))
     return finite / defined if defined else 1.0
+
+
+def defined_share(runner: FunctionRunner) -> float:
+    """Return the share of a quick original's result elements that need no undefined arithmetic."""
+    undefined = undefined_arithmetic(runner.original) if runner.is_worth_rerunning else None
+    total = sum(tensor.size for tensor in runner.original.tensors().values())
+    masks = undefined.elements.values() if undefined else ()
+    return 1 - sum(int(np.count_nonzero(mask)) for mask in masks) / max(total, 1)
+
+
+def check_arithmetic(runner: FunctionRunner) -> Skip | None:
+    """Warn of results that depend on undefined arithmetic. If all do, return that."""
+    if (undefined := undefined_arithmetic(runner.original)) is None:
+        return None
+    tensors, entry = runner.original.tensors(), runner.program.entry
+    masks = (by_arithmetic(runner.original, slot) for slot in tensors)
+    count = sum(int(np.count_nonzero(mask)) for mask in masks if mask is not None)
+    total = sum(tensor.size for tensor in tensors.values())
+    if count == total:
+        return _nothing(
+            f"every result of the original {entry} is undefined, since {undefined.operation}. "
+            "Give `inputs` that are valid for it"
+        )
+    runner.context.warnings.add(
+        WarningCode.UNDEFINED_ARITHMETIC,
+        f"In the original, {percent(count / total)} of the results of {entry} are undefined, since "
+        f"{undefined.operation}. They were not compared.",
+    )
+    return None
 
 
 def check_comparable(runner: FunctionRunner) -> Skip | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from relaywatch.check.executions.program import is_slow
 from relaywatch.check.executions.snapshot_runs import Slot, SnapshotRuns
+from relaywatch.check.executions.undefined import undefined_arithmetic
 from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.execution import FRESH, PLAIN, WIDE, Run, Variation
 from relaywatch.data.tensors import Array, Tensor
@@ -90,12 +91,22 @@ def compare(
         ruling = Ruling(Status.EXACT)
         if tensor != old[slot]:
             evidence = SlotEvidence(slot, history, after)
-            ruling = rule(old[slot].array, tensor.array, precision, evidence)
+            # A step that brings floats into integer arithmetic must keep its results.
+            is_exact = not (is_float(tensor.dtype) or has_floats(history))
+            own = Precision() if is_exact else precision
+            ruling = rule(old[slot].array, tensor.array, own, evidence)
             if tolerance is not None:
                 first = original.get(slot, old[slot]).array
                 ruling = tolerance.overrule(ruling, old[slot].array, tensor.array, first)
         compared.append(TensorComparison(slot, old[slot], tensor, ruling))
     return Comparison(tuple(compared), precision)
+
+
+def has_floats(history: History) -> bool:
+    """Whether the first or the last snapshot so far takes a float, or computes with one."""
+    runs = (history.runs[0].result, history.runs[-1].result)
+    given = (tensor for run in runs for call in run.calls for tensor in call.arguments if tensor)
+    return any(run.narrowest for run in runs) or any(is_float(tensor.dtype) for tensor in given)
 
 
 def restores_original(
@@ -145,6 +156,13 @@ def varying(snapshot: SnapshotRuns, slot: Slot, *, is_thorough: bool = False) ->
     return None if first == second else differs(first.array, second.array)
 
 
+def by_arithmetic(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
+    """Return a mask of the elements that depend on undefined arithmetic, or None."""
+    undefined = undefined_arithmetic(snapshot)
+    mask = None if undefined is None else undefined.elements.get(slot)
+    return mask if mask is None or mask.shape == snapshot.tensors()[slot].shape else None
+
+
 def _is_same_but_for_rounding(first: Tensor, second: Tensor) -> bool:
     if first == second or first.shape != second.shape or not is_float(first.dtype):
         return first == second
@@ -166,15 +184,13 @@ class SlotEvidence:
         return None if tensor is None or tensor.shape != usual.shape else tensor.array
 
     def undefined(self) -> Array | None:
-        """Return the elements that depend on uninitialised memory, or vary between runs."""
+        """Return the elements that vary, or depend on uninitialised memory or undefined arithmetic."""
         snapshots = self.history.runs
         # What a known bug has left undefined may change again, and that is no second bug.
         sources = [snapshots[0], snapshots[-1]] if self.history.is_tainted else [snapshots[0]]
-        masks = [
-            varying(runs, self.slot, is_thorough=True)
-            for runs in sources
-            if self._array(runs, PLAIN) is not None
-        ]
+        sources = [runs for runs in sources if self._array(runs, PLAIN) is not None]
+        masks = [varying(runs, self.slot, is_thorough=True) for runs in sources]
+        masks += [by_arithmetic(runs, self.slot) for runs in sources]
         found = [mask for mask in masks if mask is not None]
         return np.logical_or.reduce(found) if found else None
 

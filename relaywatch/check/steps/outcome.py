@@ -74,6 +74,7 @@ class Outcome:
     is_harmless_skip: bool = False  # skipped, in a way that still allows a clean verdict
     function: str | None = None  # the entry function in which a wrong step shows
     operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
+    condition: str | None = None
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

@@ -22,7 +22,7 @@ from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value
 from relaywatch.execute.failure import Failure
 from relaywatch.explain.localize.origin import creator_of
-from relaywatch.results import SkipCode, Status, WarningCode
+from relaywatch.results import SkipCode, Status
 
 _NEVER_CALLED = Skip(SkipCode.NEVER_CALLED, "it changes only kernels that these inputs never call")
 _CHANGED_TOGETHER = "kernels changed their results together, and the outputs are still right"
@@ -99,7 +99,7 @@ class TirSteps:
                 if old.get(name) != new.get(name):
                     by_name.setdefault(name, {})[change.position] = new.get(name)
         called = list(dict.fromkeys(name for name, _ in self._calls if name in by_name))
-        self._warn_of_uncalled([name for name in by_name if name not in called])
+        self._note_uncalled([name for name in by_name if name not in called])
 
         labels = {change.position: change.label for change in self._changes}
 
@@ -122,13 +122,10 @@ class TirSteps:
         by_kernel = self._context.pool.map(check_one, called, is_heavy=self._runner.is_slow)
         return dict(self._merged(by_kernel, history))
 
-    def _warn_of_uncalled(self, names: list[str]) -> None:
+    def _note_uncalled(self, names: list[str]) -> None:
         graph = self._runner.dataflow(self._base.position) if names else None
         used = {node.op for node in graph.nodes} if graph else set()
-        if unchecked := [name for name in names if name in used]:
-            listed = ", ".join(unchecked[:5]) + (" and others" if len(unchecked) > 5 else "")
-            message = f"These inputs never call {listed}, so those kernels were not checked."
-            self._context.warnings.add(WarningCode.UNCALLED_KERNELS, message)
+        self._runner.uncalled_kernels |= used.intersection(names)
 
     def _recorded_calls(self, name: str) -> KernelCalls:
         places = {call: index for index, (called, call) in enumerate(self._calls) if called == name}

@@ -21,7 +21,9 @@ def define_like(
     `function` adapts their arguments and attributes. Without it they are the Relax operator's.
     """
     model = DEFINITIONS[f"relax.{relax_name}"]
-    register = define(*names, leaves_open=model.leaves_open, converts=model.converts)
+    register = define(
+        *names, leaves_open=model.leaves_open, converts=model.converts, indices=model.indices
+    )
     return register(function or model.function)
 
 

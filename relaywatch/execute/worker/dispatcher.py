@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from relaywatch.data.branches import Branch, Gaps
 from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
 from relaywatch.data.execution import (
@@ -19,7 +22,8 @@ from relaywatch.data.execution import (
     KernelCall,
     KernelResult,
     Run,
-    StrayRead,
+    UndefinedKind,
+    UndefinedOperation,
     Variation,
 )
 from relaywatch.data.graph import Event, Site
@@ -44,22 +48,34 @@ class RunStatistics:
         self._narrowest: str | None = None
         self._constants: set[FloatConstant] = set()
         self._widened = self._narrow = 0
-        self._stray_read: StrayRead | None = None
+        self._undefined: dict[UndefinedKind, UndefinedOperation] = {}
+        self._has_unchecked_kernels = False
+        self._branches: dict[Branch, Gaps] = {}
+        self._calls: Counter[str] = Counter()
         self.calls_out = False
         self.kernels: set[str] = set()
 
-    def add_kernel(self, kernel: Kernel, result: KernelResult) -> None:
+    def add_kernel(self, name: str, kernel: Kernel, result: KernelResult) -> None:
         """Count one call of a kernel."""
         contents = load(kernel).contents
         self.calls_out |= load(kernel).calls_out
         self._seconds += result.seconds
         self._narrowest = narrowest([self._narrowest, contents.narrowest_rounding])
         self._constants |= _literals(kernel)
-        self._stray_read = self._stray_read or result.stray_read
+        self._has_unchecked_kernels |= not load(kernel).can_be_instrumented
+        for operation in result.undefined:
+            self.add_undefined(operation)
+        for branch, gaps in result.branches:
+            self._branches[replace(branch, kernel=name, call=self._calls[name])] = gaps
+        self._calls[name] += 1
         if result.is_widened:
             self._widened += 1
         elif any(map(is_float, contents.dtypes)) and contents.narrowest_rounding:
             self._narrow += 1
+
+    def add_undefined(self, operation: UndefinedOperation) -> None:
+        """Note an undefined operation, if it is the first of its kind."""
+        self._undefined.setdefault(operation.kind, operation)
 
     def add_definition(self, dtypes: Sequence[str], *, is_widened: bool) -> None:
         """Count one call of an operator that ran by its definition, and gave these types."""
@@ -86,7 +102,9 @@ class RunStatistics:
             self._narrow,
             self.calls_out,
             frozenset(self.kernels),
-            self._stray_read,
+            self._undefined,
+            self._has_unchecked_kernels,
+            self._branches,
         )
 
 
@@ -137,7 +155,7 @@ class Dispatcher:
             for array, value in zip(arguments, values, strict=True)
         )
         result = self._runner.run(name, kernel, call, self._variation, self._device, wide)
-        self.statistics.add_kernel(kernel, result)
+        self.statistics.add_kernel(name, kernel, result)
         for array, written in zip(arguments, result.written, strict=True):
             if written is not None:
                 self._write(array, written)

@@ -63,6 +63,7 @@ class Handlers:
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.GetSignatures: self._reader.signatures,
             jobs.FindCalled: self._reader.called,
+            jobs.FindConstants: self._reader.constants,
             jobs.HashFunction: self._reader.hashes,
             jobs.EstimateCost: self._reader.cost,
             jobs.RunExecutorCodegen: _executor_errors,
@@ -103,7 +104,7 @@ class Handlers:
             )
             call = call if job.variation.wide else replace(call, arguments=moved)
             result = self._runner.run(job.name, job.kernel, call, job.variation, job.device, moved)
-            statistics.add_kernel(job.kernel, result)
+            statistics.add_kernel(job.name, job.kernel, result)
             after = [new or old for new, old in zip(result.written, call.arguments, strict=True)]
             tensors = tuple(item if isinstance(item, Tensor) else None for item in after)
             returned = () if result.returned is None else (Tensor.of(np.array(result.returned)),)
@@ -135,7 +136,7 @@ class Handlers:
         self._user_functions.provide_for_text(text)
         if job.variation.stock:
             return StockProgram(snapshot)
-        checks_operators = job.checked_operators != frozenset()
+        checks_operators = job.checked_operators != frozenset() or job.variation.is_strict
         graph = self._reader.graph(snapshot.graph)
         return graph.program(traced=job.traced, checks_operators=checks_operators)
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, numpy_dtype
-from relaywatch.data.execution import KernelCall, KernelResult, StrayRead, Variation
+from relaywatch.data.execution import KernelCall, KernelResult, Variation
 from relaywatch.data.snapshot import Engine, Kernel
-from relaywatch.data.tensors import Tensor, Value
+from relaywatch.data.tensors import Array, Tensor, Value
 from relaywatch.errors import Unsupported, brief
 from relaywatch.execute.cache.kernel_results import ResultCache, is_filled_in, with_blank_outputs
 from relaywatch.execute.device.offload import Offloader
@@ -29,8 +29,9 @@ from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
 from relaywatch.ir.compat.values import to_tvm_value
 from relaywatch.ir.stock import stock_kernel
 from relaywatch.ir.tir import interpreter
+from relaywatch.ir.tir.instrumenting.branches import EMPTY_LOG, gaps_in
+from relaywatch.ir.tir.instrumenting.checks import empty_log, undefined_in
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
-from relaywatch.ir.tir.lowering.checked_reads import STRAY_VALUES
 from relaywatch.ir.tir.lowering.device_builds import CannotWork, DeviceBuild, build_as_user
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere
@@ -71,7 +72,9 @@ class KernelRunner:
             make = partial(stock_kernel, loaded.function, loaded.callees)
             return self._call(name, Build(kernel.source.digest, make), call)
         if variation.stray_values is not None:
-            return self._run_with_checked_reads(name, loaded, call, variation.stray_values)
+            return self._run_checked(name, loaded, call, variation)
+        if variation.logs_branches:
+            return self._run_logging_branches(name, loaded, call)
         is_widened = False
         if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
             wide_call = _widened(call, wide_arguments or call.arguments)
@@ -85,7 +88,7 @@ class KernelRunner:
             result = offload() if fresh else self.results.result(device_build, call, offload)
             return replace(result, is_widened=is_widened)
         try:
-            build = self._build(name, loaded, kernel.engine, call)
+            build = self._build(name, loaded, kernel.engine, call, _opt_level(call))
             result = (self._call if fresh else self._cached_call)(name, build, call)
         except Failed as error:
             # The minimal lowering or LLVM may be what is broken. The interpreter needs neither.
@@ -96,21 +99,43 @@ class KernelRunner:
             raise
         return replace(result, is_widened=is_widened)
 
-    def _run_with_checked_reads(
-        self, name: str, loaded: LoadedKernel, call: KernelCall, stray_values: tuple[float, int]
+    def _run_checked(
+        self, name: str, loaded: LoadedKernel, call: KernelCall, variation: Variation
+    ) -> KernelResult:
+        assert variation.stray_values is not None
+        with self._building(name):
+            found = loaded.strictly_checked if variation.is_strict else loaded.checked
+        checked, cells = found or (None, [])
+        result, log = self._run_logged(
+            name, loaded, checked, call, empty_log(variation.stray_values)
+        )
+        return replace(result, undefined=tuple(undefined_in(log, cells, name)))
+
+    def _run_logging_branches(
+        self, name: str, loaded: LoadedKernel, call: KernelCall
     ) -> KernelResult:
         with self._building(name):
-            checked, buffers = loaded.bounds_checked or (loaded, [])
-        count = len(call.arguments)
-        if buffers:
-            log = Tensor.of(np.array([*stray_values, *[np.nan] * len(buffers)], np.float64))
-            call = KernelCall((*call.arguments, log), (*call.places, (count, 0)), call.poison_byte)
-        build = self._build(name, checked, Engine.MINIMAL, call)
+            logging, branches = loaded.logging_branches or (None, [])
+        result, log = self._run_logged(name, loaded, logging, call, np.array(EMPTY_LOG))
+        return replace(result, branches=tuple(gaps_in(log, branches)))
+
+    def _run_logged(
+        self,
+        name: str,
+        loaded: LoadedKernel,
+        instrumented: LoadedKernel | None,
+        call: KernelCall,
+        log: Array,
+    ) -> tuple[KernelResult, Array]:
+        """Runs the instrumented kernel, if there is one. Returns its result, and the log after it."""
+        count, opt_level = len(call.arguments), _opt_level(call)
+        if instrumented is not None:
+            arguments, places = (*call.arguments, Tensor.of(log)), (*call.places, (count, 0))
+            call = KernelCall(arguments, places, call.poison_byte)
+        build = self._build(name, instrumented or loaded, Engine.MINIMAL, call, opt_level)
         result = (self._call if loaded.calls_out else self._cached_call)(name, build, call)
-        written = result.written[count] if buffers else None
-        indices = zip(buffers, written.array[STRAY_VALUES:] if written else (), strict=False)
-        reads = (StrayRead(name, buffer, int(at)) for buffer, at in indices if not np.isnan(at))
-        return replace(result, written=result.written[:count], stray_read=next(reads, None))
+        written = result.written[count] if instrumented else None
+        return replace(result, written=result.written[:count]), written.array if written else log
 
     def generate(self, name: str, kernel: Kernel) -> None:
         """Generate code for a lowered kernel with the user's target. Raises `Failed`."""
@@ -126,10 +151,12 @@ class KernelRunner:
                 self._device_builds[key] = self._offloader.build(*key)
         return self._device_builds[key]
 
-    def _build(self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall) -> Build:
+    def _build(
+        self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall, opt_level: int
+    ) -> Build:
         if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):
             engine = Engine.ASSERTING
-        key = (loaded, engine, _opt_level(call))
+        key = (loaded, engine, opt_level)
         if key not in self._builds:
             self._builds[key] = self._new_build(name, *key)
         return self._builds[key]

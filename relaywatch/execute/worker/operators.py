@@ -11,13 +11,13 @@ import numpy as np
 
 from relaywatch.data.device import Device
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
-from relaywatch.data.execution import WIDE, Variation
+from relaywatch.data.execution import WIDE, UndefinedKind, UndefinedOperation, Variation
 from relaywatch.data.graph import Site
 from relaywatch.data.operator_checks import OperatorChecks, WrongLowering
 from relaywatch.data.operators import Operator
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Shape, Tensor, raw_bytes
-from relaywatch.definitions import NoDefinition, evaluate, is_defined
+from relaywatch.definitions import InvalidIndex, NoDefinition, evaluate, is_defined
 from relaywatch.errors import Unsupported, brief
 from relaywatch.execute.failure import Failed, FailureKind
 from relaywatch.execute.worker.dispatcher import Dispatcher
@@ -74,9 +74,12 @@ class OperatorDispatcher(Dispatcher):
             lowering.failure = error
             return None
 
+    def _is_checked(self, name: str) -> bool:
+        return self._checked is None or name in self._checked
+
     def begin_operator(self, name: str) -> None:
         """Note that the lowering of an operator is about to run."""
-        if self._checked is None or name in self._checked:
+        if self._is_checked(name) or self._variation.is_strict:
             self.operators = replace(self.operators, seen=self.operators.seen | {name})
             self._lowering = _Lowering() if is_defined(name) else None
 
@@ -91,21 +94,39 @@ class OperatorDispatcher(Dispatcher):
         try:
             with self.building():  # the definition's time is not the snapshot's
                 defined = self._evaluate(operator, arguments, outputs)
-        except NoDefinition:
+        except NoDefinition as error:
             if lowering.failure is not None:
                 raise lowering.failure from None
+            if self._variation.is_strict and isinstance(error, InvalidIndex):
+                self.statistics.add_undefined(UndefinedOperation(UndefinedKind.WRITE, name, name))
             return outputs
         if (failed := lowering.failure) is not None:
             if failed.failure.kind is FailureKind.OUT_OF_BOUNDS and any(map(_is_open, defined)):
                 raise failed  # the arguments may be what is wrong
             self.operators = replace(found, failed=found.failed | {name})
             return self._in_place_of_lowering(defined, [output.dtype.name for output in outputs])
+        if self._variation.is_strict:
+            return [
+                self._with_stray_values(name, *pair) for pair in zip(defined, outputs, strict=True)
+            ]
         # These runs check only operators that are known to be wrong, and cannot judge them again.
         is_known = self._variation.wide or self._variation.stray_values is not None
         if not (is_known or self._is_wrong(operator, site, arguments, outputs, defined, lowering)):
             return outputs
         pairs = zip(defined, outputs, strict=True)
         return [self._stored(want, got.dtype.name, self.read(got).array) for want, got in pairs]
+
+    def _with_stray_values(self, name: str, defined: Array, got: Array) -> Array:
+        """Returns a result with the variation's stray value wherever it is left open."""
+        assert self._variation.stray_values is not None
+        is_open, dtype = np.ma.getmaskarray(defined), got.dtype.name
+        if is_float(dtype):  # a NaN that both agree on is a result like any other
+            is_open = is_open & ~(np.isnan(np.ma.getdata(defined)) & np.isnan(got))
+        if is_open.any():
+            self.statistics.add_undefined(UndefinedOperation(UndefinedKind.OPEN, name, name))
+        values = np.ma.getdata(defined) if self._is_checked(name) else got
+        stray = np.array(self._variation.stray_values[not is_float(dtype)])
+        return self._stored(np.ma.array(values, mask=is_open), dtype, stray)
 
     def define(
         self, operator: Operator, arguments: Sequence[Any], dtypes: Sequence[str]

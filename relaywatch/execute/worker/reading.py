@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+from relaywatch.data.constants import Constants
 from relaywatch.data.cost import Cost
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.signature import Signature, Type
@@ -15,6 +16,7 @@ from relaywatch.ir.dialects import dialect_named, dialect_of_snapshot
 from relaywatch.ir.modules import ModuleView, saved_digest
 from relaywatch.ir.printing import kernel_text, module_text
 from relaywatch.ir.protocol import LoadedGraph
+from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.uses import ParameterUses
 from relaywatch.ir.tir.kernel import load
 from relaywatch.ir.tir.nodes import is_packed
@@ -79,6 +81,17 @@ class SnapshotReader:
         """Answer `EstimateCost`."""
         graph = self.dataflow(jobs.GetDataflow(job.snapshot, job.entry))
         return cost_of(graph, job.snapshot.kernels, job.sizes)
+
+    def constants(self, job: jobs.FindConstants) -> tuple[Constants, ...]:
+        """Answer `FindConstants`. What packing adds only checks the arguments, and is left out."""
+        added, seen, was_packed = [], Constants(), False
+        for kernel in job.versions:
+            contents = KernelContents(kernel.source.text)
+            is_packed_now = "calling_conv" in contents.strings
+            is_packing = is_packed_now and not was_packed
+            added.append(Constants() if is_packing else contents.constants - seen)
+            seen, was_packed = seen | contents.constants, is_packed_now
+        return tuple(added)
 
     def text(self, job: jobs.PrintIR) -> str:
         """Answer `PrintIR`."""

@@ -128,12 +128,16 @@ class LoadedRelax:
             parameters.append(
                 Parameter(str(variable.name), kind, "in", index >= inputs, values.get(index))
             )
-        bounds = attribute(function, "tir_var_upper_bound") or {}
+        lower, upper = (
+            {str(symbol): int(bound) for symbol, bound in (attribute(function, key) or {}).items()}
+            for key in ("tir_var_lower_bound", "tir_var_upper_bound")
+        )
         return Signature(
             name,
             tuple(parameters),
             is_public=attribute(function, "global_symbol") is not None,
-            upper_bounds={str(symbol): int(bound) for symbol, bound in bounds.items()},
+            upper_bounds=upper,
+            lower_bounds=lower,
         )
 
     def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:

@@ -6,16 +6,18 @@ import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from relaywatch.data.branches import Branch
+from relaywatch.data.execution import UndefinedOperation
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form
-from relaywatch.ir.tir.lowering.checked_reads import with_checked_reads
+from relaywatch.ir.tir.instrumenting import with_branch_log, with_checks
 from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, is_gpu_code, pack, require_host_only
 from relaywatch.ir.tir.lowering.targets import compile_as_user, compile_function, host_target
 from relaywatch.ir.tir.lowering.widen import widen
@@ -30,6 +32,7 @@ from relaywatch.ir.tir.nodes import (
 )
 from relaywatch.ir.tir.source import load_kernel, save_kernel
 
+_Cells = TypeVar("_Cells")
 _CACHED_KERNELS = 4096
 _IMPORTS = frozenset({"pragma_import_llvm", "pragma_import_c"})
 _CALLS_OUT = (
@@ -161,10 +164,29 @@ class LoadedKernel:
         return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
 
     @cached_property
-    def bounds_checked(self) -> tuple[LoadedKernel, list[str]] | None:
-        """The result of `with_checked_reads`, loaded, or None if it has no read to check."""
-        can_check = not (self.callees or is_packed(self.function) or is_gpu_code(self.contents))
-        found = with_checked_reads(self.function) if can_check else None
+    def can_be_instrumented(self) -> bool:
+        """Whether it can be given a log, as one more argument."""
+        return not (self.callees or is_packed(self.function) or is_gpu_code(self.contents))
+
+    @cached_property
+    def checked(self) -> tuple[LoadedKernel, list[UndefinedOperation]] | None:
+        """The result of `with_checks`, loaded."""
+        return self._instrumented(partial(with_checks, is_strict=False))
+
+    @cached_property
+    def strictly_checked(self) -> tuple[LoadedKernel, list[UndefinedOperation]] | None:
+        """The same, with the strict checks too."""
+        return self._instrumented(partial(with_checks, is_strict=True))
+
+    @cached_property
+    def logging_branches(self) -> tuple[LoadedKernel, list[Branch]] | None:
+        """The result of `with_branch_log`, loaded."""
+        return self._instrumented(with_branch_log)
+
+    def _instrumented(
+        self, instrument: Callable[[Any], tuple[Any, _Cells] | None]
+    ) -> tuple[LoadedKernel, _Cells] | None:
+        found = instrument(self.function) if self.can_be_instrumented else None
         return found and (load(save_kernel(found[0], {})[0]), found[1])
 
     @cached_property

@@ -124,6 +124,7 @@ def _options(folder: RunFolder, step_kind: StepKind) -> Options:
     budgets = [b and Tolerance(*map(float, b)) for b in (saved.budget, saved.reference_budget)]
     return replace(
         parsed,
+        effort="quick",  # the saved inputs show the failure
         tolerance=budgets[0],
         reference_tolerance=budgets[1],
         sizes={str(name): int(size) for name, size in dict(saved.sizes).items()},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from relaywatch.data.text import counted
 from relaywatch.report.text.numbers import number, percent
@@ -21,7 +22,7 @@ _SOURCES = {
 
 
 def coverage_rows(report: Report) -> list[tuple[str, str]]:
-    """Return the rows `functions`, `inputs`, `original` and `not run`, where they apply."""
+    """Return the rows `functions`, `inputs`, `original`, `never true` and `not run`, where they apply."""
     coverage = report.coverage or Coverage()
     ran = [function for function in coverage.functions if function.skip_code is None]
     rows = []
@@ -31,6 +32,8 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
         rows.append(("functions", _listed(coverage.functions_run) + kernels))
         rows.append(("inputs", _inputs(ran, coverage)))
         rows.append(("original", _original(report, ran)))
+        never_held = [outcome for function in ran for outcome in function.never_held]
+        rows += [("never true", _listed(never_held))] if never_held and not report.culprit else []
     reasons: dict[str, list[str]] = {}
     for function in coverage.functions:
         if function.skip_code is not None:
@@ -62,8 +65,16 @@ def _inputs(functions: Sequence[FunctionCoverage], coverage: Coverage) -> str:
     else:
         known = ((names[source], word) for source, word in _SOURCES.items() if source in names)
         text = f"{calls}: " + "; ".join(f"{_listed(group)} {word}" for group, word in known)
-    sizes = [f"{name} = {', '.join(map(str, tried))}" for name, tried in coverage.sizes.items()]
+    if searched := sum(function.searched for function in functions):
+        text += f"; {searched:,} more with other values or sizes"
+    sizes = [f"{name} = {_runs(tried)}" for name, tried in coverage.sizes.items()]
     return text + "".join(f"; {each}" for each in sizes[:_MOST_NAMES])
+
+
+def _runs(sizes: Sequence[int]) -> str:
+    """Sorted sizes, with three or more in a row as `31 to 33`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sizes), lambda p: p[1] - p[0])]
+    return ", ".join(f"{r[0]} to {r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in runs)
 
 
 def _original(report: Report, functions: Sequence[FunctionCoverage]) -> str:

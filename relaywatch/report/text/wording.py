@@ -86,6 +86,8 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
         rows.append(("function", finding.function))
     if finding.reason:
         rows.append(("what happened", finding.reason))
+    if finding.condition:
+        rows.append(("shows", finding.condition))
     changes = step.changes if step is not None and step.kind is not StepKind.INPUT else None
     if changes is not None and changes.level == "graph":
         rows.append(("what the pass did", changes.summary))

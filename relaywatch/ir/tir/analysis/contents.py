@@ -8,10 +8,25 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
+from relaywatch.data.constants import Constants, cast_limits
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
 from relaywatch.ir.tir.nodes import BLOCKS, LOADS
 
 _ROUNDING_NODES = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Cast", "Call")
+_TESTING_NODES = (
+    "LT",
+    "LE",
+    "GT",
+    "GE",
+    "EQ",
+    "NE",
+    "Min",
+    "Max",
+    "Div",
+    "Mod",
+    "FloorDiv",
+    "FloorMod",
+)
 
 
 class KernelContents:
@@ -123,6 +138,32 @@ class KernelContents:
         literals = ((self._dtype(item), str(item["value"])) for item in self._all("FloatImm"))
         return frozenset(literal for literal in literals if _is_known(literal[0]))
 
+    @cached_property
+    def constants(self) -> Constants:
+        """The literals that it compares with, clamps to or divides by, and its loops' extents."""
+        operands = [node[side] for node in self._all(*_TESTING_NODES) for side in "ab"]
+        tested = list(map(self._literal, operands))
+        extents = [node["extent"] for node in self._all("For")]
+        extents += [node["lanes"] for node in self._all("Ramp")]
+        extents += [node["value"] for node in self._all("AttrStmt")]  # those of threads
+        casts = ((self._dtype(self._at(c["value"])), self._dtype(c)) for c in self._all("Cast"))
+        limits = {limit for pair in casts for limit in cast_limits(*pair)}
+        is_self_test = (node["a"] == node["b"] for node in self._all("EQ", "NE"))
+        return Constants(
+            frozenset(value for value in (*tested, *limits) if isinstance(value, float)),
+            frozenset(value for value in tested if isinstance(value, int)),
+            frozenset(n for n in map(self._literal, extents) if isinstance(n, int)),
+            self.calls("isnan") or any(is_self_test),
+        )
+
+    def _literal(self, index: int | str) -> int | float | None:
+        node = self._nodes[int(index)]
+        kind = _kind(node)
+        if kind == "Broadcast":
+            return self._literal(_content(node)["value"])
+        convert = {"IntImm": int, "FloatImm": float}.get(kind)
+        return None if convert is None else convert(_content(node)["value"])
+
 
 @lru_cache(8)
 def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
@@ -132,9 +173,12 @@ def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
     nodes = json.loads(text)["nodes"]
     by_kind: dict[str, list[Any]] = defaultdict(list)
     for node in nodes:
-        kind = (node.get("type") or node.get("type_key") or "").rpartition(".")[2]
-        by_kind[kind].append(_content(node))
+        by_kind[_kind(node)].append(_content(node))
     return nodes, by_kind
+
+
+def _kind(node: Any) -> str:
+    return str(node.get("type") or node.get("type_key") or "").rpartition(".")[2]
 
 
 def _content(node: Any) -> Any:

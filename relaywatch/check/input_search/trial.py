@@ -1,0 +1,124 @@
+"""Runs the original on one candidate, and finds out what of its results is defined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from relaywatch.check.context import NoProgress, WarningLog
+from relaywatch.check.executions.program import FunctionProgram
+from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.snapshot_runs import Slot
+from relaywatch.check.executions.undefined import STRICTLY_CHECKED, undefined_by
+from relaywatch.check.input_search.budget import Budget
+from relaywatch.check.steps.comparison import History, compare
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.execution import Run, UndefinedKind
+from relaywatch.data.tensors import Array, Tensor
+from relaywatch.inputs.search.recipe import Candidate, Trait
+
+_MOST_INTERPRETED = 1024  # iterations
+_MOST_DEFINED = 500_000_000  # the work of a call whose operators are compared with definitions
+_SPOIL_EVERYTHING = {UndefinedKind.WRITE, UndefinedKind.ASSUMPTION}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate on which the original runs. `compiled` is `runner` without the interpreter."""
+
+    candidate: Candidate
+    runner: FunctionRunner
+    compiled: FunctionRunner
+
+    @cached_property
+    def undefined(self) -> Mapping[Slot, Array] | None:
+        """Masks of the results that may be anything. None if the inputs are not valid at all."""
+        original = self.compiled.original
+        run = original.run(STRICTLY_CHECKED)
+        if not isinstance(run, Run) or _SPOIL_EVERYTHING & run.undefined.keys():
+            return None
+        found = undefined_by(original, set(UndefinedKind), is_strict=True)
+        return {} if found is None else found.elements
+
+    @property
+    def is_wholly_defined(self) -> bool:
+        """Whether the original does nothing undefined, even where no result depends on it."""
+        run = self.compiled.original.run(STRICTLY_CHECKED)
+        return isinstance(run, Run) and run.undefined.keys() <= {UndefinedKind.NAN}
+
+    @cached_property
+    def has_finite_inputs(self) -> bool:
+        """Whether the search put in no NaN or infinity."""
+        values = [self.candidate.inputs[at] for at in self.candidate.changed]
+        arrays = [v.array for v in values if isinstance(v, Tensor) and is_float(v.dtype)]
+        return all(np.isfinite(each).all() for each in (*arrays, *filter(_is_scalar, values)))
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, float)
+
+
+def program_for(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> FunctionProgram:
+    """Return the function's program with the candidate as its one call. It gives no warnings."""
+    program, sets = usual.program, usual.program.argument_sets
+    growth = max(1, budget.work(candidate.sizes) / max(1, budget.work(sets.sizes[-1])))
+    return replace(
+        program,
+        context=replace(program.context, progress=NoProgress(), warnings=WarningLog()),
+        argument_sets=replace(
+            sets, inputs=(candidate.inputs,), sizes=(candidate.sizes,), is_searched=True
+        ),
+        usual_seconds=usual.original.result.seconds * growth,
+    )
+
+
+def is_safe(program: FunctionProgram, candidate: Candidate) -> bool:
+    """Whether the original can be run on the candidate without leaving its buffers."""
+    if Trait.UNSAFE not in candidate.recipe.traits:
+        return True
+    run = program.run(program.start, STRICTLY_CHECKED)
+    if not isinstance(run, Run) or run.has_unchecked_kernels or run.calls_out:
+        return False
+    return (
+        not {UndefinedKind.READ, UndefinedKind.DIVISOR, *_SPOIL_EVERYTHING} & run.undefined.keys()
+    )
+
+
+def start_trial(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> Trial | None:
+    """Run the original. Return None if it fails on the candidate, or cannot safely be given it."""
+    program = program_for(usual, candidate, budget)
+    if not is_safe(program, candidate):
+        return None
+    start, is_extreme = program.start, Trait.EXTREME in candidate.recipe.traits
+    run = None
+    if not is_extreme and budget.work(candidate.sizes) <= _MOST_DEFINED:
+        checked = program.run_checking_operators(start)
+        if isinstance(checked, Run):
+            program = program.checking(checked.operators.replaced)
+            run = checked if program.device is None else None
+    run = run or program.run(start)
+    if not isinstance(run, Run):
+        return None
+    runner = FunctionRunner(replace(program, usual_seconds=run.seconds), run, usual.updated)
+    is_small = budget.cost(candidate.sizes).iterations <= _MOST_INTERPRETED
+    return Trial(candidate, _interpreted(runner) if is_small else runner, runner)
+
+
+def _interpreted(runner: FunctionRunner) -> FunctionRunner:
+    """The same on the interpreter, if that disagrees. All compiled snapshots may share a fault."""
+    program = runner.program
+    if program.device is not None or not runner.original.result.kernels:
+        return runner
+    names = (name for change in program.changes.values() for name in change.snapshot.kernels)
+    program = replace(program, interpreted=frozenset(names))
+    run = program.run(program.start)
+    if not isinstance(run, Run):
+        return runner
+    other = FunctionRunner(program, run, runner.updated)
+    if other.original.tensors().keys() != runner.original.tensors().keys():
+        return runner  # the interpreter does not report a returned value
+    comparison = compare(History([other.original]), runner.original.narrow_only())
+    return other if comparison.status.is_wrong else runner
