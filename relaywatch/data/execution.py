@@ -35,9 +35,10 @@ class Variation:
     stock: bool = False  # build with TVM's own pipelines, in place of the minimal lowering
     # Check each operation that may be undefined, and give these in place of its result if it is.
     stray_values: tuple[float, int] | None = None
-    # Also check what only unusual inputs do: NaN in a `max`, a float divided by zero, a write out of
-    # bounds, and whatever an operator's definition leaves open.
+    # Also check what only unusual inputs do: NaN in a `max`, a float divided by zero, a write out
+    # of bounds, and whatever an operator's definition leaves open.
     is_strict: bool = False
+    keeps_ties: bool = False  # though it is strict, since TVM's lowering breaks them in one way
     logs_branches: bool = False  # give `Run.branches`
 
 

@@ -31,6 +31,14 @@ from relaywatch.definitions.registry import (
     evaluate,
     index_limits_of,
     is_defined,
+    leaves_only_ties_open,
 )
 
-__all__ = ["InvalidIndex", "NoDefinition", "evaluate", "index_limits_of", "is_defined"]
+__all__ = [
+    "InvalidIndex",
+    "NoDefinition",
+    "evaluate",
+    "index_limits_of",
+    "is_defined",
+    "leaves_only_ties_open",
+]

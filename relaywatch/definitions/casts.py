@@ -47,7 +47,11 @@ def _clamped(x: Values, dtype: str) -> Values:
     return x if largest >= float(np.finfo(x.dtype).max) else np.clip(x, -largest, largest)
 
 
-@define("relax.quantize", leaves_open="A quotient within rounding of a half; a scale of zero")
+@define(
+    "relax.quantize",
+    leaves_open="A quotient within rounding of a half; a scale of zero",
+    only_ties=True,
+)
 def quantize(
     x: Values, scale: Values, zero_point: Values, *, axis: int, out_dtype: str, resolution: float
 ) -> Values:

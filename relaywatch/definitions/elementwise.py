@@ -95,7 +95,7 @@ def absolute(x: Values) -> Values:
     return arithmetic(np.abs, x) if x.dtype.kind == "i" else np.abs(x)
 
 
-@define("relax.round", leaves_open="Exact halves")
+@define("relax.round", leaves_open="Exact halves", only_ties=True)
 def nearest(x: Values) -> Values:
     """Return the nearest integer."""
     return leave_open(np.rint(x), np.abs(x - np.trunc(x)) == 0.5) if has_floats(x) else x

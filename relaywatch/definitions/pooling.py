@@ -114,9 +114,11 @@ define(
     *(f"relax.nn.avg_pool{rank}d" for rank in _RANKS),
     leaves_open=f"A window with nothing to count. {INTEGER_MEAN}",
 )(partial(pool, mean))
-define("relax.grad.max_pool2d_backward", leaves_open="Which of equal maxima gets the gradient")(
-    _backward(_maximum_gradient)
-)
+define(
+    "relax.grad.max_pool2d_backward",
+    leaves_open="Which of equal maxima gets the gradient",
+    only_ties=True,
+)(_backward(_maximum_gradient))
 define("relax.grad.avg_pool2d_backward")(_backward(_mean_gradient))
 
 

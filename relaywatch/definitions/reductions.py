@@ -99,8 +99,8 @@ def _position(
 
 
 _TIES = "Ties; a row that has NaN"
-define("relax.argmax", leaves_open=_TIES)(partial(_position, np.argmax, largest))
-define("relax.argmin", leaves_open=_TIES)(partial(_position, np.argmin, smallest))
+define("relax.argmax", leaves_open=_TIES, only_ties=True)(partial(_position, np.argmax, largest))
+define("relax.argmin", leaves_open=_TIES, only_ties=True)(partial(_position, np.argmin, smallest))
 
 
 @define("relax.collapse_sum_to", leaves_open=OVERFLOW)

@@ -44,6 +44,7 @@ class Definition:
     leaves_open: str = ""
     converts: bool = True  # if not, floats arrive as given, which spares a copy of a large table
     indices: IndexLimits | None = None
+    only_ties: bool = False  # on finite arguments, all that it masks is which way a tie goes
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -55,7 +56,11 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 def define(
-    *names: str, leaves_open: str = "", converts: bool = True, indices: IndexLimits | None = None
+    *names: str,
+    leaves_open: str = "",
+    converts: bool = True,
+    indices: IndexLimits | None = None,
+    only_ties: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Register a function under TVM's full names for operators, and return it unchanged."""
 
@@ -63,7 +68,7 @@ def define(
         for name in names:
             if name in DEFINITIONS:
                 raise ValueError(f"{name} is defined twice")
-            DEFINITIONS[name] = Definition(function, leaves_open, converts, indices)
+            DEFINITIONS[name] = Definition(function, leaves_open, converts, indices, only_ties)
         return function
 
     return register
@@ -89,6 +94,12 @@ def require_one_of(attribute: str, value: object, *known: object) -> None:
 def is_defined(name: str) -> bool:
     """Whether the operator with this name in TVM has a definition."""
     return name in DEFINITIONS
+
+
+def leaves_only_ties_open(name: str, arguments: Sequence[Array]) -> bool:
+    """Whether all that the definition masks, for these arguments, is which way a tie goes."""
+    floats = (each for each in arguments if is_float(each.dtype.name))
+    return DEFINITIONS[name].only_ties and all(np.isfinite(each).all() for each in floats)
 
 
 def index_limits_of(

@@ -31,13 +31,13 @@ def sort(x: Values, *, axis: int, descending: bool) -> Values:
     return ranked(x, axis, descending)[0]
 
 
-@define("relax.argsort", leaves_open=_TIES)
+@define("relax.argsort", leaves_open=_TIES, only_ties=True)
 def argsort(x: Values, *, axis: int, descending: bool, dtype: str | None) -> Values:
     """Return the indices that put the values in order."""
     return ranked(x, axis, descending)[1].astype(dtype or "int32")
 
 
-@define("relax.topk", leaves_open=_TIES)
+@define("relax.topk", leaves_open=_TIES, only_ties=True)
 def topk(
     x: Values, *, k: int, axis: int, ret_type: str, largest: bool, dtype: str | None
 ) -> Values:
@@ -50,7 +50,7 @@ def topk(
     return {"both": (values, indices), "values": values, "indices": indices}[ret_type]
 
 
-@define("relax.median", leaves_open=f"{_TIES}; several axes")
+@define("relax.median", leaves_open=f"{_TIES}; several axes", only_ties=True)
 def median(x: Values, *, axis: Ints | None, keepdims: bool) -> Values:
     """Return the median, and along one axis its index. Of two it is the lower, as in PyTorch."""
     if axis is None:

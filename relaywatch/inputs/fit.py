@@ -104,7 +104,7 @@ def _converted(array: Array, dtype: str, is_literal: bool = True) -> Array:
 
 
 def match_dims(shape: tuple[int, ...], kind: Type, sizes: dict[str, int], what: str) -> None:
-    """Add the sizes that a shape implies. Raises `ValueError`, starting with `what`, if it misfits."""
+    """Add the sizes that a shape implies. A misfit raises `ValueError`, starting with `what`."""
     if kind.dims is None:
         return
     if len(shape) != len(kind.dims):

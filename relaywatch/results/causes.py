@@ -92,6 +92,7 @@ class WarningCode(OpenEnum):
     UNRESPONSIVE_OUTPUTS = "unresponsive outputs"
     OPAQUE_RESULTS = "opaque results"
     UNCALLED_KERNELS = "uncalled kernels"
+    UNJUDGED_INPUTS = "unjudged inputs"
     BATCH_OF_ONE = "batch of one"
     # An argument had less effect than was asked for.
     INPUTS_NOT_USED = "inputs not used"

@@ -18,10 +18,9 @@ from relaywatch.data.tensors import Array
 from relaywatch.judge.distance import differs
 
 # A `max`, a `min` or a comparison may ignore any one of these values, but not all three.
-CHECKED, *_OTHER_VALUES = (
-    Variation(stray_values=values) for values in ((1e4, 1), (-1e4, 0), (math.nan, 100))
-)
-STRICTLY_CHECKED = replace(CHECKED, is_strict=True)
+CHECKED, _OTHER_VALUES = Variation(stray_values=(1e4, 1)), ((-1e4, 0), (math.nan, 100))
+STRICTLY_CHECKED = replace(CHECKED, is_strict=True, keeps_ties=True)
+TIES_CHECKED = replace(STRICTLY_CHECKED, keeps_ties=False)
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,14 @@ class Undefined:
 
 
 def undefined_by(
-    runs: SnapshotRuns, kinds: set[UndefinedKind], *, is_strict: bool = False
+    runs: SnapshotRuns, kinds: set[UndefinedKind], checked: Variation = CHECKED
 ) -> Undefined | None:
     """Run a snapshot with checks. Return None unless a result depends on one of these kinds."""
-    run = runs.run(STRICTLY_CHECKED if is_strict else CHECKED)
+    run = runs.run(checked)
     found = [run.undefined[k] for k in run.undefined if k in kinds] if isinstance(run, Run) else []
     if not found or not isinstance(run, Run):
         return None
-    others = [runs.tensors(replace(each, is_strict=is_strict)) for each in _OTHER_VALUES]
+    others = [runs.tensors(replace(checked, stray_values=each)) for each in _OTHER_VALUES]
     plain, elements = runs.tensors(), {}
     for slot, tensor in runs.slots_of(run):
         mask = np.zeros(tensor.shape, bool)

@@ -107,9 +107,9 @@ class Conditions:
         return f"only when {' and '.join(needed)}" if needed else None
 
     def _on_values(self) -> str | None:
+        whole = self.witness
         for at in self._changed:
             self._keeps(self._space.changed(self.witness, at, self._ordinary(at)))
-        whole = self.witness
         places = {at: self._fewest_elements(at) for at in self._changed}
         if not places:
             return None

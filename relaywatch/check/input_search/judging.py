@@ -1,7 +1,7 @@
 """Decides whether a difference on searched inputs is a step's fault.
 
-Those inputs are far more often ill-conditioned or out of range than ordinary ones. So a drift by the
-usual rule is only the start, and docs/inputs.md lists what else it takes.
+Those inputs are far more often ill-conditioned or out of range than ordinary ones. So a drift by
+the usual rule is only the start, and docs/inputs.md lists what else it takes.
 """
 
 from __future__ import annotations

@@ -54,7 +54,7 @@ class ReferenceSearch:
             return None
         if outcome.status is not Status.DRIFT or outcome.compared_values is None:
             return None
-        undefined = {} if framework_decides else trial.undefined
+        undefined = {} if framework_decides else trial.undefined_or_tied
         if undefined is None:
             return None
         compared = outcome.compared_values.compared

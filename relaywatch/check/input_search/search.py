@@ -74,7 +74,7 @@ class _Search:
         )
         self._budget = Budget.to_search(usual.program, nodes, is_thorough=self._is_thorough)
         self._finder, self._log = StepFinder(usual, outcomes), BranchLog(usual.program.start)
-        self._reference = entry and ReferenceSearch(usual, entry, self._budget)
+        self._reference = ReferenceSearch(usual, entry, self._budget) if entry else None
         self._lossy, self._result = LossyRanges(space), SearchResult()
         self._tried, self._numbers = set(space.usual.inputs), count()
 

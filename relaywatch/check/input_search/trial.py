@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from relaywatch.check.context import NoProgress, WarningLog
 from relaywatch.check.executions.program import FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import Slot
-from relaywatch.check.executions.undefined import STRICTLY_CHECKED, undefined_by
+from relaywatch.check.executions.undefined import STRICTLY_CHECKED, TIES_CHECKED, undefined_by
 from relaywatch.check.input_search.budget import Budget
 from relaywatch.check.steps.comparison import History, compare
 from relaywatch.data.dtypes import is_float
-from relaywatch.data.execution import Run, UndefinedKind
+from relaywatch.data.execution import Run, UndefinedKind, Variation
 from relaywatch.data.tensors import Array, Tensor
+from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.inputs.search.recipe import Candidate, Trait
+from relaywatch.results import WarningCode
 
 _MOST_INTERPRETED = 1024  # iterations
 _MOST_DEFINED = 500_000_000  # the work of a call whose operators are compared with definitions
 _SPOIL_EVERYTHING = {UndefinedKind.WRITE, UndefinedKind.ASSUMPTION}
+_NOT_THE_INPUTS = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED, FailureKind.OWN_ERROR)
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,29 @@ class Trial:
     candidate: Candidate
     runner: FunctionRunner
     compiled: FunctionRunner
+    on_unchecked: Callable[[Failure], None] = lambda _: None  # told if the checks do not build
 
     @cached_property
     def undefined(self) -> Mapping[Slot, Array] | None:
         """Masks of the results that may be anything. None if the inputs are not valid at all."""
+        # A device's lowering of a reduction may break a tie in another way.
+        return self._undefined(TIES_CHECKED if self.runner.program.device else STRICTLY_CHECKED)
+
+    @cached_property
+    def undefined_or_tied(self) -> Mapping[Slot, Array] | None:
+        """The same, with what depends on a tie, which a reference may break in another way."""
+        return self._undefined(TIES_CHECKED)
+
+    def _undefined(self, checked: Variation) -> Mapping[Slot, Array] | None:
         original = self.compiled.original
-        run = original.run(STRICTLY_CHECKED)
+        run = original.run(checked)
+        if isinstance(run, Failure) and run.kind in _NOT_THE_INPUTS:
+            self.on_unchecked(run)
         if not isinstance(run, Run) or _SPOIL_EVERYTHING & run.undefined.keys():
             return None
-        found = undefined_by(original, set(UndefinedKind), is_strict=True)
+        if run.has_unchecked_kernels and not self.has_finite_inputs:
+            return None  # nothing would notice a `max` of NaN
+        found = undefined_by(original, set(UndefinedKind), checked)
         return {} if found is None else found.elements
 
     @property
@@ -54,11 +71,8 @@ class Trial:
         """Whether the search put in no NaN or infinity."""
         values = [self.candidate.inputs[at] for at in self.candidate.changed]
         arrays = [v.array for v in values if isinstance(v, Tensor) and is_float(v.dtype)]
-        return all(np.isfinite(each).all() for each in (*arrays, *filter(_is_scalar, values)))
-
-
-def _is_scalar(value: object) -> bool:
-    return isinstance(value, float)
+        arrays += [np.array(value) for value in values if isinstance(value, float)]
+        return all(np.isfinite(each).all() for each in arrays)
 
 
 def program_for(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> FunctionProgram:
@@ -93,7 +107,7 @@ def start_trial(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> 
     if not is_safe(program, candidate):
         return None
     start, is_extreme = program.start, Trait.EXTREME in candidate.recipe.traits
-    run = None
+    run: Run | Failure | None = None
     if not is_extreme and budget.work(candidate.sizes) <= _MOST_DEFINED:
         checked = program.run_checking_operators(start)
         if isinstance(checked, Run):
@@ -104,7 +118,16 @@ def start_trial(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> 
         return None
     runner = FunctionRunner(replace(program, usual_seconds=run.seconds), run, usual.updated)
     is_small = budget.cost(candidate.sizes).iterations <= _MOST_INTERPRETED
-    return Trial(candidate, _interpreted(runner) if is_small else runner, runner)
+    warn = partial(_warn_of_unchecked, usual.context.warnings)
+    return Trial(candidate, _interpreted(runner) if is_small else runner, runner, warn)
+
+
+def _warn_of_unchecked(warnings: WarningLog, failure: Failure) -> None:
+    message = (
+        "A step changes the results on some searched inputs, but those may not be valid, and the "
+        f"kernels could not be built with the checks that would tell: {failure.reason}"
+    )
+    warnings.add(WarningCode.UNJUDGED_INPUTS, message)
 
 
 def _interpreted(runner: FunctionRunner) -> FunctionRunner:

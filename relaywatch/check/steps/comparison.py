@@ -184,7 +184,7 @@ class SlotEvidence:
         return None if tensor is None or tensor.shape != usual.shape else tensor.array
 
     def undefined(self) -> Array | None:
-        """Return the elements that vary, or depend on uninitialised memory or undefined arithmetic."""
+        """Return the elements that vary, or depend on unwritten memory or undefined arithmetic."""
         snapshots = self.history.runs
         # What a known bug has left undefined may change again, and that is no second bug.
         sources = [snapshots[0], snapshots[-1]] if self.history.is_tainted else [snapshots[0]]

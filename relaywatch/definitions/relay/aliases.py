@@ -22,7 +22,11 @@ def define_like(
     """
     model = DEFINITIONS[f"relax.{relax_name}"]
     register = define(
-        *names, leaves_open=model.leaves_open, converts=model.converts, indices=model.indices
+        *names,
+        leaves_open=model.leaves_open,
+        converts=model.converts,
+        indices=model.indices,
+        only_ties=model.only_ties,
     )
     return register(function or model.function)
 

@@ -127,7 +127,7 @@ class KernelRunner:
         call: KernelCall,
         log: Array,
     ) -> tuple[KernelResult, Array]:
-        """Runs the instrumented kernel, if there is one. Returns its result, and the log after it."""
+        """Runs the instrumented kernel, if there is one. Returns its result, and its log."""
         count, opt_level = len(call.arguments), _opt_level(call)
         if instrumented is not None:
             arguments, places = (*call.arguments, Tensor.of(log)), (*call.places, (count, 0))

@@ -17,7 +17,13 @@ from relaywatch.data.operator_checks import OperatorChecks, WrongLowering
 from relaywatch.data.operators import Operator
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Shape, Tensor, raw_bytes
-from relaywatch.definitions import InvalidIndex, NoDefinition, evaluate, is_defined
+from relaywatch.definitions import (
+    InvalidIndex,
+    NoDefinition,
+    evaluate,
+    is_defined,
+    leaves_only_ties_open,
+)
 from relaywatch.errors import Unsupported, brief
 from relaywatch.execute.failure import Failed, FailureKind
 from relaywatch.execute.worker.dispatcher import Dispatcher
@@ -91,6 +97,9 @@ class OperatorDispatcher(Dispatcher):
         if lowering is None or lowering.is_missing:
             return outputs
         found, name = self.operators, operator.name
+        may_keep = self._variation.keeps_ties and not (self._is_checked(name) or lowering.failure)
+        if may_keep and leaves_only_ties_open(name, list(arrays_in(tuple(arguments)))):
+            return outputs
         try:
             with self.building():  # the definition's time is not the snapshot's
                 defined = self._evaluate(operator, arguments, outputs)

@@ -22,7 +22,7 @@ _SOURCES = {
 
 
 def coverage_rows(report: Report) -> list[tuple[str, str]]:
-    """Return the rows `functions`, `inputs`, `original`, `never true` and `not run`, where they apply."""
+    """Return those of `functions`, `inputs`, `original`, `never true` and `not run` that apply."""
     coverage = report.coverage or Coverage()
     ran = [function for function in coverage.functions if function.skip_code is None]
     rows = []

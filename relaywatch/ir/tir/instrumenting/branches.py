@@ -58,7 +58,7 @@ def with_branch_log(function: Any) -> tuple[Any, list[Branch]] | None:
         if not (sources := _sources(node, data, log)):
             return _TESTS[kind_of(node)] != CLAMP and _has_only_sizes(node, data)
         if literals:
-            return abs(literals[0]) < _SENTINEL
+            return bool(abs(literals[0]) < _SENTINEL)
         # The rest of those that read the kernel's own results are reductions, such as a maximum.
         return not any(kind_of(s) in LOADS and identity(buffer_of(s)) in stored for s in sources)
 

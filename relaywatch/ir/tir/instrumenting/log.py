@@ -34,12 +34,22 @@ def written(log: Any, cell: int, whole_number: Any) -> Any:
 
 
 def with_variables(values: Sequence[Any], body: Callable[..., Any]) -> Any:
-    """Return `body` of a variable for each value, so that none is computed twice."""
-    variables = [tir.Var(f"operand{at}", dtype_of(value)) for at, value in enumerate(values)]
-    result = body(*variables)
-    for variable, value in zip(variables, values, strict=True):
-        result = tir.Let(variable, value, result)
+    """Return `body` of a variable for each value that reads memory, so that it does so once.
+
+    TVM's simplifier inlines any other value, and raises if it meets that variable a second time.
+    """
+    operands = [
+        tir.Var(f"operand{at}", dtype_of(value)) if _reads_memory(value) else value
+        for at, value in enumerate(values)
+    ]
+    result = body(*operands)
+    for operand, value in zip(operands, values, strict=True):
+        result = result if operand is value else tir.Let(operand, value, result)
     return result
+
+
+def _reads_memory(expr: Any) -> bool:
+    return any(kind_of(node) in LOADS for node in post_order(expr))
 
 
 def is_scalar_number(expr: Any) -> bool:
