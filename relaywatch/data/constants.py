@@ -9,6 +9,8 @@ import numpy as np
 
 from relaywatch.data.dtypes import is_float, numpy_dtype
 
+_SHORT_INTEGERS = ("int8", "uint8", "int16", "uint16")
+
 
 @dataclass(frozen=True)
 class Constants:
@@ -34,6 +36,12 @@ class Constants:
             self.extents - other.extents,
             self.tests_for_nan,
         )
+
+
+def wrapping_points(source: str, target: str) -> set[int]:
+    """Return the first integer that a cast to 8 or 16 bits does not keep."""
+    is_narrowed = "int" in source and source != target and target in _SHORT_INTEGERS
+    return {int(np.iinfo(target).max) + 1} if is_narrowed else set()
 
 
 def cast_limits(source: str, target: str) -> set[float]:

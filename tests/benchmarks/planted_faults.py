@@ -1,9 +1,10 @@
 """Plants seeded faults at random places in real pipelines, and counts how often the pass is named.
 
-    python tests/benchmarks/planted_faults.py [--faults 200] [--clean 200] [--jobs 2]
+    python tests/benchmarks/planted_faults.py [--faults 200] [--rare 100] [--clean 200] [--jobs 2]
 
 Whether a fault changes a result is decided without RelayWatch: by running the stock build with and
-without it. Faults are drawn until enough of them do.
+without it. Faults are drawn until enough of them do. A rare fault must change the result on a
+witness, and on none of four ordinary inputs. RelayWatch is not given that witness.
 """
 
 import argparse
@@ -29,6 +30,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support import relax_faults as faults
 from support import relax_networks as networks
+from support.rare_faults import KINDS
+from support.rare_programs import Program, differ, run_plainly
 
 from relaywatch import RelayWatch
 from relaywatch.execute.pool import idle
@@ -69,52 +72,75 @@ LOOP_FAULTS = {
     "dropped term": lambda r: ("Add", faults.term_dropped),
 }
 LEAST_CHANGE = 1e-6  # of an output's largest element; a moved multiply-add changes it by less
+ROUNDING, CLEAR_CHANGE = 1e-5, 1e-2  # for a rare fault: on ordinary inputs, and on its witness
+EFFORTS = ("standard", "thorough")
 
 
 class Scenario:
-    """A network, a pipeline, a target and inputs, all drawn from one seed."""
+    """A module, with a pipeline and a target that are drawn for it."""
 
-    def __init__(self, seed, dtypes):
-        self.random = random = np.random.default_rng(seed)
-        dtype = random.choice(dtypes)
-        network = random.choice(NETWORKS)
-        self.module = network(seed, "float32" if dtype == "mixed" else str(dtype))
+    def __init__(self, random, module, label, inexact=()):
+        self.random, self.module = random, module
         names = [name for name in OPTIONAL if random.random() < 0.4]
         self.passes = [transform.DecomposeOpsForInference(), *(OPTIONAL[n]() for n in names)]
-        if dtype == "mixed":
-            self.passes.append(transform.ToMixedPrecision())
+        self.passes += [getattr(transform, name)() for name in inexact]
         self.operator_level = len(self.passes)
         if random.random() < 0.8:
             self.passes += [getattr(transform, name)() for name in FUSION]
         native = {"mcpu": tvm.target.codegen.llvm_get_system_cpu()} if random.random() < 0.5 else {}
         self.target = tvm.target.Target({"kind": "llvm", **native})
-        (kind,) = (parameter.ty for parameter in self.module["main"].params)
-        self.input = random.standard_normal([int(d) for d in kind.shape]).astype(str(kind.dtype))
-        self.label = f"{network.__name__} {dtype} {names} {native}"
+        self.label = f"{label} {[*names, *inexact]} {native}"
 
-    def compile(self, place=None, fault=None):
+    def compile(self, place=None, fault=None, module=None):
         passes = list(self.passes)
         if isinstance(place, int):
             passes.insert(place, fault)
-        module = tvm.transform.Sequential(passes)(self.module)
+        module = tvm.transform.Sequential(passes)(self.module if module is None else module)
         with faults.planted_after(place, fault):
             return tvm.compile(module, self.target)
 
-    def watch(self, place=None, fault=None):
+    def watch(self, place=None, fault=None, **options):
         with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
-            watch = RelayWatch(inputs=[self.input], out=out, jobs=1)
+            watch = RelayWatch(out=out, jobs=1, **options)
             context = tvm.transform.PassContext(opt_level=3, instruments=[watch])
             with contextlib.suppress(RuntimeError, ValueError, TypeError), context:
                 self.compile(place, fault)
         return watch.report
+
+    def build(self, *arguments):
+        with tvm.transform.PassContext(opt_level=3):
+            return self.compile(*arguments)
+
+    def draw_rare_fault(self, program):
+        """A pass that gives what the pipeline has made of the wrong module by that place."""
+        if program.layer.is_kernel and self.random.random() < 0.7:
+            place = str(self.random.choice(LOOP_PLACES[2:]))
+        else:
+            place = int(self.random.integers(0, self.operator_level + 1))
+        seen = []
+        keep = tvm.transform.module_pass(lambda m, _: seen.append(m.clone()) or m, 0, "Keep")
+        self.build(place, keep, program.module(is_wrong=True))
+        return place, tvm.transform.module_pass(lambda m, _: seen[0].clone(), 0, faults.PLANTED)
+
+
+class NetworkScenario(Scenario):
+    """One of the networks, and an input, all drawn from one seed."""
+
+    def __init__(self, seed, dtypes):
+        random = np.random.default_rng(seed)
+        dtype, network = random.choice(dtypes), random.choice(NETWORKS)
+        module = network(seed, "float32" if dtype == "mixed" else str(dtype))
+        inexact = ["ToMixedPrecision"] * (dtype == "mixed")
+        super().__init__(random, module, f"{network.__name__} {dtype}", inexact)
+        (kind,) = (parameter.ty for parameter in module["main"].params)
+        self.input = random.standard_normal([int(d) for d in kind.shape]).astype(str(kind.dtype))
 
     def results(self, place=None, fault=None):
         """Of the stock build, in a child process, since it may corrupt memory. None if it dies."""
         read, write = os.pipe()
         if (child := os.fork()) == 0:
             with contextlib.suppress(BaseException), os.fdopen(write, "wb") as pipe:
-                with tvm.transform.PassContext(opt_level=3):
-                    built = self.compile(place, fault)
+                built = self.build(place, fault)
                 result = relax.VirtualMachine(built.mod, tvm.cpu())["main"](
                     tvm.runtime.tensor(self.input)
                 )
@@ -178,66 +204,102 @@ class Result:
 
 
 def faulty_run(seed):
-    scenario = Scenario(seed, ["float32"])
+    scenario = NetworkScenario(seed, ["float32"])
     level, kind, place, fault = scenario.draw_fault()
     right, got = scenario.results(), scenario.results(place, fault)
     changes = got is None or not all(
         np.abs(a - b).max() <= LEAST_CHANGE * np.abs(b).max()
         for a, b in zip(got, right, strict=True)
     )
-    report = scenario.watch(place, fault)
+    report = scenario.watch(place, fault, inputs=[scenario.input])
     blamed = [finding.pass_name for finding in report.findings]
     label = f"{scenario.label}, after {place}"
     return Result(seed, f"{level}: {kind}", changes, str(report.verdict), blamed, label)
 
 
+def rare_run(seed):
+    random = np.random.default_rng(seed)
+    program = Program(list(KINDS)[seed % len(KINDS)], random)
+    scenario = Scenario(random, program.module(), program.label)
+    try:
+        place, fault = scenario.draw_rare_fault(program)
+        builds = scenario.build(), scenario.build(place, fault)
+    except (RuntimeError, ValueError, TypeError):
+        return None  # TVM itself rejects this pipeline
+
+    def shows(inputs, least):
+        return differ(*(run_plainly(built, inputs) for built in builds), least)
+
+    is_common = any(shows(program.ordinary_inputs(random, call), ROUNDING) for call in range(4))
+    if is_common or not shows(program.witness(), CLEAR_CHANGE):
+        return None
+    report = scenario.watch(place, fault)
+    blamed = [finding.pass_name for finding in report.findings]
+    label = f"{scenario.label}, after {place}"
+    return Result(seed, program.group, True, str(report.verdict), blamed, label)
+
+
 def clean_run(seed):
-    scenario = Scenario(seed, ["float32", "float32", "float16", "float64", "mixed"])
-    with contextlib.suppress(RuntimeError, ValueError, TypeError):
-        with tvm.transform.PassContext(opt_level=3):
-            tvm.transform.Sequential(scenario.passes)(scenario.module)
-        report = scenario.watch()
-        blamed = [finding.pass_name for finding in report.findings]
-        return Result(seed, "no fault", False, str(report.verdict), blamed, scenario.label)
-    return None  # TVM itself rejects this pipeline
+    """Half are networks, and half the rare faults' programs. Each is watched at each effort."""
+    if seed % 2:
+        random = np.random.default_rng(seed)
+        program = Program(list(KINDS)[seed // 2 % len(KINDS)], random)
+        inexact = [n for n in ("ToMixedPrecision", "FastMathTransform") if random.random() < 0.25]
+        scenario = Scenario(random, program.module(), program.label, inexact)
+    else:
+        scenario = NetworkScenario(seed, ["float32", "float32", "float16", "float64", "mixed"])
+    try:
+        scenario.build()
+    except (RuntimeError, ValueError, TypeError):
+        return None
+    reports = [scenario.watch(effort=effort) for effort in EFFORTS]
+    verdicts = {e: str(r.verdict) for e, r in zip(EFFORTS, reports, strict=True)}
+    verdict = " ".join(effort for effort in EFFORTS if verdicts[effort] != "clean") or "clean"
+    blamed = [finding.pass_name for report in reports for finding in report.findings]
+    return Result(seed, "no fault", False, verdict, blamed, f"{scenario.label} {verdicts}")
 
 
-def collect(pool, run, first_seed, wanted, counts):
+def collect(pool, run, first_seed, wanted, counts=lambda result: True):
     """Results in the order of their seeds, until `wanted` of them count."""
     results, seeds = [], count(first_seed)
     while (missing := wanted - sum(map(counts, results))) > 0:
         for result in filter(None, pool.map(run, islice(seeds, missing))):
             results.append(result)
-            expected = [faults.PLANTED] if result.changes_result else []
-            if (
-                result.blamed not in (expected, [faults.PLANTED])
-                or result.verdict == "inconclusive"
-            ):
+            is_named = result.blamed == [faults.PLANTED]
+            if not is_named and (result.changes_result or result.verdict != "clean"):
                 print("unexpected:", result, flush=True)
     return results
+
+
+def summarise(title, results):
+    """Prints the counts, and returns the share of the faults whose pass was named."""
+    effective = [result for result in results if result.changes_result]
+    named = [result for result in effective if result.blamed[:1] == [faults.PLANTED]]
+    totals, hits = (Counter(result.group for result in group) for group in (effective, named))
+    others = sum(any(name != faults.PLANTED for name in result.blamed) for result in results)
+    print(f"{title}: {len(named)} of {len(effective)} named; any other pass blamed: {others}")
+    for group in sorted(totals):
+        print(f"  {group:28}{hits[group]:4} of {totals[group]}", flush=True)
+    return len(named) / len(effective) if effective else 1.0
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--rare", type=int, default=100)
     parser.add_argument("--clean", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
+    print(f"TVM {tvm.__version__}")
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        rare = summarise("rare faults", collect(pool, rare_run, options.seed, options.rare))
+        clean = collect(pool, clean_run, options.seed + 10**6, options.clean)
+        alarms = {effort: sum(effort in each.verdict for each in clean) for effort in EFFORTS}
+        print(f"of {len(clean)} fault-free runs, these did not end clean: {alarms}", flush=True)
         faulty = collect(pool, faulty_run, options.seed, options.faults, lambda r: r.changes_result)
-        clean = collect(pool, clean_run, options.seed + 10**6, options.clean, lambda r: True)
-    effective = [result for result in faulty if result.changes_result]
-    named = [result for result in effective if result.blamed[:1] == [faults.PLANTED]]
-    totals, hits = (Counter(result.group for result in group) for group in (effective, named))
-    for group in sorted(totals):
-        print(f"{group:28}{hits[group]:4} of {totals[group]}")
-    others = sum(any(name != faults.PLANTED for name in result.blamed) for result in faulty)
-    alarms = sum(result.verdict != "clean" for result in clean)
-    print(f"TVM {tvm.__version__}: {len(faulty)} faults drawn, {len(effective)} change a result")
-    print(f"right pass named: {len(named)} of {len(effective)}; any other pass blamed: {others}")
-    print(f"fault-free runs that did not end clean: {alarms} of {len(clean)}")
-    return 0 if len(named) >= 0.99 * len(effective) and not alarms else 1
+        common = summarise(f"faults that ordinary inputs show, of {len(faulty)} drawn", faulty)
+    return 0 if common >= 0.99 and rare >= 0.95 and not any(alarms.values()) else 1
 
 
 if __name__ == "__main__":

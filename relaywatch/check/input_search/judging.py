@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+import ml_dtypes
 import numpy as np
 
 from relaywatch.check.executions.runner import FunctionRunner
@@ -35,6 +36,7 @@ from relaywatch.results import Status
 _LEAST_ERROR = 1e-3
 _UNITS_OF_ERROR = 16  # of a type that is too narrow for `_LEAST_ERROR`
 _FLOAT64_NOISE = 1e-10
+_HEADROOM = 16
 
 
 class Judgement(Enum):
@@ -121,7 +123,11 @@ class Judge:
         is_wrong = any(
             self._remains_in_float64(before, after, *drift, is_exact) for drift in drifts
         )
-        return Judgement.WRONG if is_wrong else Judgement.LOSSY
+        if is_wrong:
+            return Judgement.WRONG
+        # So near the end of a type's range, which sums overflow depends on their order.
+        is_at_limit = any(_nearly_overflows(each.before.array) for each, _ in drifts)
+        return Judgement.RIGHT if is_at_limit and not step.approximates else Judgement.LOSSY
 
     def failure(self, before: int, after: int) -> Outcome | None:
         """Return the step's outcome, if its snapshot fails to run."""
@@ -220,6 +226,13 @@ class Judge:
         if (is_exact and is_finite.any()) or not has_floats(self.history(before)):
             return True  # the usual rule has tried float64 on these
         return bool((wrong & self.apart(each.slot, old.array, new.array)).any())
+
+
+def _nearly_overflows(array: Array) -> bool:
+    if not is_float(array.dtype.name):
+        return False
+    largest = float(ml_dtypes.finfo(array.dtype).max)
+    return not (np.abs(as_numbers(array)) < largest / _HEADROOM).all()
 
 
 def _in_float64(runs: SnapshotRuns) -> dict[Slot, Tensor]:

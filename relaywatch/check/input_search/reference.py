@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
 
 from relaywatch.check.entries import Entry
 from relaywatch.check.executions.runner import FunctionRunner
@@ -10,10 +13,11 @@ from relaywatch.check.executions.undefined import STRICTLY_CHECKED
 from relaywatch.check.input_search.budget import Budget
 from relaywatch.check.input_search.judging import Judge
 from relaywatch.check.input_search.trial import Trial, program_for
-from relaywatch.check.original.reference import check_input, reference_of
+from relaywatch.check.original.reference import check_input, expected_results, reference_of
 from relaywatch.check.original.stray_reads import undefined_by_stray_reads
 from relaywatch.check.steps.outcome import Outcome
 from relaywatch.data.execution import Run
+from relaywatch.data.tensors import Tensor
 from relaywatch.errors import UsageError
 from relaywatch.frameworks.source import SourceModel
 from relaywatch.inputs.search.recipe import Candidate, Trait
@@ -58,9 +62,15 @@ class ReferenceSearch:
         if undefined is None:
             return None
         compared = outcome.compared_values.compared
+        if not is_model and [each.before for each in compared] == self._usual_results:
+            return None  # a function that returns a stored answer knows nothing of these inputs
         has_other_shape = any(each.before.shape != each.after.shape for each in compared)
         wrong = Judge(trial, self._usual).wrong_elements(compared, undefined, False)
         return outcome if stray_reads or (has_other_shape and not undefined) or any(wrong) else None
+
+    @cached_property
+    def _usual_results(self) -> list[Tensor]:
+        return [Tensor.of(np.ma.getdata(each)) for each in expected_results(self._usual)]
 
     def _anyway(self, candidate: Candidate) -> Trial | None:
         """A trial on inputs that take the original out of bounds, where it is run with checks."""

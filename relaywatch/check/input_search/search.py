@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -17,6 +17,7 @@ from relaywatch.check.input_search.branches import BranchLog, Steering
 from relaywatch.check.input_search.budget import Budget, OutOfWork
 from relaywatch.check.input_search.conditions import Conditions
 from relaywatch.check.input_search.constants import constants_by_position
+from relaywatch.check.input_search.inner_tensors import InnerTensors
 from relaywatch.check.input_search.judging import Judge, Judgement, UsualStep
 from relaywatch.check.input_search.lossy import LossyRanges
 from relaywatch.check.input_search.reference import ReferenceSearch
@@ -25,8 +26,11 @@ from relaywatch.check.input_search.trial import Trial, is_safe, program_for, sta
 from relaywatch.check.steps.outcome import Outcome
 from relaywatch.data.branches import Branch, Gaps
 from relaywatch.data.constants import Constants
+from relaywatch.data.dtypes import is_float
+from relaywatch.data.execution import Run
+from relaywatch.data.graph import Event
 from relaywatch.data.signature import Sizes
-from relaywatch.data.tensors import Value
+from relaywatch.data.tensors import Array, Value
 from relaywatch.inputs.search.constants import CompileConstants
 from relaywatch.inputs.search.recipe import Candidate, Recipe, Trait
 from relaywatch.inputs.search.sizes import size_recipes, sizes_to_try
@@ -99,6 +103,7 @@ class _Search:
         if space.free_parameters:
             yield from self._steered(self._log)
             yield from self._steered_to_new_constants()
+            yield from self._through_linear_layers(values)
         for resized in islice(self._size_recipes(), _SIZES_WITH_VALUES * self._is_thorough):
             yield from (replace(each, sizes=resized.sizes) for each in _in_turn(values.families()))
 
@@ -122,6 +127,21 @@ class _Search:
             log = BranchLog(latest)
             log.observe(self._usual.program)
             yield from self._steered(log)
+
+    def _through_linear_layers(self, values: ValueRecipes) -> Iterator[Recipe]:
+        space = self._space
+        for at in space.data_parameters[:_MOST_STEERED] if space.graph else ():
+            ordinary = space.array(space.usual.inputs[-1], at)
+            if is_float(ordinary.dtype.name) and not space.constraints(space.sizes)[at].positive:
+                inner = InnerTensors(at, ordinary, partial(self._trace, at), space.seed)
+                yield from inner.recipes(values.for_an_inner_tensor)
+
+    def _trace(self, at: int, array: Array) -> Sequence[Event]:
+        self._budget.spend(self._space.sizes)
+        candidate = self._space.make(Recipe("", lambda _: array, only=at))
+        program = program_for(self._usual, candidate, self._budget)
+        run = program.run_calls(program.start, program.calls(program.start)[:1], traced=True)
+        return run.calls[0].events if isinstance(run, Run) else ()
 
     def _observe(self, log: BranchLog, recipe: Recipe) -> Mapping[Branch, Gaps]:
         self._budget.spend(self._space.sizes)

@@ -86,7 +86,7 @@ def _check_reference(
     """Raises `UsageError` if the reference does not fit."""
     original, options = runner.original, runner.context.options
     results = sum(slot.call == 0 for slot in original.tensors())
-    expected, signature = _expected(runner), runner.program.argument_sets.signature
+    expected, signature = expected_results(runner), runner.program.argument_sets.signature
     returned = len(original.result.calls[0].outputs)
     if len(expected) not in (results, returned) or not expected:
         raise UsageError(
@@ -116,7 +116,8 @@ def _concluded(
     return replace(outcome, reason=outcome.reason or reason)
 
 
-def _expected(runner: FunctionRunner) -> tuple[Array, ...]:
+def expected_results(runner: FunctionRunner) -> tuple[Array, ...]:
+    """Return what the user's `reference` gives for the first call."""
     reference, argument_sets = runner.context.options.reference, runner.program.argument_sets
     # A kernel's output that is written through a pointer cannot be told from one that is updated.
     buffers = argument_sets.generated.intersection(

@@ -55,15 +55,26 @@ class ValueRecipes:
             self._one_at_a_time(),
         ]
 
+    def for_an_inner_tensor(self) -> Iterator[Recipe]:
+        """Yield those that a linear layer would undo, if they were applied to its input."""
+        yield from self._signs()
+        yield from self._ties_and_zeros()
+        yield from self._around_constants(is_extreme=False)
+        # Any smaller, and it would be lost in the rounding of the layer's sums.
+        yield from (Recipe("{} is nearly zero", scaled(factor), _ODD) for factor in (1e-3, 3e-5))
+
     def _parts(self, values: Sequence[float]) -> range:
         """One for each recipe that the smallest parameter needs, to meet all the values."""
         least = min((array.size for array in self._arrays if array.dtype != bool), default=0)
         return range(min(self._most, math.ceil(len(values) / least)) if least else 0)
 
-    def _magnitudes(self) -> Iterator[Recipe]:
-        yield Recipe(SCALED, scaled(4))
+    def _signs(self) -> Iterator[Recipe]:
         yield Recipe("{} is negative everywhere", of_numbers(lambda x, _: -0.5 - 3 * abs(x)))
         yield Recipe("{} is positive everywhere", of_numbers(lambda x, _: 0.5 + 3 * abs(x)))
+
+    def _magnitudes(self) -> Iterator[Recipe]:
+        yield Recipe(SCALED, scaled(4))
+        yield from self._signs()
         yield Recipe(SCALED, scaled(1 / 32))
         if self._is_thorough:
             yield Recipe("{} has other values", of_numbers(_redrawn))
@@ -103,6 +114,7 @@ class ValueRecipes:
             yield Recipe(PARTICULAR, sprinkled(_STEPS, part), Trait.WEIGHTS_TOO)
         yield Recipe("a row of {} is zero", changes.zero_rows)
         yield Recipe("{} is zero everywhere", filled(0))
+        yield Recipe(PARTICULAR, of_floats(of_numbers(_with_few_bits)))
         yield Recipe("{} is the same everywhere", filled(1), Trait.ILL_CONDITIONED)
         for part in self._parts(_STEPS) if self._has_positive else ():
             yield Recipe(PARTICULAR, sprinkled(_STEPS, part, any_sign=True), Trait.UNSAFE)
@@ -168,6 +180,12 @@ def _near_limits(bits: int, low: int, high: int) -> list[int]:
     half = 1 << bits - 1
     limits = [half, half - 1, 2 * half - 1, -half - 1, -half, 2 * half, half + 1, 2 * half + 1]
     return [*limits, half - 2, half + half // 2, half // 2 + 1, -half // 2 - 1]
+
+
+def _with_few_bits(values: Array, operand: Operand) -> Array:
+    """Odd multiples of 1/4 to 1/512. A product with a whole number then has exact halves."""
+    units = 2.0 ** operand.random.integers(1, 9, values.shape)
+    return np.asarray((np.floor(values * units) + 0.5) / units)
 
 
 def _redrawn(values: Array, operand: Operand) -> Array:

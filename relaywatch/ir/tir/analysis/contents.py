@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
-from relaywatch.data.constants import Constants, cast_limits
+from relaywatch.data.constants import Constants, cast_limits, wrapping_points
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
 from relaywatch.ir.tir.nodes import BLOCKS, LOADS
 
@@ -146,7 +146,8 @@ class KernelContents:
         extents = [node["extent"] for node in self._all("For")]
         extents += [node["lanes"] for node in self._all("Ramp")]
         extents += [node["value"] for node in self._all("AttrStmt")]  # those of threads
-        casts = ((self._dtype(self._at(c["value"])), self._dtype(c)) for c in self._all("Cast"))
+        casts = {(self._dtype(self._at(c["value"])), self._dtype(c)) for c in self._all("Cast")}
+        tested += [point for pair in casts for point in wrapping_points(*pair)]
         limits = {limit for pair in casts for limit in cast_limits(*pair)}
         is_self_test = (node["a"] == node["b"] for node in self._all("EQ", "NE"))
         return Constants(
