@@ -28,6 +28,7 @@ class Variation:
     """How a run differs from the plain one, to give evidence about rounding or races."""
 
     wide: bool = False  # compute in float64
+    narrow_calls: frozenset[str] = frozenset()  # but for these, of `Run.call_digests`
     # Move the floats by a rounding error, which is float64's if `wide`. n and -n go opposite ways.
     perturbation: int = 0
     fresh: bool = False  # use no cached result
@@ -165,6 +166,7 @@ class Run:
     undefined: Mapping[UndefinedKind, UndefinedOperation] = field(default_factory=dict)
     has_unchecked_kernels: bool = False  # to which checks cannot be added
     branches: Mapping[Branch, Gaps] = field(default_factory=dict)
+    call_digests: frozenset[str] = frozenset()  # of each kernel that ran, with its arguments
     is_thinned: bool = False  # some of its kernel calls were not recorded
     operators: OperatorChecks = field(default_factory=OperatorChecks)
 

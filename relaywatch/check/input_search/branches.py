@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -79,11 +80,12 @@ class Steering:
             if (branch, side) in self._log.missing and (
                 root := self._root(branch, side)
             ) is not None:
-                yield self._filled(root)
+                traits = self._filled(root).traits | Trait.NEAR_TIES
+                yield replace(self._filled(root), traits=traits)
                 exact = [float(f"{root:.{digits}g}") for digits in (3, 5)]
                 close = [float(np.nextafter(np.float32(root), end)) for end in (-np.inf, np.inf)]
                 change = sprinkled([*exact, *close, *around(root)])
-                yield Recipe(PARTICULAR, change, self._filled(root).traits, only=self._only)
+                yield Recipe(PARTICULAR, change, traits, only=self._only)
 
     def _filled(self, level: float) -> Recipe:
         traits = self._traits | Trait.ILL_CONDITIONED

@@ -62,10 +62,12 @@ class UsualStep:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether it changes no bit of any result."""
+        """Whether it changes no result at all."""
         before, after = self._sides
         rounds = self.statuses & {Status.ROUNDING, Status.LOSSY}
-        return not rounds and before.tensors() == after.tensors() and not self.narrows
+        old, new = before.tensors(), after.tensors()
+        is_same = old.keys() == new.keys() and all(_is_same(old[slot], new[slot]) for slot in old)
+        return not rounds and is_same and not self.narrows
 
     @cached_property
     def narrows(self) -> bool:
@@ -96,6 +98,9 @@ class Judge:
         """Whether the later snapshot fails, or drifts where the original is defined."""
         if self._runner.runs_at(after).failure is not None:
             return self._trial.is_wholly_defined
+        # Across a lowering no kernel call is shared, so the rounding of every layer would count.
+        if self._is_at_ties and is_exact and self.differ_at_all(before, after):
+            return True
         return self._has_other_shapes(before, after) or any(self._drifts(before, after, is_exact))
 
     def judge(self, step: UsualStep) -> Judgement:
@@ -114,6 +119,10 @@ class Judge:
         drifts = list(self._drifts(before, after, is_exact))
         if not drifts:
             return Judgement.RIGHT
+        if self._is_at_ties:
+            is_finite = any((classes(each.after.array)[wrong] == 0).any() for each, wrong in drifts)
+            is_wrong = is_finite and not step.narrows and self._float64_decides(before, after)
+            return Judgement.WRONG if is_wrong else Judgement.RIGHT
         if not self._trial.has_finite_inputs:
             return Judgement.WRONG if is_exact else Judgement.LOSSY
         if step.approximates and Trait.EXTREME in self._trial.candidate.recipe.traits:
@@ -190,6 +199,17 @@ class Judge:
             for slot, tensor in old.items()
         )
 
+    @property
+    def _is_at_ties(self) -> bool:
+        return Trait.NEAR_TIES in self._trial.candidate.recipe.traits
+
+    def _float64_decides(self, before: int, after: int) -> bool:
+        """Moving the inputs excuses a few near ties, but not hundreds that were put there."""
+        sides = [self._runner.runs_at(at) for at in (before, after)]
+        precision = precision_of(History(sides[:1]), sides[1])
+        can_widen = precision.computed != "float64" and all(map(_in_float64, sides))
+        return can_widen and not precision.has_rounded_constants
+
     @cached_property
     def _least_error(self) -> float:
         return max(_LEAST_ERROR, _UNITS_OF_ERROR * epsilon(self._usual.narrowest or "float32"))
@@ -226,6 +246,10 @@ class Judge:
         if (is_exact and is_finite.any()) or not has_floats(self.history(before)):
             return True  # the usual rule has tried float64 on these
         return bool((wrong & self.apart(each.slot, old.array, new.array)).any())
+
+
+def _is_same(a: Tensor, b: Tensor) -> bool:
+    return a == b or (a.shape == b.shape and not differs(a.array, b.array).any())
 
 
 def _nearly_overflows(array: Array) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from relaywatch.check.executions.program import is_slow
 from relaywatch.check.executions.snapshot_runs import Slot, SnapshotRuns
 from relaywatch.check.executions.undefined import undefined_arithmetic
+from relaywatch.check.steps.shared_calls import without_shared_rounding
 from relaywatch.data.dtypes import is_float, narrowest
 from relaywatch.data.execution import FRESH, PLAIN, WIDE, Run, Variation
 from relaywatch.data.tensors import Array, Tensor
@@ -95,6 +96,7 @@ def compare(
             is_exact = not (is_float(tensor.dtype) or has_floats(history))
             own = Precision() if is_exact else precision
             ruling = rule(old[slot].array, tensor.array, own, evidence)
+            ruling = without_shared_rounding(ruling, own, slot, before, after)
             if tolerance is not None:
                 first = original.get(slot, old[slot]).array
                 ruling = tolerance.overrule(ruling, old[slot].array, tensor.array, first)

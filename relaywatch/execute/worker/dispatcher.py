@@ -28,7 +28,7 @@ from relaywatch.data.execution import (
 )
 from relaywatch.data.graph import Event, Site
 from relaywatch.data.snapshot import Kernel
-from relaywatch.data.tensors import Array, Tensor, Value
+from relaywatch.data.tensors import Array, Tensor, Value, digest_of
 from relaywatch.execute.failure import Failed, Failure, FailureKind
 from relaywatch.execute.messages import Activity
 from relaywatch.execute.worker.guarded_memory import places_of
@@ -54,6 +54,7 @@ class RunStatistics:
         self._calls: Counter[str] = Counter()
         self.calls_out = False
         self.kernels: set[str] = set()
+        self.call_digests: set[str] = set()
 
     def add_kernel(self, name: str, kernel: Kernel, result: KernelResult) -> None:
         """Count one call of a kernel."""
@@ -105,6 +106,7 @@ class RunStatistics:
             self._undefined,
             self._has_unchecked_kernels,
             self._branches,
+            frozenset(self.call_digests),
         )
 
 
@@ -154,8 +156,14 @@ class Dispatcher:
             self._widest(array, value) if isinstance(value, Tensor) else value
             for array, value in zip(arguments, values, strict=True)
         )
-        result = self._runner.run(name, kernel, call, self._variation, self._device, wide)
-        self.statistics.add_kernel(name, kernel, result)
+        digest, variation = _digest(kernel, values), self._variation
+        stays_narrow = digest in variation.narrow_calls and wide == values
+        if stays_narrow:
+            variation = replace(variation, wide=False)
+        result = self._runner.run(name, kernel, call, variation, self._device, wide)
+        self.statistics.call_digests.add(digest)
+        if not stays_narrow:
+            self.statistics.add_kernel(name, kernel, result)
         for array, written in zip(arguments, result.written, strict=True):
             if written is not None:
                 self._write(array, written)
@@ -218,6 +226,11 @@ class Dispatcher:
     def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
         """Record that a site was executed."""
         self.events.append(Event(site, tuple(inputs), tuple(map(self.read, outputs))))
+
+
+def _digest(kernel: Kernel, arguments: Sequence[Value]) -> str:
+    parts = [(a.blob.digest, a.shape) if isinstance(a, Tensor) else a for a in arguments]
+    return digest_of(ascii([kernel.source.digest, *parts]).encode())
 
 
 def _value_of(argument: Any, kernel: str) -> Value:

@@ -23,6 +23,7 @@ class Trait(Flag):
     ILL_CONDITIONED = auto()  # two right programs may disagree, so no reference is asked
     UNSAFE = auto()  # it may make the original crash, so it is first run with checks
     FROM_THE_END = auto()  # negative indices, which a framework may define though TVM does not
+    NEAR_TIES = auto()  # an inner tensor is at a threshold, to within its own rounding
     WEIGHTS_TOO = auto()
 
 

@@ -58,10 +58,11 @@ class ValueRecipes:
     def for_an_inner_tensor(self) -> Iterator[Recipe]:
         """Yield those that a linear layer would undo, if they were applied to its input."""
         yield from self._signs()
-        yield from self._ties_and_zeros()
-        yield from self._around_constants(is_extreme=False)
+        for recipe in (*self._ties_and_zeros(), *self._around_constants(is_extreme=False)):
+            yield replace(recipe, traits=recipe.traits | Trait.NEAR_TIES)
         # Any smaller, and it would be lost in the rounding of the layer's sums.
-        yield from (Recipe("{} is nearly zero", scaled(factor), _ODD) for factor in (1e-3, 3e-5))
+        for factor in (1e-3, 3e-5):
+            yield Recipe("{} is nearly zero", scaled(factor), _ODD | Trait.NEAR_TIES)
 
     def _parts(self, values: Sequence[float]) -> range:
         """One for each recipe that the smallest parameter needs, to meet all the values."""
