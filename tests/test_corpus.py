@@ -62,6 +62,7 @@ def watch_case(path):
         reference=case.reference if case.EXPECT.get("needs") == "reference" else None,
         out="run",
         jobs=1,
+        **getattr(case, "OPTIONS", {}),
     )
     module, config = case.module(), getattr(case, "CONFIG", {})
     try:

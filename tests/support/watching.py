@@ -13,9 +13,9 @@ from relaywatch import RelayWatch
 TESTS = Path(__file__).parents[1]
 
 
-def watched(compile_module, *arguments, config=None, **options):
-    """The report on `compile_module(*arguments)`."""
-    watch = RelayWatch(**options)
+def watched(compile_module, *arguments, config=None, effort="quick", **options):
+    """The report on `compile_module(*arguments)`. Most tests have no need of the search."""
+    watch = RelayWatch(effort=effort, **options)
     with tvm.transform.PassContext(opt_level=3, config=config, instruments=[watch]):
         compile_module(*arguments)
     return watch.report

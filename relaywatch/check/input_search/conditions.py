@@ -155,22 +155,23 @@ class Conditions:
             self.witness, _ = least_extreme(self._space, self.witness, self._fails)
             peak, usual = (np.abs(a).max() for a in (self._flat(at)[places], self._ordinary(at)))
             return f"{name} is as {'large' if peak > usual else 'small'} as {text(peak, 2)}"
-        if phrase == PARTICULAR and is_float(values.dtype.name) and np.isfinite(values).all():
-            distinct = values * np.linspace(1.01, 1.05, len(values)) + np.linspace(
-                0.01, 0.02, len(values)
-            )
-            has_ties = len(np.unique(values)) < len(values)
-            shifted = self._with_elements(at, places, values + 0.37)
-            if (
-                has_ties
-                and self._fails(shifted)
-                and not self._fails(self._with_elements(at, places, distinct))
-            ):
-                return f"{name} has equal values"
+        if phrase == PARTICULAR and self._needs_ties(at, places):
+            return f"{name} has equal values"
         if phrase == PARTICULAR:
             listed = ", ".join(map(text, np.unique(values)[:_MOST_LISTED]))
             return f"{name} has several particular values, such as {listed}"
         return phrase.format(name)
+
+    def _needs_ties(self, at: int, places: Array) -> bool:
+        """Whether it still fails with these elements moved together, and not with them apart."""
+        values = self._flat(at)[places]
+        is_finite = is_float(values.dtype.name) and np.isfinite(values).all()
+        if not is_finite or len(np.unique(values)) == len(values):
+            return False
+        moved = values * 1.01 + 0.01
+        apart = moved + (np.abs(moved) + 1) * np.linspace(0, 0.04, len(values))
+        together, separate = (self._with_elements(at, places, each) for each in (moved, apart))
+        return self._fails(together) and not self._fails(separate)
 
     def _of_one_element(self, whole: Candidate, at: int, place: int) -> str:
         interval = failing_interval(

@@ -10,6 +10,7 @@ from relaywatch.data.snapshot import Kernel
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import FindConstants
 from relaywatch.inputs.search.constants import graph_constants
+from relaywatch.results import WarningCode
 
 
 def constants_by_position(runner: FunctionRunner) -> dict[int, Constants]:
@@ -24,7 +25,10 @@ def constants_by_position(runner: FunctionRunner) -> dict[int, Constants]:
             versions[name].setdefault(Kernel(kernel.source), position)
     for positions in versions.values():
         added = runner.context.pool.ask(FindConstants(tuple(positions)))
-        if not isinstance(added, Failure):
+        if isinstance(added, Failure):
+            message = f"The search could not read a kernel's constants: {added.reason}"
+            runner.context.warnings.add(WarningCode.INTERNAL_ERROR, message)
+        else:
             for position, constants in zip(positions.values(), added, strict=True):
                 found[position] |= constants
     return found

@@ -54,7 +54,7 @@ class InnerTensors:
         """Yield the `plain` recipes, each applied to an inner tensor in place of the parameter."""
         if not (self._ordinary.ndim and self._ordinary.size):
             return
-        usual, zero, negated = (self._trace(self._ordinary * np.int8(n)) for n in (1, 0, -1))
+        usual, zero, negated = (self._trace(self._ordinary * np.int8(n)) for n in (1, 0, -2))
         for place in self._ends(usual, zero, negated)[:_MOST_TENSORS]:
             if (linear := self._fit(place, _tensor(zero, place))) is None:
                 continue
@@ -70,13 +70,15 @@ class InnerTensors:
                 )
 
     def _ends(self, *traces: Sequence[Event]) -> list[_Place]:
-        """The linear inputs of operators whose results are not linear."""
+        """The linear inputs of operators whose results are not. The traces: x, 0, -2x."""
 
         def is_linear(usual: Array, zero: Array, negated: Array) -> bool:
             if not (is_float(usual.dtype.name) and usual.shape == zero.shape == negated.shape):
                 return False
             usual, zero, negated = (each.astype(np.float64) for each in (usual, zero, negated))
-            return bool((usual != zero).any()) and self._is_close(usual - zero, zero - negated)
+            return bool((usual != zero).any()) and self._is_close(
+                usual - zero, (zero - negated) / 2
+            )
 
         ends, seen = [], [self._ordinary]
         for number, events in enumerate(zip(traces[0][:_MOST_EVENTS], *traces[1:], strict=False)):

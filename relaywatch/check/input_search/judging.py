@@ -120,8 +120,8 @@ class Judge:
         if not drifts:
             return Judgement.RIGHT
         if self._is_at_ties:
-            is_finite = any((classes(each.after.array)[wrong] == 0).any() for each, wrong in drifts)
-            is_wrong = is_finite and not step.narrows and self._float64_decides(before, after)
+            remains = any(self._remains_in_float64(before, after, *each, True) for each in drifts)
+            is_wrong = remains and not step.narrows and self._float64_decides(before, after)
             return Judgement.WRONG if is_wrong else Judgement.RIGHT
         if not self._trial.has_finite_inputs:
             return Judgement.WRONG if is_exact else Judgement.LOSSY

@@ -130,7 +130,7 @@ class _Floats(_Integers):
             passing, failing = (passing, middle) if self.fails(middle) else (middle, failing)
         named = (c for each in (0.0, *self._constants) for c in (each, -each or 0.0))
         close = (c for c in named if math.isclose(c, passing, rel_tol=0.01, abs_tol=4 * _TINY))
-        return next(close, float(f"{passing:.3g}"))
+        return min(close, key=lambda c: abs(c - passing), default=float(f"{passing:.3g}"))
 
 
 def least_extreme(

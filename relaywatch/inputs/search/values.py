@@ -58,7 +58,11 @@ class ValueRecipes:
     def for_an_inner_tensor(self) -> Iterator[Recipe]:
         """Yield those that a linear layer would undo, if they were applied to its input."""
         yield from self._signs()
-        for recipe in (*self._ties_and_zeros(), *self._around_constants(is_extreme=False)):
+        # A sum is most often exactly right where the whole row is of one size.
+        named = [c for c in self._constants().values if 0 < abs(c) <= _LARGEST_NAMED]
+        levels = dict.fromkeys([*named[: self._most // 2], 0.5, 2.5])
+        exact = [Recipe(f"{{}} is exactly {level:g}", filled(level)) for level in levels]
+        for recipe in (*self._ties_and_zeros(), *exact, *self._around_constants(is_extreme=False)):
             yield replace(recipe, traits=recipe.traits | Trait.NEAR_TIES)
         # Any smaller, and it would be lost in the rounding of the layer's sums.
         for factor in (1e-3, 3e-5):

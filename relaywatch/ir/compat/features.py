@@ -7,6 +7,7 @@ this module does not import TVM, but calling its functions does.
 
 from __future__ import annotations
 
+import json
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -138,6 +139,14 @@ def needs_flattening_for_bool() -> bool:
 def merges_shared_memory_before_split() -> bool:
     """Whether shared memory is merged before `SplitHostDevice`. From 0.26 at the latest."""
     return has_split_tir()
+
+
+@cache
+def saves_integers_apart() -> bool:
+    """Whether, in JSON, an IntImm's `value` is the index of another node. From 0.27."""
+    ir = import_module("tvm.ir")
+    nodes = json.loads(ir.save_json(ir.Range(1000)))["nodes"]
+    return any(node.get("data") == 1000 for node in nodes)
 
 
 def has_without_attr() -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from relaywatch.data.constants import Constants, cast_limits, wrapping_points
 from relaywatch.data.dtypes import is_float, narrowest, numpy_dtype
+from relaywatch.ir.compat.features import saves_integers_apart
 from relaywatch.ir.tir.nodes import BLOCKS, LOADS
 
 _ROUNDING_NODES = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Cast", "Call")
@@ -162,8 +163,10 @@ class KernelContents:
         kind = _kind(node)
         if kind == "Broadcast":
             return self._literal(_content(node)["value"])
-        convert = {"IntImm": int, "FloatImm": float}.get(kind)
-        return None if convert is None else convert(_content(node)["value"])
+        if kind == "IntImm":
+            value = _content(node)["value"]
+            return int(self._at(value) if saves_integers_apart() else value)
+        return float(_content(node)["value"]) if kind == "FloatImm" else None
 
 
 @lru_cache(8)
