@@ -16,7 +16,7 @@ from relaywatch.inputs.search.recipe import Operand, Recipe, Trait
 
 _MOST_EVENTS, _MOST_TENSORS = 24, 2
 _MOST_FEATURES, _MOST_PROBES = 512, 24
-_SPARE_ROWS = 8  # beyond the number of unknowns, so that a wrong fit shows
+_HOT = 64  # so that the rounding of a bias is small beside it
 _UNITS_OF_ERROR = 256
 _Place = tuple[int, int]  # of an event, and of one of its inputs
 
@@ -42,13 +42,10 @@ class InnerTensors:
     `trace` runs the original with another value for that parameter, whose own is `ordinary`.
     """
 
-    def __init__(
-        self, at: int, ordinary: Array, trace: Callable[[Array], Sequence[Event]], seed: int
-    ) -> None:
+    def __init__(self, at: int, ordinary: Array, trace: Callable[[Array], Sequence[Event]]) -> None:
         self._at, self._ordinary, self._trace = at, ordinary, trace
-        self._random = np.random.default_rng([seed, at])
         self._tolerance = min(_UNITS_OF_ERROR * epsilon(ordinary.dtype.name), 0.05)
-        self._probes: list[tuple[Array, Sequence[Event]]] = []
+        self._probes: dict[tuple[int, int], Sequence[Event]] = {}
 
     def recipes(self, plain: Callable[[], Iterable[Recipe]]) -> Iterator[Recipe]:
         """Yield the `plain` recipes, each applied to an inner tensor in place of the parameter."""
@@ -56,7 +53,7 @@ class InnerTensors:
             return
         usual, zero, negated = (self._trace(self._ordinary * np.int8(n)) for n in (1, 0, -2))
         for place in self._ends(usual, zero, negated)[:_MOST_TENSORS]:
-            if (linear := self._fit(place, _tensor(zero, place))) is None:
+            if (linear := self._fit(place, _tensor(usual, place), _tensor(zero, place))) is None:
                 continue
             names, inner = usual[place[0]].site.arguments, usual[place[0]].inputs[place[1]].array
             name = names[place[1]] if place[1] < len(names) else "an inner tensor"
@@ -94,29 +91,29 @@ class InnerTensors:
                     seen.append(arrays[0])
         return ends
 
-    def _fit(self, place: _Place, bias: Array) -> _LinearMap | None:
-        """By least squares over the rows of random inputs. Features are last, or else second."""
+    def _fit(self, place: _Place, usual: Array, bias: Array) -> _LinearMap | None:
+        """Reads the matrix off one-hot rows. The features are the last axis, or else the second."""
         shape = self._ordinary.shape
         for axis in [-1, 1] if len(shape) > 2 else [-1]:
             width, rows = shape[axis], self._ordinary.size // shape[axis]
-            count = math.ceil((width + _SPARE_ROWS) / rows)
             fits = bias.ndim == len(shape) and np.delete(bias.shape, axis).prod() == rows
-            if not fits or width > _MOST_FEATURES or count > _MOST_PROBES:
+            if not fits or width > min(_MOST_FEATURES, _MOST_PROBES * rows):
                 continue
-            while len(self._probes) < count:
-                given = self._random.standard_normal(shape).astype(self._ordinary.dtype)
-                self._probes.append((given, self._trace(given)))
-            pairs = [(given, _tensor(events, place)) for given, events in self._probes[:count]]
-            if any(got.shape != bias.shape for _, got in pairs):
+            results = [_tensor(self._one_hot(axis, at), place) for at in range(0, width, rows)]
+            if any(each.shape != bias.shape for each in results):
                 return None
-            most = 2 * width + _SPARE_ROWS
-            inputs = _rows([given for given, _ in pairs], axis)[:most]
-            results = _rows([got - bias for _, got in pairs], axis)[:most]
-            if np.isfinite(results).all():
-                matrix = np.linalg.lstsq(inputs, results, rcond=None)[0]
-                if self._is_close(results, inputs @ matrix):
-                    return _LinearMap(axis, matrix, bias)
+            matrix = np.concatenate([_rows(each - bias, axis) for each in results])[:width] / _HOT
+            if self._is_close(_rows(usual - bias, axis), _rows(self._ordinary, axis) @ matrix):
+                return _LinearMap(axis, matrix, bias)
         return None
+
+    def _one_hot(self, axis: int, first: int) -> Sequence[Event]:
+        """The trace of an input whose nth row has only the feature `first + n`."""
+        if (axis, first) not in self._probes:
+            shape = np.moveaxis(self._ordinary, axis, -1).shape
+            rows = _HOT * np.eye(math.prod(shape[:-1]), shape[-1], first)
+            self._probes[axis, first] = self._trace(np.moveaxis(rows.reshape(shape), -1, axis))
+        return self._probes[axis, first]
 
     def _is_close(self, a: Array, b: Array) -> bool:
         with np.errstate(invalid="ignore"):
@@ -128,9 +125,8 @@ def _tensor(events: Sequence[Event], place: _Place) -> Array:
     return inputs[0].array.astype(np.float64) if inputs else np.empty(0)
 
 
-def _rows(arrays: Sequence[Array], axis: int) -> Array:
-    rows = [np.moveaxis(each, axis, -1).reshape(-1, each.shape[axis]) for each in arrays]
-    return np.concatenate(rows).astype(np.float64)
+def _rows(array: Array, axis: int) -> Array:
+    return np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis]).astype(np.float64)
 
 
 def _solved(recipe: Recipe, linear: _LinearMap, inner: Array, operand: Operand) -> Array | None:

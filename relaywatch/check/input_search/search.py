@@ -133,7 +133,7 @@ class _Search:
         for at in space.data_parameters[:_MOST_STEERED] if space.graph else ():
             ordinary = space.array(space.usual.inputs[-1], at)
             if is_float(ordinary.dtype.name) and not space.constraints(space.sizes)[at].positive:
-                inner = InnerTensors(at, ordinary, partial(self._trace, at), space.seed)
+                inner = InnerTensors(at, ordinary, partial(self._trace, at))
                 yield from inner.recipes(values.for_an_inner_tensor)
 
     def _trace(self, at: int, array: Array) -> Sequence[Event]:
