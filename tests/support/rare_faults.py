@@ -156,7 +156,7 @@ def maximum_starts_at_zero(random):
 
 @kind("exact values")
 def comparison_made_strict(random):
-    edge = pick(random, 0, 0, 0.5, 0.25, 3, -2, 10)
+    edge = pick(random, 0, 0, 0.5, 0.25, 3, -4, 10)
     return elementwise(
         random,
         lambda m, c, x: m.where(x >= c(edge), x + c(1), x * c(0.5)),

@@ -208,12 +208,15 @@ class _Search:
                 is_better = partial(judged, lambda j: j.is_more_accurate(step.before, step.after))
                 if passing and differs(edge) and is_better(edge):
                     return False
-        fails = partial(judged, lambda judge: judge.judge(step) is Judgement.WRONG)
+        # An overflow is blamed where float64 has it too, but it starts long before that.
+        failing = {Judgement.WRONG} if step.approximates else {Judgement.WRONG, Judgement.LOSSY}
+        fails = partial(judged, lambda judge: judge.judge(step) in failing)
         is_slow = failure is not None and failure.kind is FindingKind.HUNG
         witness, condition = self._explained(candidate, _out_of_work if is_slow else fails)
-        trial = start_trial(self._usual, witness, self._budget) or trial
-        outcome = self._finder.outcome(trial, step)
-        return self._found(step.after, trial.candidate, outcome, condition)
+        return any(
+            self._found(step.after, each.candidate, self._finder.outcome(each, step), condition)
+            for each in filter(None, [start_trial(self._usual, witness, self._budget), trial])
+        )
 
     def _blame_input(self, reference: ReferenceSearch, candidate: Candidate) -> bool:
         budget = self._budget.to_explain()

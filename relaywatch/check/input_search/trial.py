@@ -69,10 +69,15 @@ class Trial:
     @cached_property
     def has_finite_inputs(self) -> bool:
         """Whether the search put in no NaN or infinity."""
-        values = [self.candidate.inputs[at] for at in self.candidate.changed]
-        arrays = [v.array for v in values if isinstance(v, Tensor) and is_float(v.dtype)]
-        arrays += [np.array(value) for value in values if isinstance(value, float)]
-        return all(np.isfinite(each).all() for each in arrays)
+        return is_finite(self.candidate)
+
+
+def is_finite(candidate: Candidate) -> bool:
+    """Whether the search put no NaN or infinity in a candidate."""
+    values = [candidate.inputs[at] for at in candidate.changed]
+    arrays = [v.array for v in values if isinstance(v, Tensor) and is_float(v.dtype)]
+    arrays += [np.array(value) for value in values if isinstance(value, float)]
+    return all(np.isfinite(each).all() for each in arrays)
 
 
 def program_for(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> FunctionProgram:
@@ -106,9 +111,9 @@ def start_trial(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> 
     program = program_for(usual, candidate, budget)
     if not is_safe(program, candidate):
         return None
-    start, is_extreme = program.start, Trait.EXTREME in candidate.recipe.traits
+    start = program.start
     run: Run | Failure | None = None
-    if not is_extreme and budget.work(candidate.sizes) <= _MOST_DEFINED:
+    if is_finite(candidate) and budget.work(candidate.sizes) <= _MOST_DEFINED:
         checked = program.run_checking_operators(start)
         if isinstance(checked, Run):
             program = program.checking(checked.operators.replaced)

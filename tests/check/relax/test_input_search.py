@@ -132,6 +132,21 @@ def test_a_zero_divisor_is_tried_where_the_original_guards_against_it():
     assert rewritten(kernel(0), kernel(1)).culprit.condition == "only where a is exactly 0"
 
 
+class TestLoweringsThatOverflow:
+    def test_the_condition_says_where_float32_starts_to(self):
+        module = function(X, lambda _, x: op.log_add_exp(x, const(0.0)))
+        culprit = watched(transform.LegalizeOps(), module, effort="standard").culprit
+        assert (culprit.operator, culprit.condition) == ("log_add_exp", "only where x is above 88.7")
+
+    @pytest.mark.parametrize(
+        ("mask", "expected"), [(None, CLEAN), ("TopLeft", ("drift", "LegalizeOps"))]
+    )
+    def test_causal_attention_counts_the_masked_scores_in_its_maximum(self, mask, expected):
+        parameters = dict.fromkeys("qkv", (1, 4, 2, 8))
+        module = function(parameters, lambda _, *qkv: op.nn.attention(*qkv, causal_mask=mask))
+        assert blame(watched(transform.LegalizeOps(), module, effort="standard")) == expected
+
+
 class TestOnlyValidInputs:
     def test_a_cast_out_of_range_blames_nothing(self):
         def saturating(_, x):
