@@ -38,7 +38,14 @@ def with_search(coverage: FunctionCoverage, search: SearchResult) -> FunctionCov
         symbol: tuple(sorted({*usual, *(each[symbol] for each in search.sizes)}))
         for symbol, usual in coverage.sizes.items()
     }
-    return replace(coverage, sizes=sizes, searched=len(search.sizes), never_held=search.never_held)
+    wrong = _short_names(each.op for each in search.outcomes.values() if each.op and each.operator)
+    return replace(
+        coverage,
+        sizes=sizes,
+        searched=len(search.sizes),
+        never_held=search.never_held,
+        operators_wrong=tuple(sorted({*coverage.operators_wrong, *wrong})),
+    )
 
 
 def _short_names(operators: Iterable[str]) -> tuple[str, ...]:

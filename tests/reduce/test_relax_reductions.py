@@ -265,3 +265,18 @@ if IS_OLDER:
         case = test_corpus.CASES["adjust_matmul_identity_permute"]
         script = test_corpus.watch_case(case).reduce().script
         assert script.read_text() == (HERE / "made_on_0_26.txt").read_text()
+
+
+@pytest.mark.skipif(IS_OLDER, reason="these cases are written for TVM 0.27")
+@pytest.mark.parametrize(
+    ("case", "condition"),
+    [
+        ("relu6_becomes_relu", "only where x is above 6"),
+        ("two_flags_confused", "only when p is true and q is false"),
+        ("main_loop_of_32_tile_never_entered", "only when n ≥ 32"),
+    ],
+)
+def test_a_fault_that_the_search_found_is_reduced_from_its_witness(case, condition):
+    reduction = test_corpus.watch_case(test_corpus.CASES[case]).reduce(seconds=30)
+    assert reduction.reproduces
+    assert condition in reduction.issue.read_text(encoding="utf-8")

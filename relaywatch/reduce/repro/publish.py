@@ -34,6 +34,7 @@ def publish(
             shown.diff().save(picture := Path(scratch) / names.ISSUE_PICTURE)
             files[names.ISSUE_PICTURE] = picture.read_bytes()
     environment = {**run.report.environment, **bug_report_facts(run.module.target)}
+    condition = run.finding.condition if shown is not run.report else None
     issue = Issue(
         shown,
         environment,
@@ -42,6 +43,7 @@ def publish(
         attachments=[name for name in files if name not in (names.SCRIPT, names.ISSUE_PICTURE)],
         picture=names.ISSUE_PICTURE if names.ISSUE_PICTURE in files else None,
         remarks=[
+            *([f"shows in the whole program {condition}"] if condition else []),
             *reduction.needs,
             *([f"is flaky: {reduction.flaky}"] if reduction.flaky else []),
         ],

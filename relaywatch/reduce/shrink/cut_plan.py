@@ -91,7 +91,8 @@ def plan_cut(
             needed.update(item.inputs)
     uses = [_resolved(source, bypasses) for user in reversed(body) for source in items[user].inputs]
     order = {index: place for place, index in enumerate(dict.fromkeys([*uses, *edge]))}
-    edge.sort(key=lambda index: (-depends[index], order[index]))
+    # The parameters keep their order, since a script passes them by position.
+    edge.sort(key=lambda index: (-depends[index], min(index, sketch.parameters), order[index]))
     return Cut(
         parameters=tuple(index for index in edge if depends[index]),
         first_weight=sum(depends[index] == 2 for index in edge),

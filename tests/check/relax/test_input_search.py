@@ -135,8 +135,9 @@ def test_a_zero_divisor_is_tried_where_the_original_guards_against_it():
 class TestLoweringsThatOverflow:
     def test_the_condition_says_where_float32_starts_to(self):
         module = function(X, lambda _, x: op.log_add_exp(x, const(0.0)))
-        culprit = watched(transform.LegalizeOps(), module, effort="standard").culprit
-        assert (culprit.operator, culprit.condition) == ("log_add_exp", "only where x is above 88.7")
+        report = watched(transform.LegalizeOps(), module, effort="standard")
+        assert report.culprit.condition == "only where x is above 88.7"
+        assert report.coverage.functions[0].operators_wrong == ("log_add_exp",)
 
     @pytest.mark.parametrize(
         ("mask", "expected"), [(None, CLEAN), ("TopLeft", ("drift", "LegalizeOps"))]
