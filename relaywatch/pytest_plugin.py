@@ -36,6 +36,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="As --relaywatch, and also fail the tests whose passes could not be checked.",
     )
     group.addoption(
+        "--relaywatch-effort",
+        choices=("quick", "standard", "thorough"),
+        default="standard",
+        help="How far to search for inputs that show a bug, unless a test says. Default: standard.",
+    )
+    group.addoption(
         "--relaywatch-out",
         metavar="DIR",
         default="relaywatch-runs",
@@ -74,7 +80,7 @@ def _suite(config: pytest.Config) -> SuiteWatch:
 
 
 def _begin(item: pytest.Item) -> WatchedTest:
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] = {"effort": item.config.getoption("relaywatch_effort")}
     for marker in reversed(list(item.iter_markers("relaywatch"))):
         if marker.args:
             pytest.fail("The relaywatch marker takes keyword arguments only.", pytrace=False)

@@ -9,7 +9,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support.watching import run_cli
+from support.either_ir import IS_RELAY
+from support.watching import TESTS, run_cli
 
 pytestmark = pytest.mark.slow
 
@@ -175,3 +176,17 @@ def test_what_cannot_be_run_is_refused(arguments, message):
     result = run(*arguments)
     assert result.returncode == 2
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.skipif(IS_RELAY, reason="its symbolic sizes have no names")
+def test_a_size_is_given_by_its_symbol_or_found_by_the_search():
+    write(f"""
+        sys.path.append({str(TESTS)!r})
+        from support.rare_programs import Program, np
+        random = np.random.default_rng(0)
+        program = Program("special case of one size wrong", random, "nothing", "nothing")
+        a_pass("Special", lambda _: program.module(is_wrong=True))(program.module())
+    """)
+    assert run("--effort", "quick", "script.py").returncode == 0
+    assert run("--effort", "quick", "--shape", "n=512", "script.py").returncode == 1
+    assert "only when n = 512" in run("script.py").stderr

@@ -95,3 +95,25 @@ def test_an_unused_plugin_imports_nothing_heavy_and_prints_nothing(tmp_path):
     run = Run(tmp_path, source)
     assert run.passed == {"test_it"}
     assert "RelayWatch" not in run.output
+
+
+def test_the_option_sets_the_effort_of_the_tests_that_do_not_say(tmp_path):
+    source = f"""
+import sys
+sys.path.append({str(SAMPLE.parents[1])!r})
+import pytest
+from support.either_ir import build, small
+
+def searched(watch):
+    build(small())
+    return watch.check().coverage.functions[0].searched
+
+def test_by_the_option(relaywatch):
+    assert searched(relaywatch) == 0
+
+@pytest.mark.relaywatch(effort="standard")
+def test_by_its_marker(relaywatch):
+    assert searched(relaywatch) > 0
+"""
+    run = Run(tmp_path, source, "--relaywatch-effort", "quick")
+    assert run.passed == {"test_by_the_option", "test_by_its_marker"}
