@@ -27,7 +27,8 @@ import psutil
 IS_RELAY = find_spec("tvm.relay") is not None
 MODELS = ["resnet18"] if IS_RELAY else ["resnet50", "mobilenet_v2", "minilm"]
 SCALING = {"base": (10, 512), "layers": (100, 512), "weights": (10, 1620)}
-WAYS = ["plain", "hand", "every", "warm", "bisect"]
+WAYS = ["plain", "hand", "every", "warm", "quick", "bisect"]
+OPTIONS = {"quick": {"effort": "quick"}, "bisect": {"mode": "bisect"}}
 SIDE, BATCH, TOKENS = 112, 2, 32
 SAMPLE_SECONDS = 0.25
 
@@ -141,7 +142,7 @@ class Subject:
                 done += 1
         return {"note": f"{done} of {len(snapshots)} snapshots"}
 
-    def watched(self, mode, out):
+    def watched(self, out, **options):
         from relaywatch import RelayWatch
         from relaywatch.execute.pool.idle import IDLE_WORKERS
         from relaywatch.watch.session import Session
@@ -157,7 +158,7 @@ class Subject:
             return wrapper
 
         Session._record = timed(Session._record)
-        watch = RelayWatch(mode=mode, out=out)
+        watch = RelayWatch(out=out, **options)
         self.compile(watch)
         IDLE_WORKERS.retire_all()
         report = watch.report
@@ -166,7 +167,9 @@ class Subject:
         weights = sum(path.stat().st_size for path in files if path.parent.name == "weights")
         rest = sum(path.stat().st_size for path in files) - weights
         sizes = f"{weights / 1e6:.0f} MB of distinct constants and {rest / 1e6:.0f} MB more"
-        return {"hooks": spent[0], "note": f"{report.verdict}, {ran} steps run; {sizes}"}
+        searched = sum(function.searched for function in report.coverage.functions)
+        note = f"{report.verdict}, {ran} steps run, {searched} searched calls; {sizes}"
+        return {"hooks": spent[0], "note": note}
 
 
 def cpu_seconds():
@@ -181,7 +184,7 @@ def measure_here(name, way, folder):
     if way in ("plain", "hand"):
         result = getattr(subject, way)()
     else:
-        result = subject.watched("bisect" if way == "bisect" else "every", folder / "run")
+        result = subject.watched(folder / "run", **OPTIONS.get(way, {}))
     result |= {"wall": time.perf_counter() - started, "cpu": cpu_seconds() - used}
     print(json.dumps(result), flush=True)
     os._exit(0)
