@@ -41,6 +41,18 @@ def test_every_changed_snapshot_is_still_accounted_for():
     assert "codegen" in statuses(report)
 
 
+def test_a_searched_call_that_is_run_ahead_shows_its_fault():
+    def ending_in(activation):
+        weights = Weights().kernel(96, 96)
+        return function({"x": (64, 96)}, lambda emit, x: activation(emit(op.matmul(x, weights))))
+
+    unclamped = tvm.transform.module_pass(lambda *_: ending_in(op.nn.relu), 0, "Unclamp")
+    pipeline = tvm.transform.Sequential([unclamped, transform.LegalizeOps()])
+    report = watched(pipeline, ending_in(lambda x: op.clip(x, 0, 20)), effort="standard", jobs=2)
+    assert blame(report) == ("drift", "Unclamp")
+    assert report.culprit.condition.startswith("only where")
+
+
 def never_cleared(branch):
     return faults.tir.Evaluate(0) if kind_of(branch.then_case) == "BufferStore" else None
 

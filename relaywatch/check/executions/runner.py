@@ -113,6 +113,12 @@ class FunctionRunner:
         """Return the function's dataflow graph at `position`, or None if it cannot be read."""
         return self.context.dataflow(self.program.changes[position].snapshot, self.program.entry)
 
+    @property
+    def can_run_ahead(self) -> bool:
+        """Whether snapshots can run on several workers at once, with no effect on each other."""
+        has_effects = self.program.device is not None or self.original.result.calls_out
+        return self.context.pool.size > 1 and not has_effects
+
     def run_ahead(self, positions: Sequence[int]) -> None:
         """Run these snapshots on all the workers at once, if that is likely to save time.
 
@@ -120,7 +126,7 @@ class FunctionRunner:
         """
         program, pool, last = self.program, self.context.pool, positions[-1]
         is_worthwhile = self.is_slow or len(program.changes[last].snapshot.kernels) >= _MANY_KERNELS
-        if program.device or pool.size < 2 or not is_worthwhile or self.original.result.calls_out:
+        if not (is_worthwhile and self.can_run_ahead):
             return
         failures: list[Failure | None] = []
 

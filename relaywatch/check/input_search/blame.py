@@ -36,9 +36,9 @@ class StepFinder:
         self._false_leads = 0
 
     @property
-    def has_steps(self) -> bool:
-        """Whether there is any step to compare."""
-        return len(self._positions) > 1
+    def last(self) -> int | None:
+        """The position of the last step that can be compared, if there is any."""
+        return self._positions[-1] if len(self._positions) > 1 else None
 
     def suspects(self, trial: Trial) -> Iterator[tuple[UsualStep, Judgement]]:
         """Yield each step that is lossy or wrong on a trial, in order."""

@@ -33,7 +33,8 @@ class _LinearMap:
         """If the tensor is wider than the input, only its first columns are as wanted."""
         width = len(self.matrix)
         rows = np.moveaxis(wanted - self.bias, self.axis, -1)[..., :width]
-        return np.moveaxis(rows @ np.linalg.pinv(self.matrix[:, :width]), -1, self.axis)
+        solved: Array = rows @ np.linalg.pinv(self.matrix[:, :width])
+        return np.moveaxis(solved, -1, self.axis)
 
 
 class InnerTensors:

@@ -83,7 +83,7 @@ class _Search:
         self._tried, self._numbers = set(space.usual.inputs), count()
 
     def run(self) -> SearchResult:
-        if not (self._finder.has_steps or self._reference):
+        if self._finder.last is None and self._reference is None:
             return self._result
         self._log.observe(self._usual.program)
         with suppress(OutOfWork):
@@ -172,7 +172,7 @@ class _Search:
         self._tried.add(candidate.inputs)
         self._budget.spend(candidate.sizes)
         self._usual.context.progress.advance(0, "other inputs")
-        trial = start_trial(self._usual, candidate, self._budget)
+        trial = start_trial(self._usual, candidate, self._budget, ahead=self._finder.last)
         if trial is not None:
             self._result.sizes.append(candidate.sizes)
             if self._log.missing or trial.runner.kernels_called - self._usual.kernels_called:

@@ -106,12 +106,19 @@ def is_safe(program: FunctionProgram, candidate: Candidate) -> bool:
     )
 
 
-def start_trial(usual: FunctionRunner, candidate: Candidate, budget: Budget) -> Trial | None:
-    """Run the original. Return None if it fails on the candidate, or cannot safely be given it."""
+def start_trial(
+    usual: FunctionRunner, candidate: Candidate, budget: Budget, ahead: int | None = None
+) -> Trial | None:
+    """Run the original. Return None if it fails on the candidate, or cannot safely be given it.
+
+    `ahead` is a snapshot that will be needed next. If runs are slow, another worker starts on it.
+    """
     program = program_for(usual, candidate, budget)
     if not is_safe(program, candidate):
         return None
-    start = program.start
+    start, pool = program.start, program.context.pool
+    if ahead is not None and usual.is_slow and usual.can_run_ahead and pool.shares_results:
+        pool.map(program.run, [start, ahead], is_heavy=True)
     run: Run | Failure | None = None
     if is_finite(candidate) and budget.work(candidate.sizes) <= _MOST_DEFINED:
         checked = program.run_checking_operators(start)

@@ -25,9 +25,10 @@ def without_shared_rounding(
     ruling: Ruling, precision: Precision, slot: Slot, *sides: SnapshotRuns
 ) -> Ruling:
     """Return `ruling`, or a drift if float64 leaves both sides of a large difference in place."""
-    is_excused = ruling.status in (Status.ROUNDING, Status.LOSSY) and ruling.defined is not None
+    if ruling.status not in (Status.ROUNDING, Status.LOSSY) or ruling.defined is None:
+        return ruling
     # A narrower type has large differences at every step, and a rounded constant has its own error.
-    if not is_excused or precision.computed != "float32" or precision.has_rounded_constants:
+    if precision.computed != "float32" or precision.has_rounded_constants:
         return ruling
     before, after = (side.tensors()[slot].array for side in sides)
     has_floats = is_float(before.dtype.name)
