@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -221,9 +222,11 @@ def _only_at_boundaries(
     """Return whether each wrong element also moves about that far when the inputs are perturbed."""
     if not perturbed or not wrong.any():
         return False
-    start = as_numbers(unperturbed)[wrong]
+    start = as_numbers(unperturbed)
     with np.errstate(invalid="ignore"):
-        reach = np.fmax.reduce([np.abs(as_numbers(run)[wrong] - start) for run in perturbed])
+        moves = reduce(np.fmax, (np.abs(as_numbers(run) - start) for run in perturbed))
+        # Where sums cancel, all elements move, but a few perturbations can miss one by chance.
+        reach = np.fmax(moves[wrong], np.median(np.where(np.isfinite(moves), moves, 0)))
         change = np.abs(as_numbers(after)[wrong] - as_numbers(before)[wrong])
         return bool(((reach > 0) & (change <= 2 * reach)).all())
 

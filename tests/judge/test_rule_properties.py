@@ -55,7 +55,7 @@ class Sums:
         return self.moved(wide=True)
 
     def moved(self, wide):
-        variations = (Variation(wide, n) for n in PERTURBATIONS)
+        variations = (Variation(wide=wide, perturbation=n) for n in PERTURBATIONS)
         return [self.before(perturbed(Tensor.of(self.terms), each).array) for each in variations]
 
     def ruling(self):
@@ -78,6 +78,15 @@ def test_another_order_of_summation_is_never_drift(values, cancels, can_widen):
     order = np.random.default_rng(0).permutation(len(values))
     ruling = Sums(values, total, lambda t: total(t, order), can_widen).ruling()
     assert ruling.status in ("exact", "rounding")
+
+
+def test_float64_sums_that_cancel_are_rounding_in_any_order_but_not_without_a_term():
+    order = np.random.default_rng(0).permutation(6)
+    for seed in range(100):
+        values = np.random.default_rng(seed).normal(0, 1, (3, 64))
+        values = np.concatenate([values, -values])
+        assert Sums(values, total, lambda t: total(t, order)).ruling().status == "rounding"
+        assert Sums(values, total, lambda t: total(t[1:])).ruling().status == "drift"
 
 
 @seeded

@@ -74,9 +74,9 @@ class InnerTensors:
             if not (is_float(usual.dtype.name) and usual.shape == zero.shape == negated.shape):
                 return False
             usual, zero, negated = (each.astype(np.float64) for each in (usual, zero, negated))
-            return bool((usual != zero).any()) and self._is_close(
-                usual - zero, (zero - negated) / 2
-            )
+            with np.errstate(invalid="ignore"):  # a mask may be infinite
+                rise, half_fall = usual - zero, (zero - negated) / 2
+            return bool((usual != zero).any()) and self._is_close(rise, half_fall)
 
         ends, seen = [], [self._ordinary]
         for number, events in enumerate(zip(traces[0][:_MOST_EVENTS], *traces[1:], strict=False)):
