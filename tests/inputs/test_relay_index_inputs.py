@@ -79,4 +79,4 @@ def test_the_indices_of_crops_and_the_lengths_of_sequences_are_in_range():
     assert set(values["indices"]) == {0, 1, 2}
     assert values["regions"].min() >= 0 and values["regions"].max() <= 1
     values = generated(relay.reverse_sequence(relay.var("x", shape=(ROWS, 4)), indices))
-    assert set(values["indices"]) == {1, 2, 3, 4}
+    assert set(values["indices"]) == {0, 1, 2, 3, 4}

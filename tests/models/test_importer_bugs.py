@@ -29,6 +29,22 @@ def test_roi_align_ignores_its_half_pixel_mode():
     assert result.report["culprit"]["kind"] == "wrong values"
 
 
+@pytest.mark.skipif(not IS_RELAY, reason="the bug is in this Relay build's importer")
+def test_gather_takes_the_first_row_for_a_negative_index():
+    onnx = framework("onnx")
+    framework("onnxruntime")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 16]>
+        lookup (float[5, 4] table, int64[8] ids) => (float[8, 4] y) {
+            y = Gather(table, ids)
+        }
+    """)
+    onnx.save(model, "lookup.onnx")
+    result = quick_check("lookup.onnx")
+    assert result.blame == ("drift", "input")
+    assert result.report["culprit"]["condition"] == "only where ids is from -4 to -1"
+
+
 @pytest.mark.skipif(IS_RELAY, reason="the bug is in Relax's importer")
 def test_an_int8_average_pool_truncates():
     """Reported as apache/tvm#20298. About 40% of the outputs are one step off, towards zero."""

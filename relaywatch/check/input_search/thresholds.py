@@ -59,6 +59,8 @@ class Interval:
             return f"exactly {low}" if math.isfinite(self.low) else low
         if math.inf in (-self.low, self.high):
             return f"above {low}" if self.high == math.inf else f"below {high}"
+        if isinstance(self.low, int):  # "between" would be read as including the ends
+            return f"from {text(self.low + 1)} to {text(self.high - 1)}"
         return f"between {low} and {high}"
 
 
