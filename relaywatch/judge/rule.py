@@ -167,7 +167,9 @@ def _rule_on_finite(
 
     wrong = defined & _clearly_off(after, before, allowed if is_continuous else Distance())
     if not explained and (inexact or precision.new_constants):
-        explained = _only_at_boundaries(before, after, wrong, before, evidence.perturbed())
+        explained = _only_at_boundaries(
+            before, after, wrong, before, evidence.perturbed(), is_float64=finest == "float64"
+        )
         if explained and not precision.has_rounded_constants:
             # Nothing is rounded on the way to an exact tie, so the program defines its outcome.
             start = before if exact is None else exact
@@ -217,7 +219,12 @@ def _few_flips(
 
 
 def _only_at_boundaries(
-    before: Array, after: Array, wrong: Array, unperturbed: Array, perturbed: Sequence[Array]
+    before: Array,
+    after: Array,
+    wrong: Array,
+    unperturbed: Array,
+    perturbed: Sequence[Array],
+    is_float64: bool = False,
 ) -> bool:
     """Return whether each wrong element also moves about that far when the inputs are perturbed."""
     if not perturbed or not wrong.any():
@@ -225,8 +232,10 @@ def _only_at_boundaries(
     start = as_numbers(unperturbed)
     with np.errstate(invalid="ignore"):
         moves = reduce(np.fmax, (np.abs(as_numbers(run) - start) for run in perturbed))
-        # Where sums cancel, all elements move, but a few perturbations can miss one by chance.
-        reach = np.fmax(moves[wrong], np.median(np.where(np.isfinite(moves), moves, 0)))
+        reach = moves[wrong]
+        if is_float64:
+            # No wider run explains sums that cancel, and a few perturbations can miss an element.
+            reach = np.fmax(reach, np.median(np.where(np.isfinite(moves), moves, 0)))
         change = np.abs(as_numbers(after)[wrong] - as_numbers(before)[wrong])
         return bool(((reach > 0) & (change <= 2 * reach)).all())
 

@@ -89,6 +89,17 @@ def test_float64_sums_that_cancel_are_rounding_in_any_order_but_not_without_a_te
         assert Sums(values, total, lambda t: total(t[1:])).ruling().status == "drift"
 
 
+def test_a_misread_zero_is_not_excused_by_how_far_other_float8_values_move():
+    values = np.array([[0, 1, 2, 3]], ml_dtypes.float8_e5m2)
+
+    def misread(t):
+        return np.where(t[0] == 0, 0.75, t[0].astype("float32"))
+
+    sums = Sums(values, lambda t: t[0].astype("float32"), misread, can_widen_after=False)
+    before, after = sums.before(values), sums.after(values)
+    assert rule(before, after, Precision("float32"), sums).status == "drift"
+
+
 @seeded
 @given(terms(), st.booleans())
 def test_a_dropped_half_of_the_terms_is_always_drift(values, can_widen):
