@@ -72,7 +72,7 @@ class ArithmeticChecks:
             stray = self._stray(dtype_of(node), self._logged(kind, dtype_of(node), tir.const(1)))
             return tir.if_then_else(fails(node, *variables), stray, _remade(node, variables))
 
-        return with_variables(operands, body)
+        return with_variables(self._log, operands, body)
 
     def _stray(self, dtype: str, zero: Any) -> Any:
         """An integer is its type's highest, its lowest or 1, as the float is +, - or NaN."""

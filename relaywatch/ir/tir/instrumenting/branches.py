@@ -11,6 +11,7 @@ from relaywatch.data.tensors import Array
 from relaywatch.ir.compat.nodes import with_buffer_parameter
 from relaywatch.ir.tir.instrumenting.log import (
     LOG_CELLS,
+    LOG_SIZE,
     DataVariables,
     intrinsic_name,
     is_scalar_number,
@@ -35,7 +36,7 @@ _LITERALS = ("IntImm", "FloatImm")
 _CELLS = 3  # for each branch: the lowest gap, the highest, and whether one was zero
 _SCALE = 2.0**200  # the log takes whole numbers
 _SENTINEL = 1e30  # a larger constant only stands for infinity
-EMPTY_LOG = ((math.inf, -math.inf, 0.0) * LOG_CELLS)[:LOG_CELLS]
+EMPTY_LOG = ((math.inf, -math.inf, 0.0) * LOG_SIZE)[:LOG_SIZE]
 
 
 def with_branch_log(function: Any) -> tuple[Any, list[Branch]] | None:
@@ -73,7 +74,7 @@ def with_branch_log(function: Any) -> tuple[Any, list[Branch]] | None:
             zero = _logged(log, cell, tir.Cast("float64", a) - tir.Cast("float64", b))
             return type(node)(a + tir.Cast(dtype_of(a), zero), b)
 
-        return with_variables([node.a, node.b], body)
+        return with_variables(log, [node.a, node.b], body)
 
     kinds = sorted({kind_of(node) for node in nodes}.intersection(_TESTS))
     body = rewrite(function.body, kinds, change) if kinds else None

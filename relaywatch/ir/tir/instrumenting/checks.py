@@ -19,6 +19,7 @@ from relaywatch.ir.tir.instrumenting.accesses import AccessChecks
 from relaywatch.ir.tir.instrumenting.arithmetic import ARITHMETIC, ArithmeticChecks
 from relaywatch.ir.tir.instrumenting.log import (
     LOG_CELLS,
+    LOG_SIZE,
     DataVariables,
     intrinsic_name,
     new_log,
@@ -73,12 +74,12 @@ def with_checks(function: Any, *, is_strict: bool) -> tuple[Any, list[UndefinedO
 
 def empty_log(stray_values: tuple[float, int]) -> Array:
     """Return a log that makes failed checks give these values."""
-    return np.array([*stray_values, *[np.nan] * (LOG_CELLS - _STRAY_VALUES)], np.float64)
+    return np.array([*stray_values, *[np.nan] * (LOG_SIZE - _STRAY_VALUES)], np.float64)
 
 
 def undefined_in(
     log: Array, cells: Sequence[UndefinedOperation], kernel: str
 ) -> list[UndefinedOperation]:
     """Return the operations that a log shows to have been undefined."""
-    pairs = zip(cells, log[_STRAY_VALUES:], strict=False)
+    pairs = zip(cells, log[_STRAY_VALUES:LOG_CELLS], strict=False)
     return [replace(each, kernel=kernel, index=int(at)) for each, at in pairs if not np.isnan(at)]

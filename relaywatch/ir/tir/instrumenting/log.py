@@ -17,11 +17,13 @@ from relaywatch.ir.tir.nodes import (
 )
 
 LOG_CELLS = 256
+LOG_SIZE = LOG_CELLS + 256  # the spare cells hold operands
+_FIELD, _CELLS_BEFORE_FIELD = 8, 5  # a DLTensor's `byte_offset`, which has 64 bits
 
 
 def new_log() -> Any:
     """Return the buffer of a log."""
-    return tir.decl_buffer((LOG_CELLS,), "float64", "log")
+    return tir.decl_buffer((LOG_SIZE,), "float64", "log")
 
 
 def written(log: Any, cell: int, whole_number: Any) -> Any:
@@ -33,23 +35,39 @@ def written(log: Any, cell: int, whole_number: Any) -> Any:
     return tir.call_extern("float64", "modf", value, tir.address_of(log[cell]))
 
 
-def with_variables(values: Sequence[Any], body: Callable[..., Any]) -> Any:
+def with_variables(log: Any, values: Sequence[Any], body: Callable[..., Any]) -> Any:
     """Return `body` of a variable for each value that reads memory, so that it does so once.
 
     TVM's simplifier inlines any other value, and raises if it meets that variable a second time.
+    The code generator substitutes a variable's value in each use, which takes exponential time if
+    they nest. So a value with variables of its own goes through one of the log's spare cells.
     """
-    operands = [
-        tir.Var(f"operand{at}", dtype_of(value)) if _reads_memory(value) else value
-        for at, value in enumerate(values)
-    ]
+    parts = [post_order(value) for value in values]
+    taken = sum(intrinsic_name(node) == "tvm_struct_set" for nodes in parts for node in nodes)
+    operands, bindings = [], []
+    for at, (value, nodes) in enumerate(zip(values, parts, strict=True)):
+        kinds, operand, cell = set(map(kind_of, nodes)), value, LOG_CELLS + taken + at
+        if "Let" in kinds and cell < LOG_SIZE:
+            store, operand = _through_cell(log, cell, value)
+            bindings.append((tir.Var(f"stored{at}", dtype_of(store)), store))
+        elif kinds.intersection(LOADS):
+            operand = tir.Var(f"operand{at}", dtype_of(value))
+            bindings.append((operand, value))
+        operands.append(operand)
     result = body(*operands)
-    for operand, value in zip(operands, values, strict=True):
-        result = result if operand is value else tir.Let(operand, value, result)
+    for variable, value in bindings:
+        result = tir.Let(variable, value, result)
     return result
 
 
-def _reads_memory(expr: Any) -> bool:
-    return any(kind_of(node) in LOADS for node in post_order(expr))
+def _through_cell(log: Any, cell: int, value: Any) -> tuple[Any, Any]:
+    """An expression that stores a number, and one that reads it. They set a DLTensor's field."""
+    dtype, field = dtype_of(value), (tir.address_of(log[cell - _CELLS_BEFORE_FIELD]), 0, _FIELD)
+    read = tir.tvm_struct_get(*field, "uint64")
+    if "float" in dtype:
+        bits = tir.reinterpret("uint64", tir.Cast("float64", value))
+        return tir.tvm_struct_set(*field, bits), tir.Cast(dtype, tir.reinterpret("float64", read))
+    return tir.tvm_struct_set(*field, tir.Cast("uint64", value)), tir.Cast(dtype, read)
 
 
 def is_scalar_number(expr: Any) -> bool:
