@@ -1,11 +1,12 @@
 """Checks a recording, and gives its report. `check` is the entry point.
 
-`module.py` checks each recorded module, `function.py` each of its entry functions, and `steps/`
-each step. `verdict.py` then turns the outcomes into the findings and the verdict.
+`module.py` checks each recorded module, `function.py` each of its entry functions, `replay/` the
+real calls on it, and `steps/` each step. `verdict.py` turns the outcomes into the verdict.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from relaywatch.check.codegen import codegen_error
@@ -15,13 +16,25 @@ from relaywatch.check.entries import KeepWitness, choose_entries
 from relaywatch.check.memory_budget import open_cache
 from relaywatch.check.module import CheckedModule, check_module
 from relaywatch.check.plan import ImportedModels, ModulePlan, plan_module, with_models
+from relaywatch.check.replay.driver import CannotAnswer, DoesNotFit, DrivenModule, RunDriver
+from relaywatch.check.replay.module import gather_calls
 from relaywatch.check.verdict import make_report
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.recording import Recording
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
 from relaywatch.results import Report
 
-__all__ = ["ImportedModels", "NoProgress", "Progress", "check", "codegen_error"]
+__all__ = [
+    "CannotAnswer",
+    "DoesNotFit",
+    "DrivenModule",
+    "ImportedModels",
+    "NoProgress",
+    "Progress",
+    "check",
+    "codegen_error",
+]
 
 
 def check(
@@ -33,10 +46,13 @@ def check(
     save_inputs: SaveInputs | None = None,
     models: ImportedModels | None = None,
     keep_witness: KeepWitness | None = None,
+    run_driver: RunDriver | None = None,
+    keep_calls: Callable[[int, Sequence[RecordedCall]], None] = lambda *_: None,
 ) -> Report:
     """Run the recording's snapshots on the pool's workers, and report which steps are wrong.
 
-    `keep_witness` is told of each function whose `input` step is wrong.
+    `keep_witness` is told of each function whose `input` step is wrong, and `keep_calls` of the
+    real calls that show a step to be wrong, with that step's index.
     Raises `UsageError` if the options fit none of the recorded modules.
     """
     context = Context(options, pool, progress or NoProgress(), save_inputs, WarningLog())
@@ -51,13 +67,21 @@ def check(
         # Ignore the modules that no pass changed, such as those that a builder normalises.
         plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
     work = list(zip(plans, choose_entries(context, plans, keep_witness), strict=True))
-    context.progress.expect(sum(len(e.changes) - 1 for _, entries in work for e in entries.chosen))
+    all_calls = gather_calls(context, work, recording.calls, run_driver)
+    checks = [
+        *(e for _, es in work for e in es.chosen),
+        *(s for c in all_calls for s in c.sequences),
+    ]
+    context.progress.expect(sum(len(each.changes[1:]) for each in checks))
     modules: list[CheckedModule] = []
-    for plan, entries in work:
-        names = [entry.name for entry in entries.chosen]
-        module = check_module(context, plan, entries, recording.stray_error)
+    for (plan, entries), calls in zip(work, all_calls, strict=True):
+        module = check_module(context, plan, entries, calls, recording.stray_error)
+        names = [*(entry.name for entry in entries.chosen), *module.coverage.functions_run]
         first_index = sum(len(earlier.steps) for earlier in modules)
-        diffs = diffs_of(context, names, module.steps, first_index)
+        diffs = diffs_of(context, list(dict.fromkeys(names)), module.steps, first_index)
+        for index, step in enumerate(module.steps, first_index):
+            if step.outcome.witness_calls:
+                keep_calls(index, step.outcome.witness_calls)
         # The compared tensors are large, and were kept only for the diffs.
         steps = [replace(s, outcome=replace(s.outcome, compared_values=None)) for s in module.steps]
         modules.append(replace(module, steps=steps, diffs=diffs))

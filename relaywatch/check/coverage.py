@@ -9,26 +9,64 @@ from relaywatch.check.input_search import SearchResult
 from relaywatch.check.original.baseline import Baseline
 from relaywatch.check.original.reference import Compared
 from relaywatch.check.plan import ModulePlan
+from relaywatch.data.operator_checks import OperatorChecks
 from relaywatch.data.operators import Operator
 from relaywatch.data.recording import Skip
-from relaywatch.results import Coverage, FunctionCoverage
+from relaywatch.data.signature import Signature, Sizes
+from relaywatch.results import Coverage, FunctionCoverage, InputSource
 
 
 def function_run(plan: ModulePlan, baseline: Baseline, compared: Compared) -> FunctionCoverage:
     """Return the coverage of a function that was run on its ordinary inputs."""
-    sets, operators = baseline.runner.program.argument_sets, baseline.operators
+    sets = baseline.runner.program.argument_sets
     signature = sets.signature
+    return replace(
+        _function_run(plan, signature, sets.sizes, baseline.operators),
+        calls=len(set(sets.inputs)),
+        inputs={signature.parameters[at].name: sets.sources[at] for at in sorted(sets.sources)},
+        compared_with=compared.names,
+        compared_share=compared.share,
+    )
+
+
+def function_replayed(
+    plan: ModulePlan,
+    signature: Signature,
+    sizes: Sequence[Sizes],
+    source: InputSource,
+    operators: OperatorChecks,
+) -> FunctionCoverage:
+    """Return the coverage of a function whose real calls, at these sizes, were replayed."""
+    coverage = _function_run(plan, signature, sizes, operators)
+    return replace(coverage, replayed=len(sizes), replayed_from=source)
+
+
+def _function_run(
+    plan: ModulePlan, signature: Signature, sizes: Sequence[Sizes], operators: OperatorChecks
+) -> FunctionCoverage:
     return FunctionCoverage(
         signature.name,
         plan.number,
-        calls=len(set(sets.inputs)),
-        inputs={signature.parameters[at].name: sets.sources[at] for at in sorted(sets.sources)},
-        sizes={s: tuple(sorted({each[s] for each in sets.sizes})) for s in signature.symbols},
-        compared_with=compared.names,
-        compared_share=compared.share,
+        sizes={s: tuple(sorted({each[s] for each in sizes})) for s in signature.symbols},
         operators_compared=_short_names(operators.compared),
         operators_not_compared=_short_names(operators.seen - operators.compared),
         operators_wrong=_short_names({each.operator.name for each in operators.wrong}),
+    )
+
+
+def with_replay(coverage: FunctionCoverage, replay: FunctionCoverage) -> FunctionCoverage:
+    """Return a function's coverage with what a replay of its real calls added."""
+    if coverage.skip_code is not None:
+        return replay
+    symbols = {**coverage.sizes, **replay.sizes}
+    sizes = {s: {*coverage.sizes.get(s, ()), *replay.sizes.get(s, ())} for s in symbols}
+    return replace(
+        coverage,
+        sizes={symbol: tuple(sorted(tried)) for symbol, tried in sizes.items()},
+        operators_wrong=tuple(sorted({*coverage.operators_wrong, *replay.operators_wrong})),
+        replayed=coverage.replayed + replay.replayed,
+        calls_made=replay.calls_made,
+        replayed_from=replay.replayed_from,
     )
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
+from relaywatch.check.argument_maps import map_arguments
 from relaywatch.check.context import Context
 from relaywatch.check.coverage import function_run, with_search
 from relaywatch.check.entries import Entry, fitted_entry
@@ -21,17 +21,12 @@ from relaywatch.check.original.stray_reads import stray_read_skip, undefined_by_
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
-from relaywatch.data.graph import Graph
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.failure import OUT_OF_MEMORY
 from relaywatch.inputs.argument_sets import ArgumentSets, arrays_by_name
 from relaywatch.inputs.signature_changes import (
-    ArgumentMap,
     Bindings,
-    CannotFollow,
-    broken_callers,
-    follow,
 )
 from relaywatch.results import FunctionCoverage, SkipCode, WarningCode
 
@@ -91,7 +86,8 @@ class FunctionCheck:
     ) -> tuple[Sequence[ChangedStep], Skip | None]:
         """Returns the changes that it could not reach, and why."""
         context, result, start = self._context, self._result, changes[0].position
-        maps, bindings, mapping_failure = self._map_arguments(changes)
+        mapped = map_arguments(context, self._plan, self._entry.signature, changes)
+        maps, bindings = mapped.by_position, mapped.bindings
         reached = [change for change in changes if change.position in maps]
         entry = self._entry
         if not is_first:
@@ -120,7 +116,7 @@ class FunctionCheck:
         self._warn_of_uncalled(sorted(runner.uncalled_kernels - result.kernels_called))
         if undefined is not None:
             return changes[1:], stray_read_skip(undefined, runner)
-        return changes[len(reached) :], mapping_failure
+        return changes[len(reached) :], mapped.failure
 
     def _check_steps(self, runner: FunctionRunner) -> tuple[FunctionRunner, Undefined | None]:
         """Records each step's outcome. Returns the last runner, and what voids the outcomes."""
@@ -128,15 +124,11 @@ class FunctionCheck:
         # A function that only makes state, such as a cache, has no tensor to compare.
         if runner.original.tensors() or not self._entry.is_secondary:
             result.inconclusive_reason = result.inconclusive_reason or problem
-        runner, outcomes = check_steps_and_operators(runner)
+        runner, outcomes, undefined = check_all_steps(runner)
         result.outcomes |= outcomes
-        differs = (
-            o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values()
-        )
-        is_suspect = any(differs)
-        if is_suspect or runner.is_worth_rerunning:
+        if _are_suspect(outcomes) or runner.is_worth_rerunning:
             result.inconclusive_reason = result.inconclusive_reason or check_arithmetic(runner)
-        return runner, undefined_by_stray_reads(runner) if is_suspect else None
+        return runner, undefined
 
     def _search(self, baseline: Baseline, bindings: Bindings, has_reference: bool) -> None:
         """Looks for other inputs on which a step is wrong, unless one is already known to be."""
@@ -161,37 +153,6 @@ class FunctionCheck:
             message = f"These inputs never call {listed}, so those kernels were not checked."
             self._context.warnings.add(WarningCode.UNCALLED_KERNELS, message)
 
-    def _map_arguments(
-        self, changes: Sequence[ChangedStep]
-    ) -> tuple[dict[int, ArgumentMap], Bindings, Skip | None]:
-        """How the first one's inputs reach each snapshot, as far as that can be worked out."""
-        name, known = self._entry.name, self._plan.signatures[changes[0].position]
-        current = ArgumentMap.of_original(known.get(name, self._entry.signature))
-        bindings = Bindings()
-        maps = {changes[0].position: current}
-        for earlier, change in pairwise(changes):
-            now = self._plan.signatures.get(change.position)
-            is_packed = current.signature.is_kernel and name in change.snapshot.kernels
-            if now is not None and (name in now or not is_packed):
-
-                def graphs(pair: Sequence[ChangedStep] = (earlier, change)) -> tuple[Graph, Graph]:
-                    before, after = (self._context.dataflow(side.snapshot, name) for side in pair)
-                    if before is None or after is None:
-                        raise CannotFollow(
-                            "it changes the parameters, and its graph cannot be read"
-                        )
-                    return before, after
-
-                try:
-                    current, known = follow(current, known, now, graphs, bindings), now
-                except CannotFollow as error:
-                    reason = f"{change.pass_name} was not checked, since {error}"
-                    return maps, bindings, Skip(SkipCode.SIGNATURE_CHANGED, reason)
-                if warning := broken_callers(change.pass_name, maps[earlier.position], current):
-                    self._context.warnings.add(*warning)
-            maps[change.position] = current
-        return maps, bindings, None
-
     def _save_inputs(self, sets: ArgumentSets) -> None:
         """Saves the first call's arrays, and those of the second that differ."""
         save = self._context.save_inputs
@@ -204,3 +165,15 @@ class FunctionCheck:
             }
             if save is not None:
                 save(self._plan.number, self._entry.number, call, arrays)
+
+
+def check_all_steps(
+    runner: FunctionRunner,
+) -> tuple[FunctionRunner, dict[int, Outcome], Undefined | None]:
+    """Return the last runner, each step's outcome, and any stray read that voids those."""
+    runner, outcomes = check_steps_and_operators(runner)
+    return runner, outcomes, undefined_by_stray_reads(runner) if _are_suspect(outcomes) else None
+
+
+def _are_suspect(outcomes: Mapping[int, Outcome]) -> bool:
+    return any(o.status.is_wrong or (o.error or 0) > _SUSPICIOUS_ERROR for o in outcomes.values())

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from relaywatch.check.codegen import executor_codegen_errors, kernel_codegen_failure
 from relaywatch.check.context import Context
-from relaywatch.check.coverage import function_not_run, module_coverage
 from relaywatch.check.entries import Entries
-from relaywatch.check.function import FunctionCheck, FunctionResult
+from relaywatch.check.functions import NOT_REACHED, FunctionResults, check_functions
 from relaywatch.check.gpu.lowering_history import codegen_hint
 from relaywatch.check.plan import ModulePlan
+from relaywatch.check.replay.module import ModuleCalls
 from relaywatch.check.steps.outcome import Outcome, crashed, skipped, worst
 from relaywatch.data.device import Device
 from relaywatch.data.recording import CODEGEN, Interruption, RecordedStep, Skip
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.results import Coverage, FindingKind, SkipCode, Status, StepDiff, StepKind
-
-_NO_FUNCTION = Skip(SkipCode.NO_FUNCTION, "the module has no function that can be run")
-_NOT_REACHED = Skip(SkipCode.INTERNAL_ERROR, "it was not reached")
 
 
 @dataclass(frozen=True)
@@ -47,57 +43,34 @@ class CheckedModule:
 
 
 def check_module(
-    context: Context, plan: ModulePlan, entries: Entries, stray_error: str | None
+    context: Context,
+    plan: ModulePlan,
+    entries: Entries,
+    calls: ModuleCalls,
+    stray_error: str | None,
 ) -> CheckedModule:
-    """Run each entry function through the steps. `stray_error` is what ended the compile."""
+    """Run the real calls and each entry through the steps. `stray_error` ended the compile."""
     if plan.is_ignored:
         return CheckedModule([CheckedStep(step, Outcome(Status.UNCHANGED)) for step in plan.steps])
-    results = {entry.name: FunctionCheck(context, plan, entry).run() for entry in entries.chosen}
-    found: dict[int, list[Outcome]] = defaultdict(list)
-    for name, result in results.items():
-        for position, outcome in result.outcomes.items():
-            found[position].append(replace(outcome, function=name))
-    unchecked_reason = plan.problem or _first_unchecked(plan, results)
+    results = check_functions(context, plan, entries, calls)
+    unchecked_reason = plan.problem or results.inconclusive_reason()
     unchecked_reason = _missing_device(context, plan, unchecked_reason) or unchecked_reason
-    steps = list(_checked_steps(plan, found, unchecked_reason or _NOT_REACHED))
+    steps = list(_checked_steps(plan, results.outcomes(), unchecked_reason or NOT_REACHED))
     if stray_error is not None:
         steps = _with_codegen_crash(context, plan, steps, stray_error)
     steps = [_with_suspects(steps, at, results) for at in range(len(steps))]
-    device = plan.device if results else None
-    return CheckedModule(steps, device, unchecked_reason, _coverage(plan, entries, results))
-
-
-def _first_unchecked(plan: ModulePlan, results: Mapping[str, FunctionResult]) -> Skip | None:
-    """Why the module is not clean, even if no step is wrong."""
-    for name, result in results.items():
-        if why := result.inconclusive_reason or _unchecked_end(plan, result.outcomes):
-            if len(results) == 1:
-                return why
-            remedy = "To check one function alone, give `entry`"
-            return Skip(why.code, f"in {name}, {why.reason.rstrip('.')}. {remedy}")
-    return None if results else _NO_FUNCTION
-
-
-def _coverage(
-    plan: ModulePlan, entries: Entries, results: Mapping[str, FunctionResult]
-) -> Coverage:
-    functions = [
-        result.coverage or function_not_run(plan, name, result.inconclusive_reason or _NOT_REACHED)
-        for name, result in results.items()
-    ]
-    functions += [function_not_run(plan, name, why) for name, why in entries.left_out.items()]
-    called = frozenset().union(*(result.kernels_called for result in results.values()))
-    return module_coverage(plan, functions, called)
+    device = plan.device if entries.chosen else None
+    return CheckedModule(steps, device, unchecked_reason, results.coverage())
 
 
 def _with_suspects(
-    steps: Sequence[CheckedStep], wrong: int, results: Mapping[str, FunctionResult]
+    steps: Sequence[CheckedStep], wrong: int, results: FunctionResults
 ) -> CheckedStep:
     """Adds to a wrong step those just before it that were skipped for the same function."""
     step, unchecked = steps[wrong], []
     if not step.outcome.status.is_wrong:
         return step
-    result = results.get(step.outcome.function or "")
+    result = results.behind(step.outcome, wrong)
     for position in reversed(range(wrong)):
         outcome = steps[position].outcome
         if result is not None and outcome.status is not Status.UNCHANGED:
@@ -141,17 +114,6 @@ def _merge(outcomes: list[Outcome]) -> Outcome | None:
     """The worst outcome among the entry functions. Harmless skips count only if all are."""
     relevant = [outcome for outcome in outcomes if not outcome.is_harmless_skip] or outcomes
     return worst(relevant) if relevant else None
-
-
-def _unchecked_end(plan: ModulePlan, outcomes: Mapping[int, Outcome]) -> Skip | None:
-    """Why the last snapshot was not executed, if it was not."""
-    for change in reversed(plan.changes):
-        outcome = outcomes.get(change.position)
-        if outcome is not None and not outcome.is_harmless_skip:
-            if outcome.status is not Status.SKIPPED or outcome.skip_code is None:
-                return None
-            return Skip(outcome.skip_code, f"the last snapshot was not run: {outcome.reason}")
-    return None
 
 
 def _missing_device(

@@ -125,4 +125,5 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         function=outcome.function,
         operator=outcome.operator,
         condition=outcome.condition,
+        call=outcome.call_text,
     )

@@ -48,10 +48,12 @@ PLAIN, WIDE, FRESH = Variation(), Variation(wide=True), Variation(fresh=True)
 
 @dataclass(frozen=True)
 class Call:
-    """One call of an entry function."""
+    """One call of an entry function, or in a replay of the function that it names."""
 
     arguments: tuple[Value, ...]
     poison_byte: int
+    function: str | None = None
+    key: int = 0  # as in `RecordedCall`
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class CallResult:
     events: tuple[Event, ...] = ()
     kernel_calls: tuple[tuple[str, KernelCall], ...] = ()
     opaque_outputs: int = 0  # results that are neither tensors nor numbers
+    returned: Value = None  # all the results in their tuples, only for a driver
 
 
 @dataclass(frozen=True)

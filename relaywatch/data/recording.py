@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from relaywatch.data.calls import RecordedCalls
 from relaywatch.data.device import TargetText
 from relaywatch.data.recipe import Recipe
 from relaywatch.data.snapshot import Snapshot
@@ -71,3 +72,4 @@ class Recording:
     recorder_error: str | None = None  # why recording stopped before the block ended
     stray_error: str | None = None  # an error that may have cut a compile short, in no pass
     script_error: str | None = None  # what ended the script or test, outside any compile
+    calls: RecordedCalls = field(default_factory=RecordedCalls)  # on what was built

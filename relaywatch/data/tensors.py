@@ -145,8 +145,35 @@ class Narrowed:
     dtype: str
 
 
-_Deferred: TypeAlias = Uninitialised | Computed | Narrowed
-Value: TypeAlias = "Tensor | Shape | _Deferred | bool | int | float | tuple[Value, ...] | None"
+@dataclass(frozen=True)
+class Returned:
+    """An object, such as a KV cache, that an earlier call of the same run returned."""
+
+    call: int  # that call's key
+    index: int  # among the objects that it returned
+
+
+@dataclass(frozen=True)
+class LazyInputs:
+    """A function that gives each of `arguments` by its index.
+
+    It is an argument itself, unless `function` names the registered function that it stands for.
+    """
+
+    arguments: tuple[Value, ...]
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class LazyOutputs:
+    """A function that takes each result with its index. See `LazyInputs` for `function`."""
+
+    function: str | None = None
+
+
+_Deferred: TypeAlias = Uninitialised | Computed | Narrowed | Returned | LazyInputs | LazyOutputs
+_Scalar: TypeAlias = bool | int | float | str
+Value: TypeAlias = "Tensor | Shape | _Deferred | _Scalar | tuple[Value, ...] | None"
 
 
 def describe_type(dtype: str, shape: tuple[object, ...]) -> str:

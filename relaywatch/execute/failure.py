@@ -37,6 +37,7 @@ class Failure:
     reason: str
     kernel: str | None = None
     error_text: str | None = None  # the exception or the signal, without our words around it
+    call: int | None = None  # which of the job's calls was being made
 
     @staticmethod
     def raised(kind: FailureKind, error: Exception, kernel: str | None = None) -> Failure:

@@ -115,7 +115,7 @@ class PrintIR(Job[str]):
 
 @dataclass(frozen=True)
 class RunProgram(Job[Run]):
-    """Calls an entry function. The calls share one private copy of the weights."""
+    """Makes calls in turn. They share one private copy of the weights, and their objects."""
 
     snapshot: Snapshot
     entry: str
@@ -127,6 +127,9 @@ class RunProgram(Job[Run]):
     device: Device | None = None
     # The operators to compare with their definitions, and to replace if wrong. None is all.
     checked_operators: frozenset[str] | None = frozenset()
+    # The number of the driver that is waiting for the last call. The worker keeps that driver's
+    # objects from job to job, and makes only the calls that it has not made yet.
+    driver: int | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,8 @@ class RpcRequest(Job[A]):
 
 def is_repeatable(job: Job[A]) -> bool:
     """Whether the answer follows from the job alone, so that it can be kept for later runs."""
+    if isinstance(job, RunProgram) and job.driver is not None:
+        return False
     if isinstance(job, RunProgram | RunKernel):
         return job.device is None and not (job.variation.fresh or job.variation.stock)
     readers = GetSignatures | GetDataflow | FindCalled | FindLowered | HashFunction

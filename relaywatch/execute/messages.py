@@ -40,6 +40,7 @@ class Activity:
     kernel: str | None = None
     grace: float = 0.0  # seconds that do not count as running
     imports_code: bool = False  # the kernel is built from files, so no later check may reuse it
+    call: int | None = None  # it starts this one of the job's calls
 
 
 @dataclass(frozen=True)

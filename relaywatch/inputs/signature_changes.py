@@ -2,60 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import eq
-from typing import TypeAlias
 
-from relaywatch.data.dtypes import numpy_dtype
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature, Type
-from relaywatch.data.tensors import Computed, Narrowed, Tensor, Value
+from relaywatch.data.tensors import Value
+from relaywatch.inputs.lazy_parameters import TRANSFORM, made_lazy
 from relaywatch.inputs.parameter_matching import CannotFollow, kept_parameters
+from relaywatch.inputs.sources import ArgumentMap, Lifted
 from relaywatch.results import WarningCode
 
 __all__ = ["ArgumentMap", "Bindings", "CannotFollow", "broken_callers", "follow"]
-
-_SHARED_TRANSFORM = "transform_params"
-
-
-@dataclass(frozen=True)
-class _Lifted:
-    function: str
-    sources: tuple[Source, ...]
-    index: int
-
-
-Source: TypeAlias = "int | _Lifted | tuple[Source, ...]"  # an int is an input of the original
-
-
-@dataclass(frozen=True)
-class ArgumentMap:
-    """Where each parameter of a snapshot's function gets its value from."""
-
-    signature: Signature
-    sources: tuple[Source, ...]
-    nesting: int = 0  # how many tuples the function that transforms the weights wants round them
-
-    @staticmethod
-    def of_original(signature: Signature) -> ArgumentMap:
-        """Return the map that passes each input on as it is."""
-        return ArgumentMap(signature, tuple(range(len(signature.parameters))))
-
-    def arguments(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        """Return this snapshot's arguments, given the original's."""
-        pairs = zip(self.sources, self.signature.parameters, strict=True)
-        return tuple(_cast(self._resolve(source, inputs), p.type) for source, p in pairs)
-
-    def _resolve(self, source: Source, inputs: Sequence[Value]) -> Value:
-        if isinstance(source, int):
-            return inputs[source]
-        if isinstance(source, tuple):
-            return tuple(self._resolve(member, inputs) for member in source)
-        arguments = tuple(self._resolve(member, inputs) for member in source.sources)
-        for _ in range(self.nesting):
-            arguments = (arguments,)
-        return Computed(source.function, arguments, source.index)
 
 
 @dataclass
@@ -66,18 +26,11 @@ class Bindings:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def _cast(value: Value, kind: Type) -> Value:
-    """Marks a value for conversion, if mixed precision has changed its parameter's type."""
-    if isinstance(value, Tensor) and kind.dtype and numpy_dtype(kind.dtype).name != value.dtype:
-        return Narrowed(value, numpy_dtype(kind.dtype).name)
-    return value
-
-
 def follow(
     argument_map: ArgumentMap,
     old: Mapping[str, Signature],
     new: Mapping[str, Signature],
-    graphs: Callable[[], tuple[Graph, Graph]],
+    graphs_of: Callable[[str], tuple[Graph, Graph]],
     bindings: Bindings,
 ) -> ArgumentMap:
     """Return the map after a step, given all the functions before and after it.
@@ -88,16 +41,20 @@ def follow(
     if name not in new:
         raise CannotFollow(f"it removes the function {name}")
     before, after = argument_map.signature, new[name]
-    for transform in (f"{name}_{_SHARED_TRANSFORM}", _SHARED_TRANSFORM):
+    graphs = partial(graphs_of, name)
+    for transform in (f"{name}_{TRANSFORM}", TRANSFORM):
         if transform not in new:
             continue
-        argument_map = replace(argument_map, nesting=_nesting(new[transform]))
+        if transform != name:
+            argument_map = _with_transform(argument_map, transform, old, new, graphs_of)
         if transform not in old:
-            if transform == _SHARED_TRANSFORM and _keeps_its_weights(before, after, graphs):
+            if transform == TRANSFORM and _keeps_its_weights(before, after, graphs):
                 break
             return _lift(argument_map, after, transform)
         if _weight_names(after) - _weight_names(before):
             raise CannotFollow("it transforms weights that had been transformed before")
+    if lazy := made_lazy(argument_map, after, graphs):
+        return lazy
     kept = kept_parameters(before, after, graphs)
     if kept is None:
         return _bundle(argument_map, after)
@@ -109,9 +66,26 @@ def follow(
             if not isinstance(source, int):
                 raise CannotFollow("it binds parameters that an earlier pass had transformed")
             bindings.values[source] = value
-    return ArgumentMap(
-        after, tuple(argument_map.sources[index] for index in kept), argument_map.nesting
-    )
+    sources = tuple(argument_map.sources[index] for index in kept)
+    return replace(argument_map, signature=after, sources=sources)
+
+
+def _with_transform(
+    argument_map: ArgumentMap,
+    name: str,
+    old: Mapping[str, Signature],
+    new: Mapping[str, Signature],
+    graphs_of: Callable[[str], tuple[Graph, Graph]],
+) -> ArgumentMap:
+    """Follows the parameters of the function that transforms the weights."""
+    lazy = argument_map.lazy_transform
+    if lazy is not None:
+        lazy = follow(lazy, old, new, graphs_of, Bindings())
+    elif name in old:
+        lazy = made_lazy(ArgumentMap.of_original(old[name]), new[name], partial(graphs_of, name))
+    if lazy is not None:
+        return replace(argument_map, lazy_transform=lazy)
+    return replace(argument_map, nesting=_nesting(new[name]))
 
 
 def broken_callers(
@@ -178,9 +152,8 @@ def _bundle(argument_map: ArgumentMap, after: Signature) -> ArgumentMap:
         or last + len(bundle.fields) != len(argument_map.sources)
     ):
         raise _changed(after)
-    return ArgumentMap(
-        after, (*argument_map.sources[:last], argument_map.sources[last:]), argument_map.nesting
-    )
+    sources = (*argument_map.sources[:last], argument_map.sources[last:])
+    return replace(argument_map, signature=after, sources=sources)
 
 
 def _nesting(transform: Signature) -> int:
@@ -196,8 +169,8 @@ def _lift(argument_map: ArgumentMap, after: Signature, transform: str) -> Argume
     weights = argument_map.sources[count:]
     if any(isinstance(source, tuple) for source in weights):
         raise CannotFollow("it transforms weights that had been bundled")
-    lifted = [_Lifted(transform, weights, i) for i in range(len(after.parameters) - count)]
-    return ArgumentMap(after, (*argument_map.sources[:count], *lifted), argument_map.nesting)
+    lifted = [Lifted(transform, weights, i) for i in range(len(after.parameters) - count)]
+    return replace(argument_map, signature=after, sources=(*argument_map.sources[:count], *lifted))
 
 
 def _bound_values(dropped: list[int], before: Graph, after: Graph) -> dict[int, Value]:

@@ -52,11 +52,7 @@ class Compiles:
             patches.enter_context(patched(tvm.transform.Pass, "__call__", self._call))
             patches.enter_context(patched(context, "__enter__", self._enter))
             patches.enter_context(patched(context, "__exit__", self._exit))
-            for home, names in (_RELAY_DRIVERS if has_relay() else _RELAX_DRIVERS).items():
-                for name in names:
-                    module = import_module(home)
-                    aliases = _packages_with(home, name)
-                    patches.enter_context(patched(module, name, self._call, aliases))
+            patches.enter_context(patched_drivers(self._call))
             yield
 
     def _call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -94,6 +90,17 @@ class Compiles:
             self._depths.pop(thread, None)
         if depth <= max(step, 0):
             self._on_change()
+
+
+@contextmanager
+def patched_drivers(wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Route the calls of TVM's drivers, such as `tvm.compile`, as `patched` does."""
+    with ExitStack() as patches:
+        for home, names in (_RELAY_DRIVERS if has_relay() else _RELAX_DRIVERS).items():
+            for name in names:
+                module = import_module(home)
+                patches.enter_context(patched(module, name, wrapper, _packages_with(home, name)))
+        yield
 
 
 def _packages_with(home: str, name: str) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import tvm
 
+from relaywatch.intercept.calls import capture_calls
 from relaywatch.intercept.compiles import Compiles
 from relaywatch.intercept.contexts import in_new_contexts
 from relaywatch.intercept.factories import capture_factories
@@ -61,6 +62,7 @@ class Everywhere:
             ExitStack() as capture,
         ):
             capture.callback(capture_factories())
+            capture.callback(capture_calls())
             if with_imports:
                 capture.callback(capture_imports())
             yield

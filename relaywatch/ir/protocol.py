@@ -51,6 +51,9 @@ class Runtime(Protocol):
     def constant(self, tensor: Tensor) -> Array:
         """Return a writable copy of a constant, the same one for all the calls of a run."""
 
+    def note_external(self, arrays: Sequence[Array]) -> None:
+        """Count one call of external code on these arrays."""
+
     def read(self, array: Array) -> Tensor:
         """Return a copy of what an array holds now."""
 
@@ -79,9 +82,10 @@ class Program(Protocol):
         """Whether it calls a registered function, other than the VM's own."""
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
-        """Run a function. It takes and returns arrays, scalars, `Shape`s and tuples of them.
+        """Run a function. It takes and returns arrays, scalars, `Shape`s, objects and tuples.
 
-        Raises `SnapshotRaised` for an error of the program's own.
+        It may also be one of the runtime's own, which may call the snapshot's kernels. Raises
+        `SnapshotRaised` for an error of the program's own.
         """
 
 
@@ -92,6 +96,9 @@ class LoadedGraph(Protocol):
     def module(self) -> Any:
         """An IRModule without the kernels. Its weights may still be markers."""
 
+    def attach_external_code(self, module: Any) -> Any:
+        """Return an IRModule with the code that external generators made for this one."""
+
     def signatures(self) -> list[Signature]:
         """Return the signature of each graph-level function."""
 
@@ -101,10 +108,13 @@ class LoadedGraph(Protocol):
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`, with the functions that it calls inlined."""
 
-    def program(self, *, traced: bool, checks_operators: bool) -> Program:
-        """Apply the minimal lowering. A `traced` program passes every site to `observe`.
+    def program(
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+    ) -> Program:
+        """Apply the minimal lowering to `functions`, and to those that they call.
 
-        With `checks_operators`, it calls `begin_operator` and `end_operator` round each operator.
+        A `traced` program passes every site to `observe`. With `checks_operators`, it calls
+        `begin_operator` and `end_operator` round each operator.
         """
 
 

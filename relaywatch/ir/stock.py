@@ -9,6 +9,7 @@ import tvm
 
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.errors import SnapshotRaised
+from relaywatch.ir.compat.registry import runtime_function
 from relaywatch.ir.compat.values import from_tvm_value, to_tvm_value
 from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing.rebuild import restore
@@ -32,7 +33,8 @@ class StockProgram:
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
         """Run a function."""
         try:
-            return from_tvm_value(self._functions(function)(*map(to_tvm_value, arguments)))
+            found = runtime_function(function) or self._functions(function)
+            return from_tvm_value(found(*map(to_tvm_value, arguments)))
         except Exception as error:
             raise SnapshotRaised(error) from error
 

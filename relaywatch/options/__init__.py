@@ -52,6 +52,7 @@ class Options:
     shapes: tuple[NamedShape, ...] = ()
     effort: Effort = "standard"
     uses_imports: bool = True  # whether an imported model is its module's reference
+    driver: Callable[[Any], Any] | None = None
 
 
 def parse(
@@ -73,10 +74,15 @@ def parse(
     memory: Any = None,
     shape: Any = None,
     effort: Any = "standard",
+    driver: Any = None,
 ) -> Options:
     """Return the options for the arguments of `RelayWatch`."""
     if no_reference and reference is not None:
         raise UsageError("`reference` and `no_reference` contradict each other. Give one.")
+    if driver is not None and not callable(driver):
+        raise UsageError(
+            f'driver must be a function such as `lambda vm: vm["main"](x)`, not {driver!r}.'
+        )
     return Options(
         inputs=parse_inputs(inputs),
         reference=parse_reference(reference),
@@ -94,6 +100,7 @@ def parse(
         shapes=parse_shape_argument(shape),
         effort=parse_choice("effort", effort, get_args(Effort)),
         uses_imports=not no_reference,
+        driver=driver,
     )
 
 

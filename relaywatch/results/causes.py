@@ -96,6 +96,7 @@ class WarningCode(OpenEnum):
     BATCH_OF_ONE = "batch of one"
     # An argument had less effect than was asked for.
     INPUTS_NOT_USED = "inputs not used"
+    CALLS_NOT_REPLAYED = "calls not replayed"
     REFERENCE_NOT_USED = "reference not used"
     PASS_NOT_DISABLED = "pass not disabled"
     RAN_ON_CPU = "ran on CPU"

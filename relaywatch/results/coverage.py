@@ -17,6 +17,8 @@ class InputSource(OpenEnum):
     GIVEN = "given"
     MODULE = "module"  # it is attached to the module, or a pass binds it
     GENERATED = "generated"
+    SCRIPT = "script"  # a call that was made while it was watched
+    DRIVER = "driver"
     UNKNOWN = "unknown"
 
 
@@ -38,6 +40,9 @@ class FunctionCoverage:
     operators_wrong: tuple[str, ...] = ()  # those that TVM lowers to something else
     searched: int = 0  # the further calls that the search compared
     never_held: tuple[str, ...] = ()  # outcomes of comparisons and clamps that no call reached
+    replayed: int = 0  # the real calls that were replayed, which `calls` leaves out
+    calls_made: int = 0  # the real calls, replayed or not
+    replayed_from: InputSource | None = None
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ class Finding:
     function: str | None = None  # the entry function in which it shows, if it shows in a run
     operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
     condition: str | None = None  # what the inputs need for it to show, if a search found it
+    call: str | None = None  # the real call that shows it, such as "decode, call 3, after ..."
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from relaywatch.runfolder.manifest import MANIFEST, Manifest, not_ours
 RUNS = "relaywatch-runs"
 REPORT, PAGE, JOURNAL = "report.json", "report.html", "journal.jsonl"
 INPUTS, SNAPSHOTS, WEIGHTS, DIFFS = "inputs", "snapshots", "weights", "diffs"
-SETTINGS, OPERATOR = "inputs/settings.json", "inputs/operator.json"
+SETTINGS, OPERATOR, CALLS = "inputs/settings.json", "inputs/operator.json", "inputs/calls.json"
 REDUCED = "reduced.json"  # lists those of the next files that the last reduction wrote
 SCRIPT, SCRIPT_DATA, ISSUE, ISSUE_PICTURE = "repro.py", "repro.npz", "issue.md", "issue.png"
 MODULE_FILES = tuple(f"repro-{n}.{kind}" for n in ("before", "after") for kind in ("json", "txt"))
@@ -33,7 +33,7 @@ _REFERENCE = f"{INPUTS}/reference.npz"
 _RESERVED = re.compile(
     rf"{SNAPSHOTS}/{_DIGEST.pattern}\.json\.z|{WEIGHTS}/{_DIGEST.pattern}\.bin"
     rf"|{DIFFS}/step-\d+\.json|{INPUTS}/module\d+-entry\d+-call\d+\.npz|{SETTINGS}|{_REFERENCE}"
-    rf"|{INPUTS}/operator\.(json|npz)"
+    rf"|{INPUTS}/operator\.(json|npz)|{CALLS}"
 )
 
 

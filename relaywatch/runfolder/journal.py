@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.device import TargetText
 from relaywatch.data.recipe import Recipe
 from relaywatch.data.recording import (
@@ -19,6 +21,7 @@ from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Tensor
 from relaywatch.results import FORMAT, FindingKind, StepKind
 from relaywatch.runfolder import legacy
+from relaywatch.runfolder.calls import call_from_json, call_to_json
 from relaywatch.runfolder.folder import JOURNAL, RunFolder
 
 
@@ -63,6 +66,12 @@ class Journal:
         """Record a step that did not return."""
         self.recording.modules[module].steps.append(interruption)
         self._write({"event": "interruption", "module": module, **vars(interruption)})
+
+    def add_call(self, call: RecordedCall) -> None:
+        """Record a call that is about to be made on a built module, and save its tensors."""
+        self.recording.calls.kept.append(call)
+        if self._folder is not None:
+            self._write({"event": "call", **call_to_json(call, self._folder)})
 
     def keep_steps(self, module: int, count: int) -> None:
         """Drop all but a module's first `count` steps."""
@@ -190,6 +199,10 @@ class _Reader:
             modules[event["module"]].problem = event["problem"]
         elif kind == "target":
             modules[event["module"]].target = TargetText(event["target"])
+        elif kind == "call":
+            read_blob = partial(self._once, self._folder.read_weight)
+            self.recording.calls.kept.append(call := call_from_json(event, read_blob))
+            self.recording.calls.made.update((module, call.function) for module in call.modules)
         elif kind == "keep":
             del modules[event["module"]].steps[event["count"] :]
         elif kind in ("step", "interruption"):

@@ -86,9 +86,9 @@ class GuardFile:
 
 
 def _handover(options: Options, folder: Path) -> bytes:
-    """Pickles the options and the folder, without a callable reference or an RPC session."""
+    """Pickles the options and the folder, without the user's functions or RPC session."""
     has_callable = not isinstance(options.reference, tuple | None)
-    portable = replace(options, reference=None) if has_callable else options
+    portable = replace(options, reference=None if has_callable else options.reference, driver=None)
     if options.device.remote is not None and options.device.remote.session is not None:
         portable = replace(portable, device=DeviceChoice())
     return pickle.dumps((portable, has_callable, folder))

@@ -19,6 +19,7 @@ from relaywatch.runfolder.series import FolderSeries
 
 tvm = require_tvm()
 
+from relaywatch.intercept.calls import capture_calls  # noqa: E402
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402
 from relaywatch.intercept.factories import capture_factories  # noqa: E402
 from relaywatch.intercept.imports import capture_imports  # noqa: E402
@@ -41,6 +42,8 @@ class RelayWatch:
         shape: Sizes for symbolic dimensions, as in {"n": 64}, or by input, as in {"x": (2, 64)}.
         effort: "quick" makes two ordinary calls. "standard" also searches the values and sizes of
             generated inputs. "thorough" searches longer, with NaN, and beside given inputs too.
+        driver: Takes something like a `relax.VirtualMachine`, and makes the calls to check. Calls
+            that are made inside the block need none.
         reference: The expected outputs, a PyTorch model, or a callable that takes the inputs as
             NumPy arrays. By default, a model that is imported while this watch exists.
         no_reference: Do not compare imported models with their frameworks.
@@ -78,6 +81,7 @@ class RelayWatch:
         memory: int | str | None = None,
         shape: Mapping[str, int | Sequence[int | None]] | Sequence[str] | str | None = None,
         effort: options.Effort = "standard",
+        driver: Callable[[Any], Any] | None = None,
     ) -> None:
         parsed = options.parse(
             inputs=inputs,
@@ -97,6 +101,7 @@ class RelayWatch:
             memory=memory,
             shape=shape,
             effort=effort,
+            driver=driver,
         )
         require_device(parsed.device)
         self._hooks = _Hooks(parsed)
@@ -130,6 +135,7 @@ class _Hooks:
         self._folders = FolderSeries(parsed.out)
         self.reports: list[Report] = []
         weakref.finalize(self, capture_factories())  # passes are often made before the block
+        weakref.finalize(self, capture_calls())
         if parsed.uses_imports:
             weakref.finalize(self, capture_imports())
 

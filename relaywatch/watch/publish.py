@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from relaywatch.check import ImportedModels, check
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.operator_calls import Witness
 from relaywatch.data.recording import Recording
 from relaywatch.errors import brief
@@ -26,9 +28,11 @@ from relaywatch.results import (
     with_warning,
 )
 from relaywatch.runfolder.arrays import write_inputs, write_reference
+from relaywatch.runfolder.calls import write_witness_calls
 from relaywatch.runfolder.folder import PAGE, REPORT, RunFolder
 from relaywatch.runfolder.settings import SavedOptions, write_settings
 from relaywatch.runfolder.wrong_import import write_wrong_import
+from relaywatch.watch.driver import run_driver
 
 
 def check_recording(
@@ -44,6 +48,7 @@ def check_recording(
     def keep(module: int, entry: int, function: str, witness: Witness) -> None:
         witnesses[module, function] = entry, witness
 
+    calls: dict[int, Sequence[RecordedCall]] = {}
     with ProgressBar() as progress:
         report = check(
             recording,
@@ -53,10 +58,14 @@ def check_recording(
             save_inputs=partial(write_inputs, folder),
             models=models,
             keep_witness=keep,
+            run_driver=options.driver and partial(run_driver, options.driver),
+            keep_calls=calls.__setitem__,
         )
     if (culprit := report.culprit) is not None:
         write_settings(folder, _saved_options(options))
         step = report.steps[culprit.step]
+        if step.index in calls:
+            write_witness_calls(folder, calls[step.index])
         if step.kind is StepKind.INPUT and (step.module, culprit.function) in witnesses:
             _write_witness(folder, step.module, *witnesses[step.module, culprit.function])
     return report

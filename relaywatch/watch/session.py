@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
@@ -13,16 +13,19 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.recording import OpenStep
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.frameworks.source import SourceModel
 from relaywatch.intercept import intercepted
+from relaywatch.intercept.calls import listening_to_calls
 from relaywatch.intercept.imports import is_importing, models_in
 from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.compat.registry import function_names
 from relaywatch.ir.modules import ModuleView
 from relaywatch.options import Options
+from relaywatch.record.call_log import CallLog, OpenCall
 from relaywatch.record.recorder import Recorder
 from relaywatch.results import Report, SkipCode
 from relaywatch.runfolder.journal import Journal
@@ -67,6 +70,7 @@ class Session:
             self._until_published.enter_context(INTERRUPTS.listening())
             self._folder = (folders or FolderSeries(options.out)).next()
             self._journal = Journal(self._folder)
+            self._calls = CallLog(self._journal)
             self._while_recording.callback(self._journal.close)
             self._record(lambda _: self._start())
 
@@ -77,6 +81,7 @@ class Session:
         self._pool = Pool(self._options.jobs)
         self._prefetch = Prefetch(self._journal.recording, self._options, self._pool)
         self._while_recording.enter_context(intercepted(self))
+        self._while_recording.enter_context(listening_to_calls(self))
         with self._tuning.guarded():
             self._while_recording.enter_context(self._tuning.listening())
 
@@ -122,6 +127,36 @@ class Session:
 
         self._record(note)
 
+    def note_built(self, place: int | str) -> None:
+        """Note a driver's result, unless a pass called that driver."""
+        self._record(lambda own: None if own.is_in_pass else self._calls.note_built(place))
+
+    def note_copy(self, source: int | str, place: int | str) -> None:
+        """Note that one runtime module, or library, has the code of another."""
+        self._record(lambda _: self._calls.note_copy(source, place))
+
+    def before_call(
+        self, place: int | None, function: str, arguments: Sequence[Any], names: Sequence[str]
+    ) -> Callable[[Any], None]:
+        """Note a call on a built module, and return what to give its result to."""
+        opened: list[OpenCall] = []
+
+        def begin(recorder: Recorder) -> None:
+            if not (recorder.is_in_pass or is_importing()):
+                opened.append(self._calls.begin(place, function, arguments, names))
+
+        def end(result: Any) -> None:
+            if opened:
+                self._record(lambda _: self._calls.end(opened[0], result))
+
+        self._record(begin)
+        return end
+
+    def _note_open_pass(self, place: OpenStep | None) -> None:
+        self._tuning.set_open_pass(place)
+        if place is not None:
+            self._calls.note_pass(place[0])
+
     def _record(self, action: Callable[[Recorder], None]) -> None:
         """Runs `action` on this thread's recorder. An error stops the recording, not the user's
         build.
@@ -135,7 +170,7 @@ class Session:
                 thread = threading.current_thread()
                 if thread not in self._recorders:
                     self._recorders[thread] = Recorder(
-                        self._journal, self._tuning.set_open_pass, self._find_models
+                        self._journal, self._note_open_pass, self._find_models
                     )
                 if INTERRUPTS.latest not in (None, self._noted_stop):
                     self._noted_stop = INTERRUPTS.latest

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,7 @@ from itertools import pairwise
 from relaywatch.check.context import Context
 from relaywatch.data.device import Device
 from relaywatch.data.execution import FRESH, PLAIN, Call, Run, Variation
+from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import RunProgram
@@ -77,6 +78,32 @@ class FunctionProgram:
     def calls(self, position: int, *, swapped: bool = False) -> tuple[Call, ...]:
         """Return the calls for a snapshot. With `swapped`, each has the other poison byte."""
         return self.argument_sets.calls(self.argument_maps[position], swapped=swapped)
+
+    @property
+    def functions(self) -> list[str]:
+        """The module's functions that are called."""
+        return [self.entry]
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a call needs those before it."""
+        return False
+
+    def function_of(self, call: int) -> str:
+        """Return the function that one of the calls is of."""
+        return self.entry
+
+    def result_names(self, position: int, call: int, updated: Sequence[int]) -> Mapping[int, str]:
+        """Return the arguments of one call that count as results, by their place."""
+        return self.argument_maps[position].places_of(updated, self.argument_sets.signature)
+
+    def signature_of(self, function: str) -> Signature:
+        """Return the signature that one of `functions` has in the baseline."""
+        return self.argument_sets.signature
+
+    def after_baseline(self, baseline: Run) -> FunctionProgram:
+        """Return the program with what it learns from the baseline's run."""
+        return replace(self, usual_seconds=baseline.seconds)
 
     def run(
         self,

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from relaywatch.check.executions.program import FunctionProgram, is_slow
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.data.dtypes import narrowest
 from relaywatch.data.execution import PLAIN, Call, Run, Variation
-from relaywatch.data.graph import Event, Graph
+from relaywatch.data.graph import Event, Graph, Node
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.execute.failure import Failure
 from relaywatch.judge.distance import as_numbers
@@ -56,7 +55,7 @@ class FunctionRunner:
                 for call, inputs in zip(baseline.calls, sets.inputs, strict=True)
             )
         ]
-        return FunctionRunner(replace(program, usual_seconds=baseline.seconds), baseline, updated)
+        return FunctionRunner(program.after_baseline(baseline), baseline, updated)
 
     def checking(self, operators: frozenset[str]) -> FunctionRunner:
         """Return a new runner, which also checks these operators. The baseline's are all right."""
@@ -109,9 +108,15 @@ class FunctionRunner:
             self._events[key] = () if isinstance(run, Failure) else run.calls[call].events
         return self._events[key]
 
-    def dataflow(self, position: int) -> Graph | None:
-        """Return the function's dataflow graph at `position`, or None if it cannot be read."""
-        return self.context.dataflow(self.program.changes[position].snapshot, self.program.entry)
+    def dataflow(self, position: int, function: str | None = None) -> Graph | None:
+        """Return a function's dataflow graph at `position`, or None if it cannot be read."""
+        snapshot = self.program.changes[position].snapshot
+        return self.context.dataflow(snapshot, function or self.program.entry)
+
+    def nodes(self, position: int) -> list[Node]:
+        """Return the nodes of all the functions that are called, as they are at `position`."""
+        graphs = (self.dataflow(position, function) for function in self.program.functions)
+        return [node for graph in graphs if graph for node in graph.nodes]
 
     @property
     def can_run_ahead(self) -> bool:
@@ -140,7 +145,8 @@ class FunctionRunner:
                 answer = program.run_calls(position, (call,))
                 failures.append(answer if isinstance(answer, Failure) else None)
 
-        calls = program.calls(last) if pool.shares_results and self.is_slow else ()
+        are_shared = pool.shares_results and self.is_slow and not program.has_state
+        calls = program.calls(last) if are_shared else ()
         items = [(last, call) for call in calls], [(at, None) for at in positions]
         pool.map(run, [*items[0], *items[1]], is_heavy=True)
 
@@ -161,10 +167,4 @@ class FunctionRunner:
                 self.narrowest = narrowest([self.narrowest, run.narrowest])
             return run
 
-        parameters = program.argument_sets.signature.parameters
-        names = {
-            place: parameters[source].name
-            for place, source in enumerate(program.argument_maps[position].sources)
-            if isinstance(source, int) and source in self.updated
-        }
-        return SnapshotRuns(execute, names)
+        return SnapshotRuns(execute, partial(program.result_names, position, updated=self.updated))

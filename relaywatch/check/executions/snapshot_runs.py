@@ -25,7 +25,7 @@ class SnapshotRuns:
     def __init__(
         self,
         execute: Callable[[Variation, bool], Run | Failure],
-        argument_names: Mapping[int, str] | None,
+        argument_names: Callable[[int], Mapping[int, str]] | None,
     ) -> None:
         """`execute` takes a variation, and whether to swap the calls' poison bytes.
 
@@ -104,8 +104,8 @@ class SnapshotRuns:
         for number, call in enumerate(run.calls):
             for index, output in enumerate(call.outputs):
                 yield Slot(number, f"output {index}"), output
+            names = self._argument_names and self._argument_names(number)
             for index, argument in enumerate(call.arguments):
-                names = self._argument_names
                 if argument is not None and (names is None or index in names):
                     name = names[index] if names else f"argument {index}"
                     yield Slot(number, name, index), argument

@@ -93,7 +93,7 @@ def run_baseline(
         except CannotGenerate as error:
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
-        found = _first_run(FunctionProgram(context, by_position, maps, sets, device))
+        found = first_run(FunctionProgram(context, by_position, maps, sets, device))
         if isinstance(found, Failure):
             failures.append(found)
             may_help = signature.has_untyped_tensor or found.kind in _WORTH_OTHER_INPUTS
@@ -127,8 +127,8 @@ def _score(baseline: Baseline) -> float:
     return finite_share(baseline.runner) * min(1, defined_share(baseline.runner) / _LEAST_DEFINED)
 
 
-def _first_run(program: FunctionProgram) -> Baseline | Failure:
-    """Runs the baseline, and compares its operators with their definitions."""
+def first_run(program: FunctionProgram) -> Baseline | Failure:
+    """Run the baseline, and compare its operators with their definitions."""
     run, operators = program.run_checking_operators(program.start), OperatorChecks()
     if isinstance(run, Run):
         program, operators = program.checking(run.operators.replaced), run.operators

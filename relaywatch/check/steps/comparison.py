@@ -46,6 +46,7 @@ class Comparison:
     compared: tuple[TensorComparison, ...]
     precision: Precision
     mismatch: str | None = None  # if the two sides do not even give the same set of tensors
+    mismatched_call: int = 0
 
     @property
     def status(self) -> Status:
@@ -54,10 +55,16 @@ class Comparison:
         return max([*statuses, *(r.ruling.status for r in self.compared)], key=lambda s: s.concern)
 
     @property
-    def worst_call(self) -> list[TensorComparison]:
-        """The tensors of the first call that shows the worst status."""
+    def call(self) -> int:
+        """The first call that shows the worst status."""
         status = self.status
-        call = next((r.slot.call for r in self.compared if r.ruling.status is status), 0)
+        calls = (each.slot.call for each in self.compared if each.ruling.status is status)
+        return next(calls, self.mismatched_call)
+
+    @property
+    def worst_call(self) -> list[TensorComparison]:
+        """The tensors of `call`."""
+        call = self.call
         return [compared for compared in self.compared if compared.slot.call == call]
 
     @property
@@ -85,8 +92,10 @@ def compare(
     old, new, original = before.tensors(), after.tensors(), history.runs[0].tensors()
     precision = precision_of(history, after)
     if old.keys() != new.keys():
-        counts = [sum(slot.call == 0 for slot in side) for side in (new, old)]
-        return Comparison((), precision, f"it gives {counts[0]} tensors instead of {counts[1]}")
+        call = min(slot.call for slot in old.keys() ^ new.keys())
+        counts = [sum(slot.call == call for slot in side) for side in (new, old)]
+        mismatch = f"it gives {counts[0]} tensors instead of {counts[1]}"
+        return Comparison((), precision, mismatch, call)
     compared = []
     for slot, tensor in new.items():
         ruling = Ruling(Status.EXACT)

@@ -69,6 +69,7 @@ class GraphSteps:
         if failure is None:
             return None
         outcome = outcome_of(failure, runner.program.usual_seconds, runner.context)
+        outcome = replace(outcome, call=failure.call)
         if change.is_interim and outcome.status is Status.CRASH:
             return skipped(_INTERIM)
         if is_ill_formed or runner.program.device is not None:  # the first is TVM's own word
@@ -88,6 +89,7 @@ class GraphSteps:
             figures_of(comparison),
             largest_error(history.runs[-1], after),
             largest_error(runner.original, after),
+            call=comparison.call,
         )
         outcome = with_symptom(outcome, LIKELY_RACE if race else mismatch_symptom(comparison))
         before = runner.position_of(history.runs[-1])
@@ -113,7 +115,7 @@ class GraphSteps:
         first = comparison.wrong[0]
         if outcome.kind is None:
             outcome = with_symptom(outcome, memory_symptom(self.runs_at(position), first))
-        if outcome.kind is None and first.slot.call > 0 and self._leaks_state(position):
+        if outcome.kind is None and self._leaks_state(position, first.slot.call):
             outcome = with_symptom(outcome, _LEAK)
         if before is None:
             return outcome
@@ -127,10 +129,13 @@ class GraphSteps:
         events = self._runner.events
         return events(before, call, variation), events(after, call, variation)
 
-    def _leaks_state(self, position: int) -> bool:
-        alone = self._runner.program.run_calls(position, self._runner.program.calls(position)[1:])
-        second = self.runs_at(position).result.calls[1]
-        return isinstance(alone, Run) and alone.calls[0].outputs != second.outputs
+    def _leaks_state(self, position: int, call: int) -> bool:
+        program = self._runner.program
+        if call == 0 or program.has_state:
+            return False
+        alone = program.run_calls(position, (program.calls(position)[call],))
+        in_turn = self.runs_at(position).result.calls[call]
+        return isinstance(alone, Run) and alone.calls[0].outputs != in_turn.outputs
 
     def _look_inside(
         self, outcome: Outcome, comparison: Comparison, before: int, position: int

@@ -202,7 +202,7 @@ class _KernelSteps:
         if failure is None:
             return None
         outcome, kernel = (
-            outcome_of(failure, self._usual_seconds, self._context),
+            replace(outcome_of(failure, self._usual_seconds, self._context), call=failure.call),
             self._kernels[position],
         )
         if self._device is not None or kernel is None or kernel.engine is Engine.CODEGEN:
@@ -243,5 +243,6 @@ class _KernelSteps:
             tensor=tensor,
             argument=compared.slot.argument,
             compared_values=values,
+            call=compared.slot.call,
         )
         return with_symptom(outcome, symptom)

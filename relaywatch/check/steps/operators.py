@@ -48,8 +48,7 @@ def _added_and_wrong(runner: FunctionRunner, outcomes: Mapping[int, Outcome]) ->
 
 
 def _has_operators(runner: FunctionRunner, position: int) -> bool:
-    graph = runner.dataflow(position)
-    return graph is not None and any(node.kind == "operator" for node in graph.nodes)
+    return any(node.kind == "operator" for node in runner.nodes(position))
 
 
 def _with_lowerings(runner: FunctionRunner, outcomes: Mapping[int, Outcome]) -> dict[int, Outcome]:
@@ -97,6 +96,7 @@ def _blamed(
         return None
     reason = f"its lowering of {wrong.operator} differs from that operator's definition"
     outcome = replace(outcome, reason=reason, op=wrong.operator.name, operator=str(wrong.operator))
+    outcome = outcome if is_drift else replace(outcome, call=wrong.call)
     if not (is_drift and outcome.tensor and _may_be_first(outcome, wrong)):
         tensor = WrongTensor(wrong.site.name, wrong.site.expression, wrong.figures)
         outcome = replace(outcome, tensor=tensor, kernel=None)

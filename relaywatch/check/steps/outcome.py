@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from relaywatch.check.context import Context
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.steps.comparison import History, TensorComparison, compare
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
@@ -75,6 +76,9 @@ class Outcome:
     function: str | None = None  # the entry function in which a wrong step shows
     operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
     condition: str | None = None
+    call: int | None = None  # the first of the program's calls in which a wrong step shows
+    call_text: str | None = None  # the same in words, if it is a script's or a driver's
+    witness_calls: Sequence[RecordedCall] = ()  # that call, after those that made its state
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

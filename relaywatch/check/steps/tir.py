@@ -57,7 +57,7 @@ class TirSteps:
             if isinstance(run, Failure):
                 why = baseline_skip(run, "the results differ, and not every call could be recorded")
                 return dict.fromkeys(outcomes, skipped(why))
-            self._calls = _kernel_calls(run)
+            self._recorded, self._calls = run, _kernel_calls(run)
             outcomes = self._check_kernels(history)
         # A kernel's rounding may grow on its way to the outputs, and still be rounding.
         statuses = {outcome.status for outcome in outcomes.values()}
@@ -115,6 +115,7 @@ class TirSteps:
                 calls_seen,
                 self._runner.program.device,
             )
+            found = {at: self._in_the_programs_call(calls_seen, o) for at, o in found.items()}
             self._engines[name] = engine
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
             return found
@@ -122,9 +123,16 @@ class TirSteps:
         by_kernel = self._context.pool.map(check_one, called, is_heavy=self._runner.is_slow)
         return dict(self._merged(by_kernel, history))
 
+    def _in_the_programs_call(self, recorded: KernelCalls, outcome: Outcome) -> Outcome:
+        """Replaces the number of a kernel's call by that of the program's call that made it."""
+        if outcome.call is None:
+            return outcome
+        wanted = recorded.calls[outcome.call]
+        made = ([call for _, call in result.kernel_calls] for result in self._recorded.calls)
+        return replace(outcome, call=next(at for at, calls in enumerate(made) if wanted in calls))
+
     def _note_uncalled(self, names: list[str]) -> None:
-        graph = self._runner.dataflow(self._base.position) if names else None
-        used = {node.op for node in graph.nodes} if graph else set()
+        used = {node.op for node in self._runner.nodes(self._base.position)} if names else set()
         self._runner.uncalled_kernels |= used.intersection(names)
 
     def _recorded_calls(self, name: str) -> KernelCalls:
@@ -193,7 +201,8 @@ class TirSteps:
         is_wrong = comparison.status.is_wrong
         outcome = replace(outcome, outputs=figures_of(comparison))
         if comparison.status is not Status.EXACT:
-            outcome = replace(outcome, compared_values=ComparedValues(comparison.worst_call))
+            values = ComparedValues(comparison.worst_call)
+            outcome = replace(outcome, compared_values=values, call=comparison.call)
         if tolerance is not None and outcome.status is not Status.CRASH:
             if is_wrong:
                 return replace(outcome, status=Status.DRIFT, reaches_outputs=True)
@@ -218,28 +227,27 @@ class TirSteps:
         if kernel is None:
             return outcome
         tensor = outcome.tensor
-        if kernel == runner.program.entry:
-            names = [
-                parameter.name for parameter in runner.program.argument_sets.signature.parameters
-            ]
+        if kernel in runner.program.functions:
+            names = [parameter.name for parameter in runner.program.signature_of(kernel).parameters]
             if tensor is not None and outcome.argument is not None:
                 name = names[outcome.argument]
                 expression = f"{kernel}({', '.join(other for other in names if other != name)})"
                 tensor = replace(tensor, name=name, expression=expression)
             return replace(outcome, tensor=tensor)
-        sites = (event.site for event in runner.events(self._base.position, 0))
+        call = outcome.call or 0
+        sites = (event.site for event in runner.events(self._base.position, call))
         site = next((site for site in sites if site.kernel == kernel), None)
         if tensor is not None and site is not None:
             tensor = replace(tensor, name=site.name, expression=site.expression)
-        created_by = creator_of(kernel, self._graphs_backwards())
+        created_by = creator_of(kernel, self._graphs_backwards(runner.program.function_of(call)))
         op = plain_op_name(kernel).rpartition("fused_")[2]
         return replace(outcome, tensor=tensor, op=op, kernel_created_by=created_by)
 
-    def _graphs_backwards(self) -> Iterator[tuple[str | None, Graph]]:
+    def _graphs_backwards(self, function: str) -> Iterator[tuple[str | None, Graph]]:
         changes = list(self._runner.program.changes.values())
         for change in reversed(changes):
             if change.position <= self._base.position and not change.is_tir_only:
-                graph = self._runner.dataflow(change.position)
+                graph = self._runner.dataflow(change.position, function)
                 if graph is not None:
                     yield None if change is changes[0] else change.pass_name, graph
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failure, FailureKind
@@ -79,6 +79,16 @@ class Worker:
             self._child.send(settings)
             self._settings = settings
         self._child.send(job)
+        self._call: int | None = None
+        answer: A | Failure = self._answer(limits, on_request, on_wait)
+        return replace(answer, call=self._call) if isinstance(answer, Failure) else answer
+
+    def _answer(
+        self,
+        limits: TimeLimits,
+        on_request: Callable[[Callback | RemoteLaunch], Any],
+        on_wait: OnWait | None,
+    ) -> Any:
         activity, left = Activity(is_running=False), limits.run
         try:
             while True:
@@ -96,10 +106,10 @@ class Worker:
                     return _timeout_failure(activity, limits)
                 message = self._child.receive()
                 if isinstance(message, Answer):
-                    answer: A | Failure = message.value
-                    return answer
+                    return message.value
                 if isinstance(message, Activity):
                     activity = message
+                    self._call = self._call if activity.call is None else activity.call
                     self.has_run_code |= activity.is_running
                     self.has_imported_code |= activity.imports_code
                 else:

@@ -83,6 +83,11 @@ class RunStatistics:
         self._narrowest = narrowest([self._narrowest, *dtypes])
         self._widened += is_widened
 
+    def add_external(self, dtypes: Sequence[str]) -> None:
+        """Count one call of external code, which rounds to these types even in a float64 run."""
+        self._narrowest = narrowest([self._narrowest, *dtypes])
+        self._narrow += any(map(is_float, dtypes))
+
     def add_constant(self, tensor: Tensor) -> None:
         """Count a constant that the graph uses."""
         if is_float(tensor.dtype):
@@ -218,6 +223,16 @@ class Dispatcher:
     def _writable(self, tensor: Tensor) -> Array:
         view = self._runner.in_place.view(tensor)
         return aligned_copy(tensor.array) if view is None else view
+
+    def copy(self, array: Array) -> Array:
+        """Return a copy of an array, which keeps its float64 value if that is known."""
+        copy = aligned_empty(array.shape, array.dtype.name)
+        self._write(copy, self.read(array))
+        return copy
+
+    def note_external(self, arrays: Sequence[Array]) -> None:
+        """Count one call of external code on these arrays."""
+        self.statistics.add_external([array.dtype.name for array in arrays])
 
     def read(self, array: Array) -> Tensor:
         """Return what an array holds, in float64 if that value is known."""

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 
 from relaywatch.data.device import GPU_LIBRARY
-from relaywatch.data.execution import Call, CallResult, Run, one_call_per_shape
+from relaywatch.data.execution import CallResult, Run, one_call_per_shape
 from relaywatch.data.tensors import (
-    Computed,
-    Narrowed,
-    Shape,
     Tensor,
-    Uninitialised,
-    Value,
-    raw_bytes,
 )
 from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.execute import jobs
@@ -27,15 +21,14 @@ from relaywatch.execute.device.rpc import RpcConnection
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess, WorkerSettings
 from relaywatch.execute.worker.callbacks import UserFunctions
+from relaywatch.execute.worker.calls import Caller, functions_called, lazy_functions_registered
 from relaywatch.execute.worker.dispatcher import RunStatistics
 from relaywatch.execute.worker.kernels import KernelRunner, raised_when_run
 from relaywatch.execute.worker.operators import OperatorDispatcher
 from relaywatch.execute.worker.perturb import perturbed
 from relaywatch.execute.worker.reading import SnapshotReader
-from relaywatch.ir.compat.arrays import aligned_empty
 from relaywatch.ir.compat.devices import absence
 from relaywatch.ir.compat.errors import is_out_of_memory
-from relaywatch.ir.compat.values import leaves_of
 from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing.rebuild import restore
 from relaywatch.ir.protocol import Program
@@ -51,6 +44,7 @@ class Handlers:
         self._runner = KernelRunner(user, user_functions)
         self._connection = cache(RpcConnection)
         self._reader = SnapshotReader()
+        self._drivers_objects: dict[int, dict[int, list[Any]]] = {}
 
     def apply(self, settings: WorkerSettings) -> None:
         """Set the caches up for the jobs that follow."""
@@ -98,7 +92,8 @@ class Handlers:
     def _run_kernel(self, job: jobs.RunKernel) -> Run:
         statistics, results = RunStatistics(), []
         literals = [float(text) for _, text in load(job.kernel).contents.float_literals]
-        for call in job.calls:
+        for number, call in enumerate(job.calls):
+            self._user.tell(Activity(is_running=False, call=number))
             moved = tuple(
                 perturbed(argument, job.variation, literals) for argument in call.arguments
             )
@@ -112,33 +107,46 @@ class Handlers:
         return statistics.run_of(results)
 
     def _run_program(self, job: jobs.RunProgram) -> Run:
-        program = self._program(job)
+        if job.snapshot.graph is not None:
+            self._user_functions.provide_for_text(job.snapshot.graph.source.text)
         runtime = OperatorDispatcher(
             self._runner, job.snapshot.kernels, job.variation, job.device, job.checked_operators
         )
-        self._user.tell(Activity(is_running=True))
-        try:
-            results = [_ProgramCall(job, program, runtime, call).result() for call in job.calls]
-        except SnapshotRaised as raised:
-            failure = self._user_functions.take_failure() or raised_when_run(raised.error)
-            raise Failed(failure) from raised
+        with lazy_functions_registered(job):
+            program = self._program(job)
+            results = self._make_calls(job, program, runtime)
         runtime.statistics.calls_out |= program.calls_out
         run = replace(runtime.statistics.run_of(results), operators=runtime.operators)
         return _thinned(run) if run.seconds > job.thinned_above else run
 
+    def _make_calls(
+        self, job: jobs.RunProgram, program: Program, runtime: OperatorDispatcher
+    ) -> list[CallResult]:
+        objects = {} if job.driver is None else self._drivers_objects.setdefault(job.driver, {})
+        caller, results = Caller(job, program, runtime, objects), []
+        try:
+            for number, call in enumerate(job.calls):
+                if job.driver is None or call.key not in objects:
+                    self._user.tell(Activity(is_running=True, call=number))
+                    results.append(caller.result(call))
+        except SnapshotRaised as raised:
+            failure = self._user_functions.take_failure() or raised_when_run(raised.error)
+            raise Failed(failure) from raised
+        return results
+
     def _program(self, job: jobs.RunProgram) -> Program:
         snapshot = job.snapshot
-        if snapshot.graph is None or job.entry in snapshot.kernels:
+        if snapshot.graph is None or functions_called(job) <= snapshot.kernels.keys():
             return _LoneKernel()
-        text = snapshot.graph.source.text
-        if library := GPU_LIBRARY.search(text):
+        if library := GPU_LIBRARY.search(snapshot.graph.source.text):
             raise Unsupported(f"its graph calls {library[0]}, and graphs run on the host")
-        self._user_functions.provide_for_text(text)
         if job.variation.stock:
             return StockProgram(snapshot)
         checks_operators = job.checked_operators != frozenset() or job.variation.is_strict
         graph = self._reader.graph(snapshot.graph)
-        return graph.program(traced=job.traced, checks_operators=checks_operators)
+        return graph.program(
+            functions_called(job), traced=job.traced, checks_operators=checks_operators
+        )
 
 
 class _LoneKernel:
@@ -146,56 +154,6 @@ class _LoneKernel:
 
     def call(self, function: str, arguments: Any, runtime: Any) -> Any:
         return runtime.call(function, arguments)
-
-
-class _ProgramCall:
-    def __init__(
-        self, job: jobs.RunProgram, program: Program, runtime: OperatorDispatcher, call: Call
-    ) -> None:
-        self._job, self._program, self._runtime, self._call = job, program, runtime, call
-        self._computed: dict[str, Any] = {}
-
-    def result(self) -> CallResult:
-        runtime = self._runtime
-        runtime.poison_byte, runtime.events = self._call.poison_byte, []
-        runtime.kernel_calls = [] if self._job.record_kernel_calls else None
-        arguments = [self._materialise(value) for value in self._call.arguments]
-        returned = self._program.call(self._job.entry, arguments, runtime)
-        runtime.call_number += 1
-        outputs = [self._output(leaf) for leaf in leaves_of(returned) if leaf is not None]
-        return CallResult(
-            tuple(output for output in outputs if output is not None),
-            tuple(runtime.read(a) if isinstance(a, np.ndarray) else None for a in arguments),
-            tuple(runtime.events),
-            tuple(runtime.kernel_calls or ()),
-            opaque_outputs=outputs.count(None),
-        )
-
-    def _materialise(self, value: Value) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._materialise, value))
-        if isinstance(value, Uninitialised):
-            array = aligned_empty(value.shape, value.dtype)
-            raw_bytes(array)[:] = self._call.poison_byte
-            return array
-        if isinstance(value, Narrowed):
-            return self._runtime.argument(value.tensor, value.dtype)
-        if isinstance(value, Computed):
-            if value.function not in self._computed:
-                arguments = self._materialise(value.arguments)
-                made = self._program.call(value.function, arguments, self._runtime)
-                self._computed[value.function] = made
-            return self._computed[value.function][value.index]
-        return self._runtime.argument(value, value.dtype) if isinstance(value, Tensor) else value
-
-    def _output(self, leaf: Any) -> Tensor | None:
-        if isinstance(leaf, np.ndarray):
-            return self._runtime.read(leaf)
-        if isinstance(leaf, Shape):
-            return Tensor.of(np.array(leaf.dims, np.int64))
-        if isinstance(leaf, str):
-            return Tensor.of(np.frombuffer(leaf.encode(), np.uint8))
-        return Tensor.of(np.array(leaf)) if isinstance(leaf, bool | int | float) else None
 
 
 def _thinned(run: Run) -> Run:

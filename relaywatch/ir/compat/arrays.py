@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,16 @@ def is_tvm_tensor(value: Any) -> bool:
 
         return isinstance(value, tvm_ffi.Tensor)
     return isinstance(value, tvm.nd.NDArray)
+
+
+def as_tvm_tensor(value: Any) -> Any | None:
+    """Return a TVM tensor as it is, a view of another library's, or None for any other value."""
+    if is_tvm_tensor(value):
+        return value
+    if has_tvm_ffi() and hasattr(type(value), "__dlpack__"):
+        with suppress(Exception):  # each library refuses in its own way
+            return import_module("tvm_ffi").from_dlpack(value)
+    return None
 
 
 def tvm_dtype_name(dtype: np.dtype[Any]) -> str:

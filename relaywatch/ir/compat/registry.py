@@ -7,6 +7,7 @@ from typing import Any
 
 import tvm
 
+from relaywatch.data.calls import is_runtime_function
 from relaywatch.ir.compat.features import has_tvm_ffi
 
 
@@ -29,6 +30,11 @@ def remove_function(name: str) -> None:
 def find_function(name: str) -> Any | None:
     """Return a registered function, or None."""
     return tvm.get_global_func(name, allow_missing=True)
+
+
+def runtime_function(name: str) -> Any | None:
+    """Return one of the VM's own functions, or None for any other name."""
+    return find_function(name) if is_runtime_function(name) else None
 
 
 def function_names() -> frozenset[str]:

@@ -34,9 +34,14 @@ def from_tvm_value(value: Any) -> Any:
         return Shape(tuple(int(dim) for dim in value))
     if kind == "Target":
         return target_text(value)
-    if kind in ("Array", "ADT", "list", "tuple"):
+    if is_sequence(value):
         return tuple(map(from_tvm_value, value))
     return str(value) if isinstance(value, str) else value
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether TVM passes a value as a tuple."""
+    return type(value).__name__ in ("Array", "ADT", "list", "tuple")
 
 
 def leaves_of(value: Any) -> Iterator[Any]:

@@ -23,7 +23,8 @@ def restore(snapshot: Snapshot) -> Any:
     functions: dict[Any, Any] = {}
     variables: dict[str, Any] = {}
     if snapshot.graph is not None:
-        graph, weights = dialect.load(snapshot.graph).module, WeightTable(snapshot.graph.weights)
+        loaded, weights = dialect.load(snapshot.graph), WeightTable(snapshot.graph.weights)
+        graph = loaded.module
         for variable, saved in graph.functions.items():
             function = editor.with_constants(saved, lambda d: tensor_data(weights.value_of(d)))
             functions[variable] = function
@@ -36,7 +37,7 @@ def restore(snapshot: Snapshot) -> Any:
         functions[variables.get(name) or tvm.ir.GlobalVar(name)] = function
     if graph is None:
         return tvm.IRModule(functions)
-    module = editor.module_like(graph, functions)
+    module = loaded.attach_external_code(editor.module_like(graph, functions))
     return module if snapshot.kernels else editor.typed(module)
 
 

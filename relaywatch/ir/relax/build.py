@@ -13,6 +13,7 @@ from tvm.relax import vm_build
 
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import TimedCall
+from relaywatch.ir.relax.external import MODULES
 from relaywatch.ir.relax.lowering import has_lowered_shapes
 from relaywatch.ir.tir.nodes import kind_of
 
@@ -45,7 +46,8 @@ class RelaxBuilder:
         """Build with the default pipeline, or with none if the module is too far lowered for it."""
         pipeline = None if has_lowered_shapes(module) else "default"
         built = relax.build(module, target, relax_pipeline=pipeline)
-        lookup: Callable[[str], Any] = relax.VirtualMachine(built.mod, tvm.cpu()).__getitem__
+        linked = built if module.attrs and MODULES in module.attrs else built.mod
+        lookup: Callable[[str], Any] = relax.VirtualMachine(linked, tvm.cpu()).__getitem__
         return lookup
 
     def executor_errors(self, module: Any) -> list[Exception]:

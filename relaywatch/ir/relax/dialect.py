@@ -20,11 +20,9 @@ from relaywatch.ir.relax.build import RelaxBuilder
 from relaywatch.ir.relax.dataflow import dataflow_of
 from relaywatch.ir.relax.demo import DEMO
 from relaywatch.ir.relax.editor import RelaxEditor
+from relaywatch.ir.relax.external import ExternalCode, saved_externals
 from relaywatch.ir.relax.importers import RelaxImporters
-from relaywatch.ir.relax.nodes import (
-    replace_constants,
-    to_type,
-)
+from relaywatch.ir.relax.nodes import names_used, replace_constants, to_type
 from relaywatch.ir.relax.program import RelaxProgram
 from relaywatch.ir.relax.repro_source import RelaxReproSource
 from relaywatch.ir.tir import kernel as tir_kernel
@@ -55,6 +53,7 @@ class RelaxDialect:
             "variables": [module.variables[name] for name in sorted(module.variables)],
             "functions": {n: _strip(module.graph[n], stripper) for n in sorted(module.graph)},
             "global_infos": module.global_infos,
+            **saved_externals(module.attrs, stripper),
         }
         text = tvm.ir.save_json(tvm.runtime.convert(saved))
         return GraphSource(self.name, Blob.of(text.encode()), stripper.weights)
@@ -89,7 +88,8 @@ class LoadedRelax:
         self._functions = {str(name): item for name, item in saved["functions"].items()}
         self._global_infos = saved["global_infos"]
         self._weights = WeightTable(source.weights)
-        self._programs: dict[tuple[bool, bool], Program] = {}
+        self._external = ExternalCode(saved, self._weights)
+        self._programs: dict[tuple[frozenset[str], bool, bool], Program] = {}
 
     @property
     def module(self) -> Any:
@@ -101,11 +101,26 @@ class LoadedRelax:
         by_variable = {self._variables[name]: item for name, item in functions.items()}
         return tvm.IRModule(by_variable, global_infos=self._global_infos)
 
-    def _full_size(self) -> Any:
+    def attach_external_code(self, module: Any) -> Any:
+        """Return an IRModule with the runtime modules that `RunCodegen` attached to this one."""
+        attributes = self._external.attributes()
+        return module.with_attrs(attributes) if attributes else module
+
+    def _used_by(self, functions: frozenset[str]) -> frozenset[str]:
+        """The Relax functions among these, and those that they call by variable or by symbol."""
+        used, pending = set(), list(functions)
+        while pending:
+            if (name := pending.pop()) in self._functions and name not in used:
+                used.add(name)
+                pending += names_used(self._functions[name])
+        return frozenset(used)
+
+    def _full_size(self, names: frozenset[str]) -> Any:
         """Replace markers by full-size tensors, since lowering reads a constant's shape."""
         functions = {
             self._variables[name]: replace_constants(function, self._weights.stand_in)
             for name, function in self._functions.items()
+            if name in names
         }
         return tvm.IRModule(functions, global_infos=self._global_infos)
 
@@ -153,11 +168,18 @@ class LoadedRelax:
         """Return a function as a `Graph`."""
         return dataflow_of(function, self._functions, kernels, self._weights)
 
-    def program(self, *, traced: bool, checks_operators: bool) -> Program:
-        """Return the module lowered for the VM. It is built once."""
-        key = (traced, checks_operators)
+    def program(
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+    ) -> Program:
+        """Return some functions lowered for the VM, so that no other can stop them from running."""
+        key = (functions, traced, checks_operators)
         if key not in self._programs:
             self._programs[key] = RelaxProgram(
-                self._full_size(), self._weights, traced=traced, checks_operators=checks_operators
+                self._full_size(self._used_by(functions)),
+                self._weights,
+                traced=traced,
+                checks_operators=checks_operators,
+                kernel_names=frozenset(self._variables.keys() - self._functions.keys()),
+                find_external=self._external.function,
             )
         return self._programs[key]

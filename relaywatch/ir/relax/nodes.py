@@ -146,6 +146,19 @@ def rebuild(
     return visit(expr)
 
 
+def names_used(function: Any) -> list[str]:
+    """Return the names of the global and the external functions that a function mentions."""
+    names = []
+
+    def note(node: Any) -> Any:
+        if kind_of(node) in ("GlobalVar", "ExternFunc"):
+            names.append(callee_name(node))
+        return node
+
+    rebuild(function, note)
+    return names
+
+
 def replace_constants(function: Any, data_for: Callable[[Any], Any | None]) -> Any:
     """Return the function with each constant's data replaced, unless `data_for` gives None."""
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import tvm
@@ -20,13 +21,21 @@ from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.compat.arrays import aligned_copy, to_numpy, to_tvm
 from relaywatch.ir.compat.errors import missing_function
-from relaywatch.ir.compat.registry import find_function, register_function
+from relaywatch.ir.compat.registry import find_function, register_function, runtime_function
 from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
 from relaywatch.ir.relax.lowering import lower_for_vm, make_sequential
-from relaywatch.ir.relax.nodes import constant_data, discard, op_name, packed_call, rebuild, to_type
+from relaywatch.ir.relax.nodes import (
+    callee_name,
+    constant_data,
+    discard,
+    op_name,
+    packed_call,
+    rebuild,
+    to_type,
+)
 from relaywatch.ir.relax.probes import (
     AFTER,
     BEFORE,
@@ -44,6 +53,8 @@ from relaywatch.ir.weights import WeightTable
 
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
 _LATE, _OWN_KERNEL = "relaywatch.late_operator", "relaywatch.own_kernel"
+_EXTERNAL, _AS_VALUE = "relaywatch.external", "relaywatch.as_value"
+_CALLBACKS: dict[str, Callable[..., Any]] = {}
 _REPEATABLE = re.compile(r"vm\.builtin\.(?!call_py_func)|relaywatch\.")
 
 
@@ -60,6 +71,8 @@ class RelaxProgram:
         *,
         traced: bool = False,
         checks_operators: bool = False,
+        kernel_names: frozenset[str] = frozenset(),
+        find_external: Callable[[str], Callable[..., Any] | None] = lambda _: None,
     ) -> None:
         module = make_sequential(module)
         self.sites: list[Site] = []
@@ -72,14 +85,18 @@ class RelaxProgram:
         self.own_kernels: dict[str, Kernel] = {
             name: save_kernel(function, view.kernels)[0] for name, function in view.kernels.items()
         }
-        self.calls_out = any(map(_is_foreign, view.graph.values()))
+        self._kernel_names, self._find_external = kernel_names, find_external
+        self.externals: dict[str, Callable[..., Any] | None] = {}
+        self.calls_out = any(map(self._is_foreign, view.graph.values()))
         self.constants: list[Tensor] = []
         self.late_calls: list[Any] = []
         self.late_programs: dict[Hashable, RelaxProgram | Unsupported] = {}
         self._weights = weights
         self._view = view
         functions = {
-            view.variables[name]: rebuild(function, self._detach, self._route)
+            view.variables[name]: rebuild(
+                rebuild(function, self._detach, self._route), self._as_callback
+            )
             for name, function in view.graph.items()
         }
         builder = relax.ExecBuilder()
@@ -108,7 +125,7 @@ class RelaxProgram:
     def _route(self, binding: Any) -> list[Any]:
         call = binding.value
         parts = [call.op, *call.args] if kind_of(call) == "Call" else [call]
-        self.calls_out |= any(map(_is_foreign, parts))
+        self.calls_out |= any(map(self._is_foreign, parts))
         if op_name(call) == "relax.vm.alloc_storage":
             size, _, dtype = list(call.args)[:3]
             return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]
@@ -118,24 +135,47 @@ class RelaxProgram:
             return [
                 relax.VarBinding(binding.var, packed_call(_LATE, label, list(call.args), result))
             ]
-        if kind_of(call) == "Call" and kind_of(call.op) == "GlobalVar":
-            name = str(call.op.name_hint)
-            # The lowering cannot see the snapshot's kernels, and may reuse one's name.
-            is_lowered = name in self._view.variables and self._view.variables[name].same_as(
-                call.op
-            )
-            if not is_lowered or name in self.own_kernels:
-                callback = _OWN_KERNEL if is_lowered else _KERNEL
-                routed = packed_call(callback, name, list(call.args), binding.var.ty)
-                return [relax.VarBinding(binding.var, routed)]
+        if kind_of(call) == "Call" and (callback := self._callback_for(call.op)):
+            routed = packed_call(callback, callee_name(call.op), list(call.args), binding.var.ty)
+            return [relax.VarBinding(binding.var, routed)]
         return [binding]
+
+    def _as_callback(self, node: Any) -> Any:
+        """Replace a kernel that is passed as a value, as those of a paged KV cache are."""
+        if (callback := self._callback_for(node)) is None:
+            return node
+        return packed_call(_AS_VALUE, f"{callback} {callee_name(node)}", [], node.ty)
+
+    def _callback_for(self, callee: Any) -> str | None:
+        """The callback that runs a kernel or external code, or None for any other node."""
+        if kind_of(callee) not in ("GlobalVar", "ExternFunc"):
+            return None
+        name = callee_name(callee)
+        if kind_of(callee) == "GlobalVar":
+            # The lowering cannot see the snapshot's kernels, and may reuse one's name.
+            if not (name in self._view.variables and self._view.variables[name].same_as(callee)):
+                return _KERNEL
+            if kind_of(self._view.graph.get(name)) != "ExternFunc":
+                return _OWN_KERNEL if name in self.own_kernels else None
+        if _REPEATABLE.match(name):
+            return None
+        if name in self._kernel_names:
+            return _KERNEL
+        if name not in self.externals:
+            self.externals[name] = self._find_external(name)
+        return None if self.externals[name] is None else _EXTERNAL
+
+    def _is_foreign(self, node: Any) -> bool:
+        """Whether the node names a function outside the IR that may not repeat its results."""
+        is_outside = kind_of(node) == "ExternFunc" and self._callback_for(node) != _KERNEL
+        return is_outside and not _REPEATABLE.match(callee_name(node))
 
     def call(self, function: str, arguments: Sequence[Any], runtime: Runtime) -> Any:
         """Run a function on the VM, with `runtime` answering its callbacks."""
         call, values = _Call(self, runtime), list(map(to_tvm_value, arguments))
         RelaxProgram.running.append(call)
         try:
-            returned = self._machine[function](*values)
+            returned = (runtime_function(function) or self._machine[function])(*values)
         except Exception as error:
             raise call.error or SnapshotRaised(error) from None
         finally:
@@ -157,6 +197,16 @@ class _Call:
     def own_kernel(self, name: str, *arguments: Any) -> Any:
         kernel = self._program.own_kernels[name]
         return self._runtime.call(str(name), from_tvm_value(arguments), kernel)
+
+    def external(self, name: str, *arguments: Any) -> Any:
+        self._runtime.note_external(_arrays(arguments))
+        function = self._program.externals[name]
+        assert function is not None
+        return function(*arguments)
+
+    def as_value(self, label: str) -> Callable[..., Any]:
+        callback, _, name = label.partition(" ")
+        return partial(_CALLBACKS[callback], name)
 
     def late_operator(self, index: str, *raw_arguments: Any) -> Any:
         call, arguments = self._program.late_calls[int(index)], from_tvm_value(raw_arguments)
@@ -214,11 +264,6 @@ class _Call:
         )
 
 
-def _is_foreign(node: Any) -> bool:
-    """Whether the node names a registered function that may not repeat its results."""
-    return kind_of(node) == "ExternFunc" and not _REPEATABLE.match(str(node.global_symbol))
-
-
 def _program_for(call: Any, arguments: Sequence[Any]) -> RelaxProgram | Unsupported:
     problem = f"TVM cannot lower {op_name(call)} for these arguments"
     try:
@@ -241,11 +286,14 @@ def _register(name: str, method: Any) -> None:
             call.error = error
             raise
 
+    _CALLBACKS[name] = callback
     register_function(name, callback)
 
 
 _register(_KERNEL, _Call.kernel)
 _register(_OWN_KERNEL, _Call.own_kernel)
+_register(_EXTERNAL, _Call.external)
+_register(_AS_VALUE, _Call.as_value)
 _register(_CONSTANT, _Call.constant)
 _register(_LATE, _Call.late_operator)
 _register(_POISON, _Call.poison)

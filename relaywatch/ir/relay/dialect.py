@@ -145,10 +145,16 @@ class LoadedRelay:
         """Return a function as a `Graph`."""
         return dataflow_of(function, self._typed, kernels, self._weights)
 
-    def program(self, *, traced: bool, checks_operators: bool) -> Program:
+    def attach_external_code(self, module: Any) -> Any:
+        """Return the module as it is. A Relay snapshot keeps the source of external functions."""
+        return module
+
+    def program(
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+    ) -> Program:
         """Return an evaluator of the module, which compiles each operator as it is reached."""
-        functions = {str(variable.name_hint): item for variable, item in self._saved.items()}
-        return RelayProgram(functions, self._weights, self._tuned_layouts, traced, checks_operators)
+        saved = {str(variable.name_hint): item for variable, item in self._saved.items()}
+        return RelayProgram(saved, self._weights, self._tuned_layouts, traced, checks_operators)
 
 
 def _type_of(parameter: Any) -> Any | None:

@@ -58,17 +58,28 @@ def _inputs(functions: Sequence[FunctionCoverage], coverage: Coverage) -> str:
         for name, source in function.inputs.items():
             names.setdefault(source, []).append(name)
     calls = counted(sum(function.calls for function in functions), "call")
-    if not names:
+    if not any(function.calls for function in functions):
+        text = ""
+    elif not names:
         text = f"{calls}, with no arguments"
     elif len(names) == 1:
         text = f"{calls}, with inputs {_SOURCES.get(next(iter(names)), 'of unknown origin')}"
     else:
         known = ((names[source], word) for source, word in _SOURCES.items() if source in names)
         text = f"{calls}: " + "; ".join(f"{_listed(group)} {word}" for group, word in known)
+    text = "; ".join(filter(None, [_replayed(functions), text]))
     if searched := sum(function.searched for function in functions):
         text += f"; {searched:,} more with other values or sizes"
     sizes = [f"{name} = {_runs(tried)}" for name, tried in coverage.sizes.items()]
     return text + "".join(f"; {each}" for each in sizes[:_MOST_NAMES])
+
+
+def _replayed(functions: Sequence[FunctionCoverage]) -> str:
+    replayed, made = sum(f.replayed for f in functions), sum(f.calls_made for f in functions)
+    whose = " and ".join(dict.fromkeys(f"the {f.replayed_from}'s" for f in functions if f.replayed))
+    if replayed < made:
+        return f"{replayed:,} of {whose} {made:,} calls"
+    return f"{whose} own {counted(replayed, 'call')}" if replayed else ""
 
 
 def _runs(sizes: Sequence[int]) -> str:

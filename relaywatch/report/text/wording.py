@@ -82,7 +82,9 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     """Return the details of a finding: its cause, kernel, first wrong tensor and outputs."""
     step = next((step for step in report.steps if step.index == finding.step), None)
     rows: list[Row] = []
-    if finding.function and (finding.function != "main" or _has_several_functions(report)):
+    if finding.call:
+        rows.append(("call", finding.call))
+    elif finding.function and (finding.function != "main" or _has_several_functions(report)):
         rows.append(("function", finding.function))
     if finding.reason:
         rows.append(("what happened", finding.reason))
