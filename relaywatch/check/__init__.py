@@ -68,11 +68,9 @@ def check(
         plans = [replace(plan, is_ignored=plan.is_idle) for plan in plans]
     work = list(zip(plans, choose_entries(context, plans, keep_witness), strict=True))
     all_calls = gather_calls(context, work, recording.calls, run_driver)
-    checks = [
-        *(e for _, es in work for e in es.chosen),
-        *(s for c in all_calls for s in c.sequences),
-    ]
-    context.progress.expect(sum(len(each.changes[1:]) for each in checks))
+    spans = [entry.changes for _, entries in work for entry in entries.chosen]
+    spans += [sequence.changes for calls in all_calls for sequence in calls.sequences]
+    context.progress.expect(sum(len(changes[1:]) for changes in spans))
     modules: list[CheckedModule] = []
     for (plan, entries), calls in zip(work, all_calls, strict=True):
         module = check_module(context, plan, entries, calls, recording.stray_error)

@@ -11,6 +11,7 @@ from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.function import FunctionCheck, FunctionResult
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.outcome import worst
+from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import GetSignatures
@@ -67,6 +68,16 @@ def _check_kernel(
     found = context.pool.ask(GetSignatures(changes[0].snapshot)) if changes[1:] else None
     if found is None or isinstance(found, Failure) or name not in found.signatures:
         return None
+    if _takes_tables(found.signatures[name]):
+        return None
     own_plan = replace(plan, changes=changes, signatures={changes[0].position: found.signatures})
     entry = fitted_entry(context, 0, found.signatures[name], changes)
     return FunctionCheck(context, own_plan, entry).run()
+
+
+def _takes_tables(signature: Signature) -> bool:
+    """Whether it reads several tensors of offsets, which generated values would not make agree."""
+    tensors = (
+        p.type for p in signature.parameters if p.access != "out" and p.type.kind == "tensor"
+    )
+    return sum(kind.dtype in ("int32", "int64") for kind in tensors) > 1

@@ -17,8 +17,10 @@ from relaywatch.data.tensors import Value
 from relaywatch.inputs.lazy_parameters import TRANSFORM
 from relaywatch.inputs.recorded import original_inputs
 from relaywatch.inputs.signature_changes import ArgumentMap
-from relaywatch.ir.compat.runtime import ENTRY_NAMES
 from relaywatch.results import InputSource, SkipCode
+
+# What a built module may call its only kernel.
+_ENTRY_NAMES = ("main", "__tvm_main__", "__tvm_ffi_main__", "default_function")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Sequences:
         if name in self._functions:
             return name
         is_lone_kernel = [signature.is_kernel for signature in self._plan.functions.values()]
-        is_entry = name in ENTRY_NAMES and is_lone_kernel == [True]
+        is_entry = name in _ENTRY_NAMES and is_lone_kernel == [True]
         return next(iter(self._plan.functions)) if is_entry else None
 
     def of(self, recorded: Sequence[RecordedCall], source: InputSource) -> Iterator[CallSequence]:

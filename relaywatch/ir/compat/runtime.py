@@ -12,8 +12,6 @@ import tvm
 
 from relaywatch.ir.compat.features import has_tvm_ffi
 
-ENTRY_NAMES = ("main", "__tvm_main__", "__tvm_ffi_main__", "default_function")
-
 
 def module_class() -> Any:
     """Return the class that defines `get_function` for all runtime modules."""
