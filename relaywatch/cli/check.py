@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -81,6 +82,7 @@ def command(
         typer.Option("--allow-code", help="Run code in the model: Lambda layers, or a .pt2 file."),
     ] = False,
     entry: watch.Entry = None,
+    driver: watch.Driver = None,
     device: watch.Device = None,
     rtol: watch.Rtol = None,
     atol: watch.Atol = None,
@@ -142,7 +144,9 @@ def command(
     require_tvm()
     from relaywatch.ir.compat.devices import require_device
     from relaywatch.models.plan import make_plan
+    from relaywatch.models.user_code import users_driver
 
+    settings = replace(settings, driver=users_driver(driver))
     require_device(settings.device)
     plan = make_plan(
         target=target,

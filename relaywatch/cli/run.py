@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -35,6 +36,7 @@ def command(
     ] = None,
     reference: watch.Reference = None,
     entry: watch.Entry = None,
+    driver: watch.Driver = None,
     device: watch.Device = None,
     rtol: watch.Rtol = None,
     atol: watch.Atol = None,
@@ -61,6 +63,7 @@ def command(
     from relaywatch.cli.script import UserScript, exit_code, run_watched
     from relaywatch.cli.supervisor import supervise
     from relaywatch.models.arrays import read_arrays
+    from relaywatch.models.user_code import users_driver
 
     program = UserScript(script, arguments or [], is_module)
     program.require_found()
@@ -90,4 +93,5 @@ def command(
         memory=memory,
     )
     start = supervise(lambda death: exit_code(death.report, death.status))
+    settings = replace(settings, driver=users_driver(driver))  # its file may import TVM
     raise typer.Exit(run_watched(program, settings, start))

@@ -14,6 +14,14 @@ Entry = Annotated[
         help="Run only this function. Default: main, and each public one that a pass changes.",
     ),
 ]
+Driver = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE:FUNCTION",
+        help="A function that takes a VM and makes the calls to check, such as calls.py:drive. "
+        "The file is code, and is run.",
+    ),
+]
 Device = Annotated[
     str | None,
     typer.Option(

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import ast
-import importlib
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from relaywatch.errors import UsageError
 from relaywatch.ir import building
 from relaywatch.ir.compat.registry import function_names
 from relaywatch.models.frameworks import failing_as
-from relaywatch.models.user_code import run_file
+from relaywatch.models.user_code import guess, users_value
 
 _EXAMPLE = "Write it as FoldConstant,FuseOps(2),my_passes.py:MyPass."
 
@@ -24,7 +21,7 @@ def pass_maker(text: str) -> Callable[[], Any]:
     """Return a function that makes the pass, for text such as `FuseOps(2)` or `mine.py:MyPass`."""
     name, arguments, keywords = _parse_call(text)
     source, _, attribute = name.rpartition(":")
-    found = _users_pass(source, attribute) if source else _factory(name, "--passes")
+    found = users_value(source, attribute, "--passes") if source else _factory(name, "--passes")
 
     def make() -> Any:
         if building.is_pass(found):
@@ -61,23 +58,12 @@ def _takes_one_argument(value: Any) -> bool:
     return sum(parameter.default is parameter.empty for parameter in parameters) == 1
 
 
-def _users_pass(source: str, name: str) -> Any:
-    if source.endswith(".py"):
-        names = run_file(Path(source).expanduser())
-    else:
-        with failing_as(f"Bad --passes: cannot import {source}", _EXAMPLE):
-            names = vars(importlib.import_module(source))
-    if name not in names:
-        raise UsageError(f"Bad --passes: {source} defines no {name!r}.{_guess(name, list(names))}")
-    return names[name]
-
-
 def _factory(name: str, option: str) -> Callable[..., Any]:
     factories = building.pass_factories()
     plain = re.sub(r"^tvm\.|transform\.", "", name)
     if plain not in factories:
-        guess = _guess(plain, list(factories)) or f" {_EXAMPLE}"
-        raise UsageError(f"Bad {option}: this TVM has no pass {name!r}.{guess}")
+        hint = guess(plain, list(factories)) or f" {_EXAMPLE}"
+        raise UsageError(f"Bad {option}: this TVM has no pass {name!r}.{hint}")
     return factories[plain]
 
 
@@ -95,7 +81,3 @@ def names_to_disable(name: str, own: Sequence[str]) -> list[str]:
     except Exception:  # it needs arguments, so only the usual forms of its name can be given
         package = factory.__module__.split(".")[1]
         return list(dict.fromkeys([name, f"{package}.{name.rpartition('.')[2]}"]))
-
-
-def _guess(name: str, names: list[str]) -> str:
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, names, 1))
