@@ -72,6 +72,8 @@ def wrapper_for(module: Any, name: str, reporter: Reporter) -> Wrapper | None:
 
 
 def _call(place: int, reporter: Reporter, name: str, function: Any, *arguments: Any) -> Any:
+    if all(isinstance(argument, str) for argument in arguments):
+        return function(*arguments)  # it asks for the module's source, its symbols or the like
     return reporter.called(partial(function, *arguments), place, name, arguments)
 
 

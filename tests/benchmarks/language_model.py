@@ -2,7 +2,7 @@
 
     python tests/benchmarks/language_model.py [clean] [decode] [attention]
 
-It needs `huggingface_hub`, `safetensors` and `tokenizers`, and downloads 270 MB.
+It needs `huggingface_hub` and `safetensors`, and downloads 270 MB.
 """
 
 import argparse
@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 from speed import peak_memory
 
-MODEL, PROMPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "The capital of France is"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = ("The", "Ġcapital", "Ġof", "ĠFrance", "Ġis")  # its tokenizer writes a space as Ġ
 CASES = {"clean": "None", "decode": "In `decode` alone", "attention": "In one attention kernel"}
 JOINED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
@@ -49,7 +50,6 @@ def real_weights(names):
 
 def watch_here(case):
     import tvm
-    from tokenizers import Tokenizer
 
     sys.path.insert(0, str(Path(__file__).parents[1]))
     from support import relax_faults as faults
@@ -60,19 +60,21 @@ def watch_here(case):
     settings = json.loads(Path(downloaded("config.json")).read_text())
     config = llama.Config(**{field.name: settings[field.name] for field in fields(llama.Config)})
     module, shapes = llama.exported(config)
-    weights, tokenizer = real_weights(shapes), Tokenizer.from_file(downloaded("tokenizer.json"))
+    weights = real_weights(shapes)
+    vocabulary = json.loads(Path(downloaded("tokenizer.json")).read_bytes())["model"]["vocab"]
+    pieces = {token: piece.replace("Ġ", " ") for piece, token in vocabulary.items()}
     planted = faults.planted_after("tirx.FlattenBuffer", llama.wrong_attention())
     watch, started = RelayWatch(out="run"), time.monotonic()
     with tvm.transform.PassContext(opt_level=3, instruments=[watch]):
         with planted if case == "attention" else nullcontext():
             built = llama.compiled(llama.wrong_decode()(module) if case == "decode" else module)
         vm = tvm.relax.VirtualMachine(built, tvm.cpu())
-        tokens = llama.generate(vm, weights, tokenizer.encode(PROMPT).ids)
+        tokens = llama.generate(vm, weights, [vocabulary[piece] for piece in PROMPT])
         in_block = time.monotonic() - started
     report, culprit = watch.report, watch.report.culprit
     blamed = culprit and filter(None, [culprit.pass_name, culprit.kernel, culprit.call])
     cells = [
-        repr(tokenizer.decode(tokens)),
+        repr("".join(map(pieces.get, tokens))),
         f"`{report.verdict}`",
         "; ".join(blamed or ()),
         sum(step.status == "skipped" for step in report.steps),

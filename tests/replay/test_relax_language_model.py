@@ -1,0 +1,46 @@
+"""A one-layer Llama with TVM's paged cache, in float16. The benchmark has the whole model."""
+
+import pytest
+import tvm
+from replay_kit import PLANTED, replayed
+from support import relax_faults as faults
+from support import relax_language_model as llama
+from support.watching import blame, statuses, watched
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(tvm.__version__.startswith("0.26"), reason="its cache has other arguments"),
+]
+
+
+@pytest.fixture(scope="module")
+def model():
+    module, shapes = llama.exported(llama.Config())
+    return module, llama.random_weights(shapes)
+
+
+def compile_and_generate(module, weights):
+    llama.generate(tvm.relax.VirtualMachine(llama.compiled(module), tvm.cpu()), weights)
+
+
+def test_a_right_compile_is_clean_with_the_caches_own_kernels_run(model):
+    report = watched(compile_and_generate, *model)
+    assert (report.verdict, report.warnings) == ("clean", ())
+    assert set(statuses(report).values()) <= {"exact", "rounding"}
+    assert replayed(report)["decode"] == (4, 4)
+    own = {llama.ATTENTION_KERNEL, "fused_rope", "tir_kv_cache_transpose_append"}
+    assert own <= set(report.coverage.kernels_run)
+
+
+def test_a_fault_in_decode_alone_is_blamed_with_its_call(model):
+    module, weights = model
+    report = watched(llama.wrong_decode(), module, driver=lambda vm: llama.generate(vm, weights))
+    assert blame(report) == PLANTED
+    assert report.culprit.call == "decode, call 5, after prefill of 5 tokens"
+
+
+def test_a_fault_in_an_attention_kernel_is_blamed(model):
+    with faults.planted_after("tirx.FlattenBuffer", llama.wrong_attention()):
+        report = watched(compile_and_generate, *model)
+    assert (*blame(report), report.culprit.kernel) == (*PLANTED, llama.ATTENTION_KERNEL)
+    assert (report.culprit.function, len(report.findings)) == ("decode", 1)
