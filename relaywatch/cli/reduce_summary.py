@@ -29,6 +29,9 @@ def summary(reduction: Reduction) -> Text:
 
 def _rows(reduction: Reduction) -> list[wording.Row]:
     rows = []
+    if reduction.calls is not None:
+        left = ", ".join(reduction.called) or "it needs no state"
+        rows.append(("calls", "{:,} → {:,}: ".format(*reduction.calls) + left))
     if reduction.operators is not None:
         counts = Counter(op.removeprefix("relax.") for op in reduction.ops)
         listed = ", ".join(op + f" ×{n}" * (n > 1) for op, n in counts.items())
@@ -45,6 +48,9 @@ def _rows(reduction: Reduction) -> list[wording.Row]:
         rows.append(("needs", "\n".join(reduction.needs)))
     if reduction.flaky:
         rows.append(("flaky", reduction.flaky))
+    if reduction.standalone_script is not None:
+        copy = reduction.standalone_script.name
+        rows.append(("your pass", f"repro.py imports it; {copy} and the issue have a copy"))
     if reduction.stopped_early:
         rows.append(
             ("warning", "Shrinking was stopped early. More --seconds may give a smaller case.")

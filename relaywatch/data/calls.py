@@ -10,6 +10,8 @@ from itertools import zip_longest
 from relaywatch.data.tensors import Returned, Value
 
 RUNTIME_PREFIX = "vm.builtin."
+BEGIN_FORWARD = "vm.builtin.kv_state_begin_forward"  # takes a cache, sequences and their lengths
+END_FORWARD = "vm.builtin.kv_state_end_forward"
 MOST_CALLS_WITH_STATE = 128
 _MOST_RUNTIME_CALLS = 16 * MOST_CALLS_WITH_STATE
 _FIRST_CALLS, _FIRST_SHAPES, _MOST_CALLS = 32, 16, 64  # of one function, without state

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from relaywatch.data.calls import RecordedCall
@@ -40,8 +41,12 @@ def original_inputs(
 def _placed(call: RecordedCall, signature: Signature) -> dict[int, Value]:
     """The arguments by position. Raises `ValueError` unless they fit."""
     names = [parameter.name for parameter in signature.parameters]
-    places = [names.index(name) for name in call.names] or range(len(names))
-    placed, sizes = dict(zip(places, call.arguments, strict=True)), UserInputs().sizes
+    placed = dict(zip(range(len(names)), call.arguments, strict=not call.names))
+    sizes: dict[str, int] = {}
+    if call.names:
+        # A graph executor lists the constants that the build has made among its inputs.
+        pairs = zip(call.names, call.arguments, strict=True)
+        placed = {names.index(n): v for n, v in pairs if n in names or not re.fullmatch(r"p\d+", n)}
     for index, value in placed.items():
         _match(value, signature.parameters[index].type, sizes)
     return placed

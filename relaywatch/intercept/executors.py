@@ -14,6 +14,7 @@ Wrapper = Callable[..., Any]  # takes the function itself, and then its argument
 _MACHINES = ("relax.VirtualMachine", "VirtualMachine")
 _GRAPH_EXECUTORS = ("GraphExecutor", "GraphRuntime")
 _FACTORIES = ("Executable", "Factory")
+_COMPILERS = ("BuildModule", "Compiler", "CodegenModule")  # Relay's drivers are modules too
 _HOUSEKEEPING = frozenset(
     [
         "get_function_arity",
@@ -62,6 +63,8 @@ def wrapper_for(module: Any, name: str, reporter: Reporter) -> Wrapper | None:
     kind, place = module_kind(module), address_of(module)
     if kind == "rpc" or place is None:
         return None  # its tensors would have to cross the network
+    if kind.endswith(_COMPILERS):
+        return None
     if kind in _MACHINES:
         return _MACHINES_BY_PLACE.setdefault(place, _Machine(place, reporter)).wrapper(name)
     if kind in _GRAPH_EXECUTORS:

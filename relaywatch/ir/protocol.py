@@ -256,6 +256,9 @@ class ReproSource(Protocol):
     def runners(self, entry: str, target: str) -> list[Runner]:
         """Return the ways to build and call `entry`, in the order in which to try them."""
 
+    def sequence_runners(self, target: str | None) -> list[Runner]:
+        """Return the ways to give a VM to `make_calls`. With no target, it is one of `built`."""
+
     def well_formed_check(self) -> Runner:
         """Return source that raises if `mod` is ill-formed."""
 

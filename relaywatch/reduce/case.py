@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.recipe import Maker, Recipe
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value
@@ -31,12 +32,19 @@ class Pass:
     recipe: Recipe
     is_whole_build: bool = False
 
+    def imported(self) -> Pass:
+        """Return the same pass with the user's code imported and not copied, if it can be."""
+        makers = self.recipe.makers
+        following = makers[makers.index(self.maker) :][:2] if self.maker in makers else ()
+        return replace(self, maker=next((m for m in following if m.path), self.maker))
+
 
 @dataclass(frozen=True)
 class Case:
     """A module, the inputs of its function `entry`, and passes that end with the culprit.
 
     If the culprit could not be made again, `after` is the module that it was recorded to give.
+    A function that takes objects has no `inputs`, but `calls`, of which the last fails.
     """
 
     snapshot: Snapshot
@@ -44,6 +52,7 @@ class Case:
     inputs: tuple[Value, ...]
     passes: tuple[Pass, ...]
     after: Snapshot | None = None
+    calls: tuple[RecordedCall, ...] = ()
 
     @property
     def is_kernel(self) -> bool:

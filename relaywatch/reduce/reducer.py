@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
 
 from relaywatch import options
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.snapshot import Snapshot
 from relaywatch.data.text import RACE_REASON
 from relaywatch.process.child import TaskFailed
@@ -103,6 +105,7 @@ def _shrink_to_script(
     left, tensors = runner.operators(case), runner.tensors(case)
     sources = [text for p in case.passes for text in (p.maker.expression, *p.maker.setup)]
     has_arrays = any("np.array(" in text for text in sources)
+    standalone = names.STANDALONE_SCRIPT
     described = replace(
         reduction,
         reproduces=made.problem is None,
@@ -118,8 +121,15 @@ def _shrink_to_script(
         has_real_values=has_arrays or not all(map(is_made_up, tensors)),
         notes=(*reduction.notes, *shrinking.notes, *_script_notes(case, made)),
         stopped_early=shrinking.stopped_early,
+        calls=(len(_called(run.calls)), len(_called(case.calls)) or 1) if run.has_state else None,
+        called=_called(case.calls),
+        standalone_script=run.folder.path / standalone if standalone in made.files else None,
     )
     return described, made
+
+
+def _called(calls: Sequence[RecordedCall]) -> tuple[str, ...]:
+    return tuple(call.function for call in calls if not call.is_runtime)
 
 
 def _flakiness(oracle: Oracle) -> str | None:
@@ -136,7 +146,7 @@ def _script_notes(case: Case, made: Reproducer) -> list[str]:
     if case.after is not None:
         notes.append("runs the module that the pass left, so a fix will not change it")
     if any(step.maker.path for step in case.passes):
-        notes.append("imports your own pass, which must be on PYTHONPATH")
+        notes.append("imports your own pass, which could not be copied, so attach that too")
     if names.SCRIPT_DATA in made.files:
         notes.append(f"needs {names.SCRIPT_DATA} beside it")
     return [f"{names.SCRIPT} {note}." for note in notes]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from relaywatch.check import check, codegen_error
+from relaywatch.data.calls import RecordedCall, RecordedCalls
 from relaywatch.data.device import TargetText
 from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
 from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
@@ -96,8 +97,11 @@ class CaseRunner:
         recorded.target = recorded.target or self._target
         options = replace(self.options, inputs=tuple(map(as_given, case.inputs)), entry=case.entry)
         error = self._codegen_error(recorded) if self._generates_code else None
+        calls = RecordedCalls([replace(call, modules=(0,)) for call in case.calls])
         try:
-            report = check(Recording([recorded], stray_error=error), options, self.pool)
+            report = check(
+                Recording([recorded], stray_error=error, calls=calls), options, self.pool
+            )
         except UsageError:  # the inputs do not fit
             return None
         finding, self.last_was_clean = report.culprit, report.verdict is Verdict.CLEAN
@@ -124,10 +128,19 @@ class CaseRunner:
         self, snapshot: Snapshot, entry: str, inputs: Sequence[Value], **options: Any
     ) -> CallResult | None:
         """Call a function of a snapshot, or return None if that fails. `options` go to the job."""
-        job = RunProgram(snapshot, entry, (Call(tuple(inputs), POISON_BYTES[0]),), **options)
+        results = self.run_calls(snapshot, [RecordedCall(0, entry, tuple(inputs))], **options)
+        return results[0] if results else None
+
+    def run_calls(
+        self, snapshot: Snapshot, calls: Sequence[RecordedCall], **options: Any
+    ) -> Sequence[CallResult]:
+        """Make calls in turn, and return their results, or none if one fails."""
+        made = tuple(Call(c.arguments, POISON_BYTES[0], c.function, c.key) for c in calls)
+        entry = next(call.function for call in calls if not call.is_runtime)
+        job = RunProgram(snapshot, entry, made, **options)
         job = replace(job, checked_operators=None)  # or a wrong lowering would be what is expected
         run = self.pool.ask(job, self.options.timeout or 600)
-        return run.calls[0] if isinstance(run, Run) else None
+        return run.calls if isinstance(run, Run) else ()
 
     def interpret(self, case: Case) -> CallResult | None:
         """Run a case on the TIR interpreter, which needs no lowering and checks every access.
@@ -160,4 +173,5 @@ class CaseRunner:
             constants = self.server.call(tasks.constants, case.snapshot, case.entry)
         except TaskFailed:
             constants = list(case.snapshot.graph.weights) if case.snapshot.graph else []
-        return list(dict.fromkeys([*tensors_in(case.inputs), *constants]))
+        given = (*case.inputs, *(call.arguments for call in case.calls))
+        return list(dict.fromkeys([*tensors_in(given), *constants]))

@@ -29,3 +29,6 @@ class Reduction:
     stopped_early: bool = False
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
+    calls: tuple[int, int] | None = None  # of the module's functions, if the failure had state
+    called: tuple[str, ...] = ()  # the functions that the script calls in turn, if it needs several
+    standalone_script: Path | None = None  # with a copy of the pass, if `script` imports it

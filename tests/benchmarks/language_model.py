@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 
@@ -52,7 +51,6 @@ def watch_here(case):
     import tvm
 
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from support import relax_faults as faults
     from support import relax_language_model as llama
 
     from relaywatch import RelayWatch
@@ -63,11 +61,10 @@ def watch_here(case):
     weights = real_weights(shapes)
     vocabulary = json.loads(Path(downloaded("tokenizer.json")).read_bytes())["model"]["vocab"]
     pieces = {token: piece.replace("Ġ", " ") for piece, token in vocabulary.items()}
-    planted = faults.planted_after("tirx.FlattenBuffer", llama.wrong_attention())
     watch, started = RelayWatch(out="run"), time.monotonic()
     with tvm.transform.PassContext(opt_level=3, instruments=[watch]):
-        with planted if case == "attention" else nullcontext():
-            built = llama.compiled(llama.wrong_decode()(module) if case == "decode" else module)
+        module = llama.wrong_decode()(module) if case == "decode" else module
+        built = llama.compiled(module, llama.wrong_attention() if case == "attention" else None)
         vm = tvm.relax.VirtualMachine(built, tvm.cpu())
         tokens = llama.generate(vm, weights, [vocabulary[piece] for piece in PROMPT])
         in_block = time.monotonic() - started

@@ -60,7 +60,7 @@ def store_and_recall(vm, values=(1, 2, 3000, 4)):
     return vm["recall"](tvm.runtime.ShapeTuple([len(values)]), *effects)[0].numpy()
 
 
-@tvm.transform.module_pass(opt_level=0, name=faults.PLANTED)
+@tvm.transform.module_pass(opt_level=0, name="Planted")
 def wrong_store(module, _):
     """`store` returns the right result, but caps what it puts in the cache."""
 

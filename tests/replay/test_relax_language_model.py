@@ -3,7 +3,6 @@
 import pytest
 import tvm
 from replay_kit import PLANTED, replayed
-from support import relax_faults as faults
 from support import relax_language_model as llama
 from support.watching import blame, statuses, watched
 
@@ -19,8 +18,8 @@ def model():
     return module, llama.random_weights(shapes)
 
 
-def compile_and_generate(module, weights):
-    llama.generate(tvm.relax.VirtualMachine(llama.compiled(module), tvm.cpu()), weights)
+def compile_and_generate(module, weights, fault=None):
+    llama.generate(tvm.relax.VirtualMachine(llama.compiled(module, fault), tvm.cpu()), weights)
 
 
 def test_a_right_compile_is_clean_with_the_caches_own_kernels_run(model):
@@ -40,7 +39,6 @@ def test_a_fault_in_decode_alone_is_blamed_with_its_call(model):
 
 
 def test_a_fault_in_an_attention_kernel_is_blamed(model):
-    with faults.planted_after("tirx.FlattenBuffer", llama.wrong_attention()):
-        report = watched(compile_and_generate, *model)
+    report = watched(compile_and_generate, *model, llama.wrong_attention())
     assert (*blame(report), report.culprit.kernel) == (*PLANTED, llama.ATTENTION_KERNEL)
     assert (report.culprit.function, len(report.findings)) == ("decode", 1)

@@ -40,13 +40,18 @@ def exp_to_sin(module, _):
     return tvm.IRModule({name: Swap(module).visit_expr(f) for name, f in module.functions.items()})
 
 
+LIFT_LAZILY = [
+    transform.LiftTransformParams,
+    transform.ToNonDataflow,
+    transform.LazyTransformParams,
+]
 LAZY = {
     "get": (weighted, [transform.LazyGetInput]),
     "get and set": (
         weight_transform,
         [transform.ToNonDataflow, transform.LazyGetInput, transform.LazySetOutput],
     ),
-    "lifted": (weighted, [transform.LiftTransformParams, transform.LazyTransformParams]),
+    "lifted": (weighted, LIFT_LAZILY),
 }
 
 
@@ -60,7 +65,7 @@ def test_lazy_weights_are_followed_and_a_later_fault_is_blamed(name):
 
 
 def test_a_lazy_module_is_clean_through_its_build():
-    lazy = Sequential([transform.LiftTransformParams(), transform.LazyTransformParams()])
+    lazy = Sequential([make() for make in LIFT_LAZILY])
     report = watched(lambda: tvm.compile(lazy(weighted()), "llvm"))
     assert (report.verdict, set(statuses(report).values())) == ("clean", {"exact"})
 

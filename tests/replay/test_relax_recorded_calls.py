@@ -137,7 +137,7 @@ def test_calls_follow_bound_and_lifted_weights_back_to_the_original():
 def test_a_call_that_raises_in_the_script_is_left_out_with_a_warning():
     def block():
         main = machine(doubling())["main"]
-        with pytest.raises(Exception, match="match_cast|shape"):
+        with pytest.raises(Exception, match="shape"):
             main(filled(1, (3, 4)))
         main(filled(1))
 
@@ -157,6 +157,7 @@ def test_wrong_state_is_blamed_in_the_later_call_that_reads_it():
     report = watched(lambda: store_and_recall(machine(wrong_store(memory()))))
     assert (*blame(report), report.culprit.function) == (*PLANTED, "recall")
     assert report.culprit.call == "recall, call 6, after store (4 times)"
+    assert "an earlier call left wrong state" in report.culprit.tensor.cause
 
 
 def test_a_runtime_function_that_was_fetched_before_the_watch_is_recorded():

@@ -160,8 +160,10 @@ def generate(vm, weights, prompt=(3, 1, 4, 15, 9), decodes=4):
     return tokens
 
 
-def compiled(module):
-    return tvm.compile(relax.get_pipeline("zero")(module), "llvm")
+def compiled(module, kernel_fault=None):
+    module = relax.get_pipeline("zero")(module)
+    with faults.planted_after("tirx.FlattenBuffer" if kernel_fault else None, kernel_fault):
+        return tvm.compile(module, "llvm")
 
 
 def wrong_decode():

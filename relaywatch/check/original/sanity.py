@@ -14,6 +14,7 @@ from relaywatch.data.dtypes import is_float
 from relaywatch.data.execution import Run
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
+from relaywatch.data.text import counted
 from relaywatch.judge.distance import classes, relative_l2
 from relaywatch.report.text.numbers import percent
 from relaywatch.results import SkipCode, WarningCode
@@ -69,7 +70,7 @@ def check_comparable(runner: FunctionRunner) -> Skip | None:
     if opaque := original.result.calls[0].opaque_outputs:
         warn(
             WarningCode.OPAQUE_RESULTS,
-            f"{opaque} results of {entry} are not tensors or numbers, and were not compared.",
+            f"{entry} gives {counted(opaque, 'object')}. Only tensors and numbers are compared.",
         )
     first_call = {slot: t for slot, t in original.tensors().items() if slot.call == 0}
     if not any(tensor.size for tensor in first_call.values()):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from relaywatch.data.calls import RecordedCall
+from relaywatch.data.calls import BEGIN_FORWARD, RecordedCall
 from relaywatch.data.signature import Sizes
 from relaywatch.data.tensors import Shape
 from relaywatch.data.text import counted
 
-_BEGIN_FORWARD = "vm.builtin.kv_state_begin_forward"  # takes a cache, sequences and their lengths
 _MOST_NAMED = 4
 
 
@@ -31,7 +30,7 @@ def describe_call(calls: Sequence[RecordedCall], sizes: Mapping[int, Sizes]) -> 
 def _described(calls: Sequence[RecordedCall], sizes: Mapping[int, Sizes]) -> Iterator[str]:
     tokens = None
     for call in calls:
-        if call.function == _BEGIN_FORWARD:
+        if call.function == BEGIN_FORWARD:
             lengths = [each for each in call.arguments[2:3] if isinstance(each, Shape)]
             tokens = sum(lengths[0].dims) if lengths else None
         elif call.objects and not call.is_runtime:

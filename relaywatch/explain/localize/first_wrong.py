@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relaywatch.data.calls import is_runtime_function
 from relaywatch.data.graph import Event, Site
 from relaywatch.data.tensors import Array, Tensor
 from relaywatch.explain.localize.alignment import Alignment, align
@@ -175,6 +176,8 @@ class _Search:
         for index, (old, new) in enumerate(zip(want.sources, got.sources, strict=True)):
             if change := self._input_change(old, new):
                 return f"its input{f' {index}' if len(matches) > 1 else ''} {change}"
+        if is_runtime_function(got.event.site.op if got.event else ""):
+            return "its tensors are right, so an earlier call left wrong state, or a scalar differs"
         return "its inputs are right, so the operator itself computes something else"
 
     def _lined_up(self, old: TracedTensor, new: TracedTensor) -> Alignment | None:

@@ -43,15 +43,20 @@ def restore(snapshot: Snapshot) -> Any:
 
 def with_entry(module: Any, entry: str, function: Any) -> Any:
     """Return a module of `function`, named `entry`, and all that it calls in `module`."""
+    # The old variable has the old function's type.
+    return with_callees(module, {entry: function}, {entry: tvm.ir.GlobalVar(entry)})
+
+
+def with_callees(module: Any, roots: Mapping[str, Any], new: Mapping[str, Any] = {}) -> Any:
+    """Return a module of `roots` and all that they call. `new` replaces variables of `module`."""
     editor = dialect_of_module(module).editor
-    functions, pending = {entry: function}, [function]
+    functions, pending = dict(roots), list(roots.values())
     while pending:
         for callee in editor.callees(pending.pop()):
             if (name := str(callee.name_hint)) not in functions:
                 functions[name] = module[name]
                 pending.append(module[name])
-    variables = {name: module.get_global_var(name) for name in functions}
-    variables[entry] = tvm.ir.GlobalVar(entry)  # the old one has the old function's type
+    variables = {name: module.get_global_var(name) for name in functions} | dict(new)
     return editor.typed(editor.module_like(module, {variables[n]: f for n, f in functions.items()}))
 
 

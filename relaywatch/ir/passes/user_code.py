@@ -47,11 +47,21 @@ def is_standard_module(module: str | None) -> bool:
 def imported(scope: _Scope, name: str, expression: str) -> Maker:
     """Return a maker that imports `name` from the module whose globals are `scope`."""
     module, file = scope.get("__name__", "__main__"), Path(scope.get("__file__") or "")
-    depth = module.count(".") + (file.stem == "__init__")
-    if module == "__main__" or not file.is_file():
+    if not file.is_file() or (module == "__main__" and not _has_main_guard(file)):
         raise NoSource(f"{name} cannot be imported")
+    if file.stem not in ("__init__", module.rpartition(".")[2]):  # it was run by its path
+        module = file.stem
+    if not all(map(str.isidentifier, module.split("."))):
+        raise NoSource(f"{file.name} cannot be imported")
+    depth = module.count(".") + (file.stem == "__init__")
     setup = (f"from {module} import {name}",)
     return Maker(expression, setup, str(file.absolute().parents[depth]))
+
+
+def _has_main_guard(file: Path) -> bool:
+    """Whether a script can be imported without doing its work again."""
+    tests = (ast.unparse(n.test) for n in _parsed(str(file))[1].body if isinstance(n, ast.If))
+    return "__name__ == '__main__'" in tests
 
 
 class Excerpt:

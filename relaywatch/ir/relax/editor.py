@@ -27,6 +27,7 @@ from relaywatch.ir.relax.nodes import (
 from relaywatch.ir.tir.nodes import attribute, kind_of
 
 _EXPLICIT_MEMORY = ("alloc_", "kill_", "vm.builtin")
+_CACHES = ("kv_cache", "kv_state", "rnn_state")
 
 
 class RelaxEditor:
@@ -115,7 +116,7 @@ def _op(binding: Any) -> str | None:
     if kind != "Call":
         return None
     name = callee_name(callee_and_arguments(value)[0])
-    if any(mark in name for mark in _EXPLICIT_MEMORY):
+    if any(mark in name for mark in _EXPLICIT_MEMORY) and not any(c in name for c in _CACHES):
         raise Unsupported("its memory is explicit, so a cut could leave a tensor unwritten")
     return name
 

@@ -25,6 +25,7 @@ _CONSTANT = re.compile(r'metadata\["([\w.]+)"\]\[(\d+)\]')
 _BINDING_TYPE = re.compile(r"^( +\w+): R\.(?:Tensor|Tuple)\(.*?\)(?= = )", re.MULTILINE)
 # Releases differ in how they print these defaults, and a reproducer should run on the next one.
 _DEFAULTS = re.compile(r', out_dtype=(?:None|"void"|"")')
+_MACHINE = 'vm = relax.VirtualMachine(built, DEVICE, memory_cfg="naive")\n'
 _GRAPH_LOWERING = (
     "ToNonDataflow RemovePurityChecking CallTIRRewrite LowerAllocTensor\n"
     "        LowerRuntimeBuiltin ComputePrimValue VMShapeLower AttachGlobalSymbol"
@@ -71,26 +72,33 @@ class RelaxReproSource:
 
     def runners(self, entry: str, target: str) -> list[Runner]:
         """Return the stock build and a minimal one, each called once or twice, and no lowering."""
-        entry = as_source(entry)
-        call = 'vm = relax.VirtualMachine(built, DEVICE, memory_cfg="naive")\n'
-        call += f"results = vm[{entry}](*args)"
-        again = f"\nresults = vm[{entry}](*tensors(INPUTS))  # the first call leaves state behind"
-        stock = f"built = tvm.compile(mod, {target})\n{call}"
-        least = (
-            "# No more lowering than the VM needs, "
-            "so that no other pass can hide or cause the fault.\n"
-            'mod = relax.transform.LegalizeOps(skip_ops=["relax.reshape"])(mod)\n'
-            f'for name in """{_GRAPH_LOWERING}""".split():\n'
-            "    mod = getattr(relax.transform, name)()(mod)\n"
-            f"built = relax.build(mod, {target}, relax_pipeline=None)\n{call}"
-        )
-        as_it_is = f"built = relax.build(mod, {target}, relax_pipeline=None)\n{call}"
+        function = f"vm[{as_source(entry)}]"
+        stock, least, as_it_is = _builds(target, f"results = {function}(*args)")
+        again = f"\nresults = {function}(*tensors(INPUTS))  # the first call leaves state behind"
         bodies = [stock, least, stock + again, least + again, as_it_is]
+        return [Runner(body, _IMPORTS) for body in bodies]
+
+    def sequence_runners(self, target: str | None) -> list[Runner]:
+        """Return the same builds as `runners`, or none but `built`."""
+        call = "results = make_calls(vm)"
+        bodies = [_MACHINE + call] if target is None else _builds(target, call)
         return [Runner(body, _IMPORTS) for body in bodies]
 
     def well_formed_check(self) -> Runner:
         """Return a call of TVM's own checker."""
         return Runner("relax.analysis.well_formed(mod)", _IMPORTS)
+
+
+def _builds(target: str, call: str) -> list[str]:
+    """The stock build, a minimal one, and one with no lowering. Each is followed by `call`."""
+    as_it_is = f"built = relax.build(mod, {target}, relax_pipeline=None)\n{_MACHINE}{call}"
+    lowering = (
+        "# No more lowering than the VM needs, so that no other pass can hide or cause the fault.\n"
+        'mod = relax.transform.LegalizeOps(skip_ops=["relax.reshape"])(mod)\n'
+        f'for name in """{_GRAPH_LOWERING}""".split():\n'
+        "    mod = getattr(relax.transform, name)()(mod)\n"
+    )
+    return [f"built = tvm.compile(mod, {target})\n{_MACHINE}{call}", lowering + as_it_is, as_it_is]
 
 
 def _import(frontend: str, function: str, arguments: str) -> Runner:

@@ -85,6 +85,10 @@ class RelayReproSource:
             for kind, context, arguments in executors
         ]
 
+    def sequence_runners(self, target: str | None) -> list[Runner]:
+        """Return none, since no Relay function takes an object."""
+        return []
+
     def well_formed_check(self) -> Runner:
         """Return source that infers types and looks for undefined variables."""
         body = 'assert not relay.analysis.free_vars(relay.transform.InferType()(mod)["main"])'

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.graph import Graph, ValueConstraint
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Snapshot
@@ -36,7 +37,10 @@ class CaseInputs:
         return [each for each in known.values() if each.is_public] or list(known.values())
 
     def for_function(self, snapshot: Snapshot, signature: Signature) -> list[Inputs]:
-        """Return the run's own inputs, matched by name. Those that no longer fit are generated."""
+        """Return the run's own inputs, matched by name. Those that no longer fit are generated.
+
+        The real call that showed the failure comes first.
+        """
         graph = self._runner.pool.ask(GetDataflow(snapshot, signature.name))
         options = self._run.options
         constraints = (
@@ -44,7 +48,13 @@ class CaseInputs:
             if isinstance(graph, Graph)
             else [ValueConstraint()] * len(signature.parameters)
         )
-        found = []
+        if any(leaf.kind == "opaque" for leaf in signature.leaves) and self._run.has_state:
+            return []
+        found = [
+            _as_inputs(call.arguments, signature)
+            for call in self._run.calls[-1:]
+            if (call.function, len(call.arguments)) == (signature.name, len(signature.parameters))
+        ]
         for arrays in self._run.inputs:
             given = _fitting(arrays, signature)
             given.sizes = {**options.sizes, **given.sizes}
@@ -61,12 +71,14 @@ class CaseInputs:
         graph = self._run.snapshot_before(start).graph
         states = (self._run.snapshot_before(at) for at in range(start + 1))
         base = next(snapshot for snapshot in states if snapshot.graph == graph)
-        found = []
+        sequences = [self._run.calls] * self._run.has_state
         for entry in self.entries(base) if graph else ():
-            for inputs in self.for_function(base, entry):
-                result = self._runner.run(base, entry.name, inputs, record_kernel_calls=True)
-                calls = [c for name, c in (result.kernel_calls if result else ()) if name == kernel]
-                found += [_as_inputs(call.arguments, signature) for call in calls[:_MOST_CALLS]]
+            sequences += [(RecordedCall(0, entry.name, i),) for i in self.for_function(base, entry)]
+        found = []
+        for sequence in sequences:
+            results = self._runner.run_calls(base, sequence, record_kernel_calls=True)
+            calls = [c for each in results[::-1] for name, c in each.kernel_calls if name == kernel]
+            found += [_as_inputs(call.arguments, signature) for call in calls[:_MOST_CALLS]]
         return [inputs for inputs in found if len(inputs) == len(signature.parameters)]
 
 

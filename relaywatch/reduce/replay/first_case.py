@@ -21,6 +21,7 @@ from relaywatch.reduce.case import Case, Pass
 from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.replay.case_inputs import CaseInputs
 from relaywatch.reduce.replay.saved_run import SavedRun
+from relaywatch.reduce.replay.without_state import cases_without_state
 from relaywatch.reduce.runner import CaseRunner
 from relaywatch.results import FindingKind, StepKind
 
@@ -179,9 +180,19 @@ class FirstCases:
 
     def _cases(self, snapshot: Snapshot, chains: list[tuple[Pass, ...]]) -> Iterator[Case]:
         for chain in chains:
+            if self._run.has_state:
+                yield from self._of_the_calls(snapshot, chain)
             for entry in self._inputs.entries(snapshot):
                 for inputs in self._inputs.for_function(snapshot, entry):
                     yield Case(snapshot, entry.name, inputs, chain)
+
+    def _of_the_calls(self, snapshot: Snapshot, chain: tuple[Pass, ...]) -> Iterator[Case]:
+        """Yield single calls that need no state, and then the whole sequence."""
+        calls = self._run.calls
+        if chain:  # a recorded result could not be cut alike
+            found = cases_without_state(self._runner, snapshot, calls)
+            yield from (replace(case, passes=chain) for case in found)
+        yield Case(snapshot, str(self._run.finding.function), (), chain, calls=calls)
 
 
 def _only(snapshot: Snapshot, kernel: str) -> Snapshot:

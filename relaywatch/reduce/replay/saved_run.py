@@ -7,6 +7,7 @@ import zlib
 from dataclasses import dataclass, replace
 
 from relaywatch import options
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.operator_calls import WrongImport
 from relaywatch.data.recording import RecordedModule, RecordedStep
 from relaywatch.data.snapshot import Snapshot
@@ -18,6 +19,7 @@ from relaywatch.judge.tolerance import Tolerance
 from relaywatch.options import Options
 from relaywatch.results import Finding, Report, StepKind
 from relaywatch.runfolder.arrays import read_inputs, read_reference
+from relaywatch.runfolder.calls import read_witness_calls
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.runfolder.journal import read_recording
 from relaywatch.runfolder.settings import read_settings
@@ -52,11 +54,17 @@ class SavedRun:
     options: Options
     inputs: tuple[dict[str, Array], ...]  # of each call of each entry, by name
     wrong_import: WrongImport | None = None  # the operator to blame, if the culprit is `input`
+    calls: tuple[RecordedCall, ...] = ()  # the real calls that lead to the failure, if any do
 
     @property
     def step_kind(self) -> StepKind:
         """Whether the culprit is a pass, or a step such as `input` or `codegen`."""
         return self.report.steps[self.finding.step].kind
+
+    @property
+    def has_state(self) -> bool:
+        """Whether the failure shows in a call that needs earlier ones."""
+        return any(call.objects for call in self.calls)
 
     def snapshot_before(self, position: int) -> Snapshot:
         """Return the module as the step at `position` received it."""
@@ -98,7 +106,10 @@ def open_culprit(report: Report) -> SavedRun:
         kind = report.steps[finding.step].kind
         saved_options = _options(folder, kind)
         wrong = read_wrong_import(folder) if kind is StepKind.INPUT else None
-        return SavedRun(report, finding, folder, module, position, saved_options, inputs, wrong)
+        calls = read_witness_calls(folder)
+        return SavedRun(
+            report, finding, folder, module, position, saved_options, inputs, wrong, calls
+        )
     except _DAMAGE as error:
         raise UsageError(
             f"Cannot read the snapshots in {folder.path} ({brief(error, 200)}). "

@@ -19,7 +19,13 @@ from relaywatch.errors import brief
 from relaywatch.intercept.contexts import in_current_context, in_new_contexts
 from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing import listing as listings
-from relaywatch.ir.editing.rebuild import constants_of, restore, with_entry, with_new_constants
+from relaywatch.ir.editing.rebuild import (
+    constants_of,
+    restore,
+    with_callees,
+    with_entry,
+    with_new_constants,
+)
 from relaywatch.ir.editing.tvmscript import load_parser, with_sizes
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.passes.builtin import factories
@@ -74,6 +80,20 @@ def cut(snapshot: Snapshot, entry: str, plan: Cut) -> Snapshot:
     return _saved(
         with_entry(module, entry, dialect_of_snapshot(snapshot).editor.cut(module, entry, plan))
     )
+
+
+def with_cut_copy(snapshot: Snapshot, entry: str, plan: Cut, name: str) -> Snapshot:
+    """Return the whole module, and as `name` the part of `entry` that `plan` keeps."""
+    module = restore(snapshot)
+    copy = dialect_of_snapshot(snapshot).editor.cut(module, entry, plan)
+    module[name] = copy.with_attr("global_symbol", name)
+    return _saved(module)
+
+
+def only(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
+    """Return a module of only these functions, and all that they call."""
+    module = restore(snapshot)
+    return _saved(with_callees(module, {name: module[name] for name in names}))
 
 
 def constants(snapshot: Snapshot, entry: str) -> list[Tensor]:

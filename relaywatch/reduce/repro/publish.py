@@ -35,12 +35,16 @@ def publish(
             files[names.ISSUE_PICTURE] = picture.read_bytes()
     environment = {**run.report.environment, **bug_report_facts(run.module.target)}
     condition = run.finding.condition if shown is not run.report else None
+    script = names.STANDALONE_SCRIPT if names.STANDALONE_SCRIPT in files else names.SCRIPT
     issue = Issue(
         shown,
         environment,
-        script=files.get(names.SCRIPT, b"").decode() if reduction.reproduces else "",
+        script=files.get(script, b"").decode() if reduction.reproduces else "",
+        script_name=script,
         output=made.output,
-        attachments=[name for name in files if name not in (names.SCRIPT, names.ISSUE_PICTURE)],
+        attachments=[
+            name for name in files if name not in (names.SCRIPT, script, names.ISSUE_PICTURE)
+        ],
         picture=names.ISSUE_PICTURE if names.ISSUE_PICTURE in files else None,
         remarks=[
             *([f"shows in the whole program {condition}"] if condition else []),

@@ -25,10 +25,11 @@ from relaywatch.ir.protocol import Runner
 from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.replay import tasks
-from relaywatch.reduce.repro.running import Reproducer, ScriptRunner, files_of
+from relaywatch.reduce.repro.running import Reproducer, ScriptRunner, confirm, files_of
 from relaywatch.reduce.repro.script import ReproScript, tolerance_for, write
 from relaywatch.report.visible import visible
 from relaywatch.results import FindingKind, Status, StepKind
+from relaywatch.runfolder.folder import SCRIPT, STANDALONE_SCRIPT
 
 _FLAKY_RUNS = 6
 _MAY_DIE = (FindingKind.DIED, FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS)
@@ -63,17 +64,29 @@ class ScriptMaker:
                 continue
             succeeds, passes = self._script_runner.run(control) if control else (False, set())
             if succeeds:
-                return replace(self._script_runner.confirm(script), has_control=True)
+                return replace(self._confirmed(script), has_control=True)
             if fallback is None and (control is None or self._finding.pass_name in passes):
                 fallback = script
             if fallback is not None and (control is None or succeeds is None):
                 break
         if fallback is not None:
-            return self._script_runner.confirm(fallback)
+            return self._confirmed(fallback)
         if first is None:
             return Reproducer({}, problem="the module cannot be written as a script")
         problem = "no build that needs only TVM shows what RelayWatch's own execution does"
         return Reproducer(files_of(write(first)), problem=problem)
+
+    def _confirmed(self, script: ReproScript) -> Reproducer:
+        """Run it afresh. If it also fails with the user's passes imported, that is `repro.py`."""
+        made, passes = self._script_runner.confirm(script), [p.imported() for p in script.passes]
+        folders = list(dict.fromkeys(step.maker.path for step in passes if step.maker.path))
+        if made.problem is not None or not folders:
+            return made
+        importing = write(replace(script, passes=passes, search_path=folders))
+        found = confirm(importing, attempts=self._script_runner.attempts)
+        if found.problem is not None:
+            return made
+        return replace(made, files={**found.files, STANDALONE_SCRIPT: made.files[SCRIPT]})
 
     def _candidates(self) -> Iterator[tuple[ReproScript, ReproScript | None]]:
         """Yield each script, with its control if the culprit can be left out."""
@@ -130,7 +143,8 @@ class ScriptMaker:
         ) or options.tolerance
         tolerance = tolerance_for(expected, max(errors, default=None))
         script = replace(script, inputs=case.inputs, expected=expected, outputs=outputs)
-        script = replace(script, tolerance=(given.rtol, given.atol) if given else tolerance)
+        tolerance = (given.rtol, given.atol) if given else tolerance
+        script = replace(script, tolerance=tolerance, calls=case.calls)
         yield from (replace(script, runner=runner) for runner in self._runners())
 
     def _title(self) -> str:
@@ -148,6 +162,9 @@ class ScriptMaker:
 
     def _expected(self) -> tuple[Sequence[Tensor] | None, Sequence[int]]:
         case, oracle = self._case, self._oracle
+        if case.calls:
+            results = oracle.runner.run_calls(case.snapshot, case.calls)
+            return results[-1].outputs if results else None, ()
         result = oracle.runner.interpret(case) if case.snapshot.kernels else None
         result = result or oracle.runner.run(case.snapshot, case.entry, case.inputs)
         if result is None:
@@ -166,7 +183,10 @@ class ScriptMaker:
     def _runners(self) -> list[Runner]:
         case, oracle = self._case, self._oracle
         steps = self._failing.recorded.steps
-        if case.passes and case.passes[-1].is_whole_build:
+        is_built = bool(case.passes) and case.passes[-1].is_whole_build
+        if case.calls:
+            return self._source.sequence_runners(None if is_built else self._target)
+        if is_built:
             built_runner = built_kernel_runner if case.is_kernel else self._source.built_runner
             return [built_runner(case.entry)]
         if not case.is_kernel:

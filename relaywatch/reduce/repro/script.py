@@ -11,6 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
+from relaywatch.data.calls import RecordedCall
 from relaywatch.data.cuts import Listing
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.literals import array_literal, float_literal, quoted
@@ -18,6 +19,7 @@ from relaywatch.data.tensors import Array, Shape, Tensor, Uninitialised, Value
 from relaywatch.ir.compat.arrays import TO_TENSOR
 from relaywatch.ir.protocol import Runner
 from relaywatch.reduce.case import Pass
+from relaywatch.reduce.repro.calls import HELPERS, calls_source
 from relaywatch.runfolder.folder import SCRIPT_DATA
 
 FAILED = "FAIL:"
@@ -74,6 +76,8 @@ class ReproScript:
     may_raise: bool = False
     may_die: bool = False
     seconds: int | None = None  # for one that may hang, which needs `may_die` too
+    calls: Sequence[RecordedCall] = ()  # in place of `inputs`
+    search_path: Sequence[str] = ()  # where the user's own passes are imported from
 
 
 @dataclass
@@ -110,10 +114,13 @@ def write(script: ReproScript) -> ScriptText:
     data = _data(script, written) if script.expected is not None else []
     setup = list(dict.fromkeys(line for step in script.passes for line in step.maker.setup))
     imports = [*script.listing.imports, *(script.runner.imports if script.runner else ())]
-    imports += [line for line in setup if _is_import(line)]
+    own = [step.maker.setup[-1] for step in script.passes if step.maker.path and script.search_path]
+    imports += [line for line in setup if _is_import(line) and line not in own]
+    search = [f"sys.path.insert(0, {quoted(folder)})" for folder in script.search_path]
     hang = "" if script.seconds is None else _HANG.format(seconds=script.seconds)
     ending = _IN_A_CHILD.format(hang=hang) if script.may_die else "sys.exit(main())"
     parts = [
+        "\n".join(dict.fromkeys([*search, *own])),
         "\n".join([*constants, script.listing.source]),
         *(line for line in setup if not _is_import(line)),
         "\n".join(data),
@@ -166,17 +173,29 @@ def _imports(given: Sequence[str], body: str) -> str:
 
 
 def _data(script: ReproScript, written: ScriptText) -> list[str]:
-    lists = {"INPUTS": script.inputs, "EXPECTED": script.expected or ()}
-    return [assignment(name, list(map(written.literal, values))) for name, values in lists.items()]
+    def listed(name: str, values: Sequence[Value]) -> str:
+        return assignment(name, list(map(written.literal, values)))
+
+    if not script.calls:
+        return [listed("INPUTS", script.inputs), listed("EXPECTED", script.expected or ())]
+    tensors, function = calls_source(script.calls, written.literal)
+    assigned = [assignment(name, source) for name, source in tensors.items()]
+    return [
+        *assigned,
+        listed("EXPECTED", script.expected or ()),
+        "",
+        *map(_wrapped, function.split("\n")),
+    ]
 
 
 def _helpers(script: ReproScript) -> list[str]:
     device = "" if script.device == "cpu" else f", {_device(script)}"
     tensor = f"{TO_TENSOR}(v{device})"
-    if not all(isinstance(value, Tensor | Uninitialised) for value in script.inputs):
+    if script.calls or not all(isinstance(v, Tensor | Uninitialised) for v in script.inputs):
         tensor += " if isinstance(v, np.ndarray) else\n"
         tensor += "            tuple(tensors(v)) if type(v) is tuple else v"
-    return [f"def tensors(values):\n    return [{tensor} for v in values]", ARRAYS]
+    helpers = [f"def tensors(values):\n    return [{tensor} for v in values]", ARRAYS]
+    return helpers + [HELPERS] * bool(script.calls)
 
 
 def _device(script: ReproScript) -> str:
@@ -189,7 +208,8 @@ def _main(script: ReproScript) -> str:
     if script.runner is not None:
         body = script.runner.body.replace("DEVICE", _device(script))
         body = body.replace("OUTPUTS", repr(list(script.outputs or ())))
-        steps += ["args = tensors(INPUTS)"] * (script.expected is not None) + [body]
+        has_inputs = script.expected is not None and not script.calls
+        steps += ["args = tensors(INPUTS)"] * has_inputs + [body]
     text = "\n".join(steps)
     if script.may_raise:
         text = _NO_ERROR.format(steps=_indented(text))

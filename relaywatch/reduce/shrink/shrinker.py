@@ -12,6 +12,7 @@ from relaywatch.process.child import TaskFailed
 from relaywatch.reduce.oracle import REPEATS, Oracle, OutOfTime
 from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.replay.saved_run import SavedRun
+from relaywatch.reduce.shrink.calls import shrink_calls
 from relaywatch.reduce.shrink.graph import GraphShrinker
 from relaywatch.reduce.shrink.sizes import SizeShrinker, fix_symbolic_sizes
 from relaywatch.reduce.shrink.values import simplify_values
@@ -52,6 +53,12 @@ class _Shrinker:
         oracle = self._oracle
         oracle.is_flaky |= self._run.finding.kind is FindingKind.RACE
         oracle.repeat(1)
+        if oracle.best.case.calls:
+            self._on_phase("dropping calls")
+            shrink_calls(oracle)
+            self.result.notes.append("The failure needs state, so its functions were not cut.")
+            self._drop_passes()
+            return
         self._on_phase("cutting operators")
         if not oracle.best.case.is_kernel:
             self._cut()

@@ -57,6 +57,7 @@ class Issue:
     has_real_values: bool = False
     has_control: bool = False
     is_confirmed: bool = True
+    script_name: str = "repro.py"
 
 
 def render_issue(issue: Issue) -> str:
@@ -155,10 +156,11 @@ def _actual(issue: Issue, finding: Finding) -> list[str]:
 
 def _steps(issue: Issue, shows_script: bool) -> list[str]:
     parts = []
-    attachments = [*(["repro.py"] if issue.script and not shows_script else []), *issue.attachments]
+    name = "repro.py" if shows_script else issue.script_name
+    attachments = [*([name] if issue.script and not shows_script else []), *issue.attachments]
     if issue.script:
         control = " Without the pass it exits 0." if issue.has_control else ""
-        parts.append(f"Run `python repro.py`, which exits 1.{control}")
+        parts.append(f"Run `python {name}`, which exits 1.{control}")
     if issue.script and shows_script:
         parts.append(_fenced(issue.script, "python"))
     if attachments:
