@@ -102,7 +102,10 @@ class FunctionCheck:
         runner, undefined, compared = baseline.runner, baseline.undefined, Compared()
         if is_first:
             self._save_inputs(runner.program.argument_sets)
-        if start == 0:
+        if made_up := _made_up(runner):
+            result.inconclusive_reason = result.inconclusive_reason or made_up
+            result.outcomes.setdefault(start, skipped(made_up))
+        elif start == 0:
             runner, outcome = (runner, None) if undefined else crosscheck_on_host(runner)
             if outcome is None:
                 outcome, compared = check_input(runner, self._entry, undefined)
@@ -111,7 +114,7 @@ class FunctionCheck:
         if undefined is None:
             runner, undefined = self._check_steps(runner)
         result.kernels_called |= runner.kernels_called
-        if undefined is None and is_first:
+        if undefined is None and is_first and not made_up:
             self._search(replace(baseline, runner=runner), bindings, bool(compared.names))
         self._warn_of_uncalled(sorted(runner.uncalled_kernels - result.kernels_called))
         if undefined is not None:
@@ -173,6 +176,16 @@ def check_all_steps(
     """Return the last runner, each step's outcome, and any stray read that voids those."""
     runner, outcomes = check_steps_and_operators(runner)
     return runner, outcomes, undefined_by_stray_reads(runner) if _are_suspect(outcomes) else None
+
+
+def _made_up(runner: FunctionRunner) -> Skip | None:
+    """Why the baseline's results are not the real ones, if they are not."""
+    names = ", ".join(sorted({name for name, _ in runner.program.stand_ins or ()}))
+    reason = (
+        f"the external function {names} is not registered, so the rest was checked on made-up "
+        "results of it. Register it before the block ends"
+    )
+    return Skip(SkipCode.UNSUPPORTED, reason) if names else None
 
 
 def _are_suspect(outcomes: Mapping[int, Outcome]) -> bool:

@@ -172,6 +172,8 @@ class Run:
     call_digests: frozenset[str] = frozenset()  # of each kernel that ran, with its arguments
     is_thinned: bool = False  # some of its kernel calls were not recorded
     operators: OperatorChecks = field(default_factory=OperatorChecks)
+    # The unregistered functions whose results were made up, each with the types that it was given.
+    stand_ins: frozenset[tuple[str, str]] = frozenset()
 
 
 def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:

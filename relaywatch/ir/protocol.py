@@ -54,6 +54,9 @@ class Runtime(Protocol):
     def note_external(self, arrays: Sequence[Array]) -> None:
         """Count one call of external code on these arrays."""
 
+    def note_stand_in(self, name: str, types: str) -> None:
+        """Note that made-up results stood for those of a function, given arguments of `types`."""
+
     def read(self, array: Array) -> Tensor:
         """Return a copy of what an array holds now."""
 
@@ -109,12 +112,13 @@ class LoadedGraph(Protocol):
         """Return a function as a `Graph`, with the functions that it calls inlined."""
 
     def program(
-        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool, stands_in: bool
     ) -> Program:
         """Apply the minimal lowering to `functions`, and to those that they call.
 
         A `traced` program passes every site to `observe`. With `checks_operators`, it calls
-        `begin_operator` and `end_operator` round each operator.
+        `begin_operator` and `end_operator` round each operator. With `stands_in`, an external
+        function that is not registered gives made-up results.
         """
 
 

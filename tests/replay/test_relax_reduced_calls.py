@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 import tvm
 from replay_kit import doubling, filled, machine, memory, store_and_recall, wrong_above, wrong_store
+from support import relax_faults as faults
 from support.watching import watched
-from tvm import relax
+from tvm import relax, te
 
+from relaywatch.ir.editing.listing import listing
 from relaywatch.models.named_passes import pass_maker
 
 pytestmark = pytest.mark.slow
@@ -87,3 +89,19 @@ def test_the_script_follows_edits_to_the_users_pass_and_the_issue_has_a_copy():
     file.write_text(MY_PASS.replace("3.0", "2.00"))
     fixed = subprocess.run([sys.executable, reduction.script], cwd="/", capture_output=True)
     assert (fixed.returncode, exit_code(reduction.standalone_script)) == (0, 1)
+
+
+def test_a_kernel_whose_signature_has_a_formula_is_written_as_text_that_runs():
+    size = tvm.tirx.Var("size", "int32")
+    x = te.placeholder((size,))
+    y = te.compute((size + 1,), lambda i: x[i % size] + 1)
+    fault = faults.in_kernel("main", "BufferStore", faults.store_scaled(2))
+    module = tvm.IRModule({"main": te.create_prim_func([x, y])})
+    reduction = watched(fault, module, out="run").reduce()
+    assert (reduction.reproduces, "load_json" in reduction.script.read_text()) == (True, False)
+
+
+def test_a_function_with_a_symbolic_size_is_listed_as_text():
+    found = listing(tvm.IRModule({"recall": memory()["recall"]}))
+    assert found.source.startswith('length = TypeVar("length")') == ("TypeVar" in memory().script())
+    assert "def recall" in found.source

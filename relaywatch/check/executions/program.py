@@ -12,7 +12,7 @@ from relaywatch.data.device import Device
 from relaywatch.data.execution import FRESH, PLAIN, Call, Run, Variation
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
-from relaywatch.execute.failure import Failure
+from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import RunProgram
 from relaywatch.inputs.argument_sets import ArgumentSets
 from relaywatch.inputs.signature_changes import ArgumentMap
@@ -59,6 +59,8 @@ class FunctionProgram:
     usual_seconds: float | None = None  # the baseline's time, once that is known
     # The operators that run by their definitions wherever TVM's lowering of them is wrong.
     checked_operators: frozenset[str] = frozenset()
+    # As in `Run`, for the baseline; empty until that has run. None allows no stand-in.
+    stand_ins: frozenset[tuple[str, str]] | None = None
 
     @property
     def entry(self) -> str:
@@ -103,7 +105,7 @@ class FunctionProgram:
 
     def after_baseline(self, baseline: Run) -> FunctionProgram:
         """Return the program with what it learns from the baseline's run."""
-        return replace(self, usual_seconds=baseline.seconds)
+        return replace(self, usual_seconds=baseline.seconds, stand_ins=baseline.stand_ins or None)
 
     def run(
         self,
@@ -169,4 +171,15 @@ class FunctionProgram:
         job = replace(job, snapshot=job.snapshot.with_kernels(interpreted), device=self.device)
         if job.checked_operators is not None:
             job = replace(job, checked_operators=self.checked_operators)
-        return self.context.run(job, self.seconds_allowed, self.changes[position].label)
+        job = replace(job, stands_in=self.stand_ins is not None)
+        run = self.context.run(job, self.seconds_allowed, self.changes[position].label)
+        if isinstance(run, Run) and self.stand_ins:
+            # The pass may know what the function computes, and then made-up results prove nothing.
+            is_partial = len(job.calls) < len(self.calls(position))
+            others = (
+                run.stand_ins - self.stand_ins if is_partial else run.stand_ins ^ self.stand_ins
+            )
+            for name, _ in sorted(others):
+                reason = f"it changes the calls of {name}, which is not registered"
+                return Failure(FailureKind.UNSUPPORTED, reason)
+        return run

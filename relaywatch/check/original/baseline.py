@@ -93,7 +93,10 @@ def run_baseline(
         except CannotGenerate as error:
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
-        found = first_run(FunctionProgram(context, by_position, maps, sets, device))
+        program = FunctionProgram(context, by_position, maps, sets, device)
+        found = first_run(program)
+        if isinstance(found, Failure) and found.kind is FailureKind.UNSUPPORTED:
+            found = _with_stand_ins(program) or found
         if isinstance(found, Failure):
             failures.append(found)
             may_help = signature.has_untyped_tensor or found.kind in _WORTH_OTHER_INPUTS
@@ -108,6 +111,11 @@ def run_baseline(
     subject = f"the result of {first.pass_name}" if first.position else "the original"
     where = f" (kernel {failures[0].kernel})" if failures[0].kernel else ""
     return baseline_skip(failures[0], f"{subject} could not be run{where}")
+
+
+def _with_stand_ins(program: FunctionProgram) -> Baseline | None:
+    found = first_run(replace(program, stand_ins=frozenset()))
+    return found if isinstance(found, Baseline) and found.runner.program.stand_ins else None
 
 
 def _fitted(

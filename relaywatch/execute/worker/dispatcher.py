@@ -55,6 +55,7 @@ class RunStatistics:
         self.calls_out = False
         self.kernels: set[str] = set()
         self.call_digests: set[str] = set()
+        self.stand_ins: set[tuple[str, str]] = set()
 
     def add_kernel(self, name: str, kernel: Kernel, result: KernelResult) -> None:
         """Count one call of a kernel."""
@@ -112,6 +113,7 @@ class RunStatistics:
             self._has_unchecked_kernels,
             self._branches,
             frozenset(self.call_digests),
+            stand_ins=frozenset(self.stand_ins),
         )
 
 
@@ -233,6 +235,10 @@ class Dispatcher:
     def note_external(self, arrays: Sequence[Array]) -> None:
         """Count one call of external code on these arrays."""
         self.statistics.add_external([array.dtype.name for array in arrays])
+
+    def note_stand_in(self, name: str, types: str) -> None:
+        """Note that made-up results stood for those of a function, given arguments of `types`."""
+        self.statistics.stand_ins.add((name, types))
 
     def read(self, array: Array) -> Tensor:
         """Return what an array holds, in float64 if that value is known."""

@@ -145,7 +145,10 @@ class Handlers:
         checks_operators = job.checked_operators != frozenset() or job.variation.is_strict
         graph = self._reader.graph(snapshot.graph)
         return graph.program(
-            functions_called(job), traced=job.traced, checks_operators=checks_operators
+            functions_called(job),
+            traced=job.traced,
+            checks_operators=checks_operators,
+            stands_in=job.stands_in,
         )
 
 

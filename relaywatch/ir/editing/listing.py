@@ -26,7 +26,7 @@ def listing(module: Any, *, exact: bool = True) -> Listing | None:
             return dialect_of_module(module).repro_source.listing(module, exact=exact)
         printed = Printed.of(module)
         is_sound = parses_as(printed.body, printed.scope(), module if exact else None)
-        return Listing(printed.imports, printed.body) if is_sound else None
+        return Listing(printed.imports, printed.symbols + printed.body) if is_sound else None
     except Exception:  # the printers and the parsers can raise any type of error
         return None
 

@@ -14,6 +14,8 @@ from relaywatch.ir.compat.nodes import structural_equal
 from relaywatch.ir.compat.script import parsable
 
 _IMPORT = re.compile(r"^# (from \S+ import (?:\w+ as )?(\w+))$", re.MULTILINE)
+_SYMBOL = re.compile(r"^\w+ = TypeVar\(.*\)\n", re.MULTILINE)
+_LATE_SYMBOL = re.compile(r" = T\.int\d+\(\)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Printed:
     head: str  # what comes before the module, such as the table of its constants
     body: str
     imports: tuple[str, ...]  # those that the body needs
+    symbols: str = ""  # the statements that declare its symbolic sizes
 
     @staticmethod
     def of(module: Any) -> Printed:
@@ -30,13 +33,19 @@ class Printed:
         text = parsable(module.script(show_meta=True))
         head, start, rest = text.partition("\n@I.ir_module")
         body = start + rest
-        used = (line for line, name in _IMPORT.findall(text) if re.search(rf"\b{name}\.", body))
-        return Printed(head, re.sub(r"(?m)^ *# with T\.s?block.*\n", "", body).strip(), tuple(used))
+        used = [line for line, name in _IMPORT.findall(text) if re.search(rf"\b{name}\.", body)]
+        symbols = "".join(_SYMBOL.findall(head + "\n"))
+        used += ["from typing import TypeVar"] * bool(symbols)
+        if _LATE_SYMBOL.search(body):  # a signature uses a size that its body declares
+            used.append("from __future__ import annotations")
+        body = re.sub(r"(?m)^ *# with T\.s?block.*\n", "", body).strip()
+        return Printed(_SYMBOL.sub("", head + "\n"), body, tuple(used), symbols)
 
     def scope(self) -> dict[str, Any]:
         """Return the names that a script has once it has imported `tvm` and run `imports`."""
         scope: dict[str, Any] = {"tvm": tvm}
-        exec("\n".join(self.imports), scope)
+        for statement in (*self.imports, self.symbols):
+            exec(statement, scope)
         return scope
 
 

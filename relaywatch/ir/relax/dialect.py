@@ -89,7 +89,7 @@ class LoadedRelax:
         self._global_infos = saved["global_infos"]
         self._weights = WeightTable(source.weights)
         self._external = ExternalCode(saved, self._weights)
-        self._programs: dict[tuple[frozenset[str], bool, bool], Program] = {}
+        self._programs: dict[tuple[frozenset[str], bool, bool, bool], Program] = {}
 
     @property
     def module(self) -> Any:
@@ -169,10 +169,10 @@ class LoadedRelax:
         return dataflow_of(function, self._functions, kernels, self._weights)
 
     def program(
-        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool, stands_in: bool
     ) -> Program:
         """Return some functions lowered for the VM, so that no other can stop them from running."""
-        key = (functions, traced, checks_operators)
+        key = (functions, traced, checks_operators, stands_in)
         if key not in self._programs:
             self._programs[key] = RelaxProgram(
                 self._full_size(self._used_by(functions)),
@@ -181,5 +181,6 @@ class LoadedRelax:
                 checks_operators=checks_operators,
                 kernel_names=frozenset(self._variables.keys() - self._functions.keys()),
                 find_external=self._external.function,
+                stands_in=stands_in,
             )
         return self._programs[key]

@@ -46,6 +46,7 @@ from relaywatch.ir.relax.probes import (
     add_operator_probes,
     add_probes,
 )
+from relaywatch.ir.relax.stand_ins import StandIns
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
@@ -54,6 +55,7 @@ from relaywatch.ir.weights import WeightTable
 _KERNEL, _CONSTANT, _POISON = "relaywatch.kernel", "relaywatch.constant", "relaywatch.poison"
 _LATE, _OWN_KERNEL = "relaywatch.late_operator", "relaywatch.own_kernel"
 _EXTERNAL, _AS_VALUE = "relaywatch.external", "relaywatch.as_value"
+_STAND_IN = "relaywatch.stand_in"
 _CALLBACKS: dict[str, Callable[..., Any]] = {}
 _REPEATABLE = re.compile(r"vm\.builtin\.(?!call_py_func)|relaywatch\.")
 
@@ -73,7 +75,9 @@ class RelaxProgram:
         checks_operators: bool = False,
         kernel_names: frozenset[str] = frozenset(),
         find_external: Callable[[str], Callable[..., Any] | None] = lambda _: None,
+        stands_in: bool = False,
     ) -> None:
+        self.stand_ins = StandIns() if stands_in else None
         module = make_sequential(module)
         self.sites: list[Site] = []
         if traced:
@@ -123,6 +127,21 @@ class RelaxProgram:
         return packed_call(_CONSTANT, str(len(self.constants) - 1), [], node.ty)
 
     def _route(self, binding: Any) -> list[Any]:
+        if self.stand_ins is None:
+            return self._routed(binding)
+        call, routed = binding.value, self._routed(binding)
+        if kind_of(call) == "Call" and self._is_unregistered(call.op):
+            label = str(self.stand_ins.add(binding))
+            value = packed_call(_STAND_IN, label, list(call.args), binding.var.ty)
+            routed = [relax.VarBinding(binding.var, value)]
+        self.stand_ins.note(binding)
+        return routed
+
+    def _is_unregistered(self, callee: Any) -> bool:
+        is_outside = self._is_foreign(callee) and self._callback_for(callee) is None
+        return is_outside and find_function(callee_name(callee)) is None
+
+    def _routed(self, binding: Any) -> list[Any]:
         call = binding.value
         parts = [call.op, *call.args] if kind_of(call) == "Call" else [call]
         self.calls_out |= any(map(self._is_foreign, parts))
@@ -203,6 +222,16 @@ class _Call:
         function = self._program.externals[name]
         assert function is not None
         return function(*arguments)
+
+    def stand_in(self, index: str, *raw_arguments: Any) -> Any:
+        assert self._program.stand_ins is not None
+        stand_in, arguments = (
+            self._program.stand_ins.made[int(index)],
+            from_tvm_value(raw_arguments),
+        )
+        self._runtime.note_external(_arrays(raw_arguments))
+        self._runtime.note_stand_in(stand_in.name, repr(types_of(arguments)))
+        return to_tvm_value(stand_in.call(arguments))
 
     def as_value(self, label: str) -> Callable[..., Any]:
         callback, _, name = label.partition(" ")
@@ -293,6 +322,7 @@ def _register(name: str, method: Any) -> None:
 _register(_KERNEL, _Call.kernel)
 _register(_OWN_KERNEL, _Call.own_kernel)
 _register(_EXTERNAL, _Call.external)
+_register(_STAND_IN, _Call.stand_in)
 _register(_AS_VALUE, _Call.as_value)
 _register(_CONSTANT, _Call.constant)
 _register(_LATE, _Call.late_operator)

@@ -58,7 +58,8 @@ class RelaxReproSource:
         scope |= {f"k{i}": relax.const(tensor_data(c)) for i, c in enumerate(constants)}
         for source in (_DEFAULTS.sub("", _BINDING_TYPE.sub(r"\1", body)), body):
             if parses_as(source, scope, module if exact else None):
-                return Listing(imports, f"{names}\n\n{source}".strip(), tuple(constants))
+                whole = f"{printed.symbols}{names}\n\n{source}".strip()
+                return Listing(imports, whole, tuple(constants))
         return None
 
     def whole_build(self, target: str) -> Maker:

@@ -150,7 +150,7 @@ class LoadedRelay:
         return module
 
     def program(
-        self, functions: frozenset[str], *, traced: bool, checks_operators: bool
+        self, functions: frozenset[str], *, traced: bool, checks_operators: bool, stands_in: bool
     ) -> Program:
         """Return an evaluator of the module, which compiles each operator as it is reached."""
         saved = {str(variable.name_hint): item for variable, item in self._saved.items()}

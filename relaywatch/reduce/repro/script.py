@@ -169,7 +169,7 @@ def _imports(given: Sequence[str], body: str) -> str:
     )
     lines |= {f"from tvm import {', '.join(packages)}": None} if packages else {}
     lines |= {line: None for line in given if not re.fullmatch(r"from tvm import \w+", line)}
-    return "\n".join(lines)
+    return "\n".join(sorted(lines, key=lambda line: "__future__" not in line))
 
 
 def _data(script: ReproScript, written: ScriptText) -> list[str]:
