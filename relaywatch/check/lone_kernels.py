@@ -68,16 +68,22 @@ def _check_kernel(
     found = context.pool.ask(GetSignatures(changes[0].snapshot)) if changes[1:] else None
     if found is None or isinstance(found, Failure) or name not in found.signatures:
         return None
-    if _takes_tables(found.signatures[name]):
+    if _takes_offsets(found.signatures[name]):
         return None
     own_plan = replace(plan, changes=changes, signatures={changes[0].position: found.signatures})
     entry = fitted_entry(context, 0, found.signatures[name], changes)
     return FunctionCheck(context, own_plan, entry).run()
 
 
-def _takes_tables(signature: Signature) -> bool:
-    """Whether it reads several tensors of offsets, which generated values would not make agree."""
-    tensors = (
-        p.type for p in signature.parameters if p.access != "out" and p.type.kind == "tensor"
+def _takes_offsets(signature: Signature) -> bool:
+    """Whether it takes an integer that is no tensor's size, or several tensors of integers.
+
+    Generated values would not agree with its sizes, and a stray write can cause any later failure.
+    """
+    read = [parameter.type for parameter in signature.parameters if parameter.access != "out"]
+    sizes = {dim for kind in signature.leaves if kind.kind == "tensor" for dim in kind.dims or ()}
+    integers = [kind for kind in read if kind.dtype in ("int32", "int64")]
+    has_scalar = any(
+        kind.kind == "scalar" and sizes.isdisjoint(kind.dims or ()) for kind in integers
     )
-    return sum(kind.dtype in ("int32", "int64") for kind in tensors) > 1
+    return has_scalar or sum(kind.kind == "tensor" for kind in integers) > 1

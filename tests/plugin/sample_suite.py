@@ -93,3 +93,37 @@ def test_marker_with_a_typo():
 
 def test_wrong_pass_in_a_fixtures_context(context):
     WRONG(model())
+
+
+def wrong_for_large_values(module):
+    if find_spec("tvm.relay"):
+        from tvm import relay
+
+        x = relay.var("x", shape=(2, 3))
+        return tvm.IRModule.from_expr(relay.minimum(relay.abs(x), relay.const(1e30)))
+    from tvm import relax
+
+    x, builder = relax.Var("x", relax.TensorType((2, 3), "float32")), relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(relax.op.minimum(relax.op.abs(x), relax.const(1e30)))
+    return builder.get()
+
+
+LARGE = np.full((2, 3), 1e35, "float32")
+
+
+@pytest.mark.relaywatch(effort="quick", driver=lambda vm: vm["main"](LARGE))
+def test_marker_with_a_driver():
+    a_pass("Caps", wrong_for_large_values)(model("abs"))
+
+
+@pytest.mark.relaywatch(effort="quick")
+def test_own_call():
+    module = a_pass("Caps", wrong_for_large_values)(model("abs"))
+    if find_spec("tvm.relay"):
+        from relaywatch.ir.tir.lowering.targets import host_target
+
+        tvm.relay.create_executor("graph", module, tvm.cpu(), host_target(3)).evaluate()(LARGE)
+    else:
+        vm = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
+        vm["main"](tvm.runtime.tensor(LARGE))

@@ -69,6 +69,11 @@ def test_the_fixture_and_the_marker_take_the_watchs_arguments(swept):
     assert "There is no argument 'rtoll'" in swept.failures["test_marker_with_a_typo"]
 
 
+def test_a_tests_own_calls_and_its_drivers_are_replayed(swept):
+    assert "main, call 1" in swept.failures["test_own_call"]
+    assert "the driver's own 1 call" in swept.failures["test_marker_with_a_driver"]
+
+
 def test_the_fixture_fails_a_test_that_checked_nothing(swept):
     assert "No TVM pass ran" in swept.failures["test_fixture_without_passes"]
 

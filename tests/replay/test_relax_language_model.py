@@ -29,6 +29,7 @@ def test_a_right_compile_is_clean_with_the_caches_own_kernels_run(model):
     assert replayed(report)["decode"] == (4, 4)
     own = {llama.ATTENTION_KERNEL, "fused_rope", "tir_kv_cache_transpose_append"}
     assert own <= set(report.coverage.kernels_run)
+    assert "copy_single_page_cpu" in report.coverage.kernels_not_run  # it takes pages by number
 
 
 def test_a_fault_in_decode_alone_is_blamed_with_its_call(model):
