@@ -118,7 +118,7 @@ def test_a_changed_function_that_cannot_be_run_is_inconclusive_and_makes_no_susp
         builder.emit_func_output(builder.emit(op.exp(x)))
     report = watched(transform.LegalizeOps(), builder.get())
     assert (report.verdict, report.reason_code) == ("inconclusive", "no inputs")
-    assert report.reason.startswith("in stateful, ") and "`entry`" in report.reason
+    assert report.reason.endswith("or a `driver`, would add stateful")
     assert report.coverage.functions_not_run == ("stateful",)
 
     fault = faults.in_kernel("tanh", "BufferStore", faults.store_scaled(2))
