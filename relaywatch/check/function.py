@@ -17,7 +17,11 @@ from relaywatch.check.input_search import input_space, search_inputs
 from relaywatch.check.original.baseline import Baseline, run_baseline
 from relaywatch.check.original.reference import Compared, check_input
 from relaywatch.check.original.sanity import check_arithmetic, check_comparable
-from relaywatch.check.original.stray_reads import stray_read_skip, undefined_by_stray_reads
+from relaywatch.check.original.stray_reads import (
+    stray_read_in_blamed_kernel,
+    stray_read_skip,
+    undefined_by_stray_reads,
+)
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
@@ -175,7 +179,8 @@ def check_all_steps(
 ) -> tuple[FunctionRunner, dict[int, Outcome], Undefined | None]:
     """Return the last runner, each step's outcome, and any stray read that voids those."""
     runner, outcomes = check_steps_and_operators(runner)
-    return runner, outcomes, undefined_by_stray_reads(runner) if _are_suspect(outcomes) else None
+    undefined = undefined_by_stray_reads(runner) if _are_suspect(outcomes) else None
+    return runner, outcomes, undefined or stray_read_in_blamed_kernel(runner, outcomes)
 
 
 def _made_up(runner: FunctionRunner) -> Skip | None:

@@ -6,6 +6,9 @@ from replay_kit import PLANTED, replayed
 from support import relax_language_model as llama
 from support.watching import blame, statuses, watched
 
+from relaywatch.ir.tir.kernel import load
+from relaywatch.ir.tir.source import save_kernel
+
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(tvm.__version__.startswith("0.26"), reason="its cache has other arguments"),
@@ -43,3 +46,19 @@ def test_a_fault_in_an_attention_kernel_is_blamed(model):
     report = watched(compile_and_generate, *model, llama.wrong_attention())
     assert (*blame(report), report.culprit.kernel) == (*PLANTED, llama.ATTENTION_KERNEL)
     assert (report.culprit.function, len(report.findings)) == ("decode", 1)
+
+
+def test_tvms_stray_read_in_a_second_prefill_blames_no_pass(model):
+    module, weights = model
+    passes = tvm.s_tir.transform.PlanAndUpdateBufferAllocationLocation()
+    report = watched(passes, module, driver=lambda vm: llama.generate(vm, weights, chunks=2))
+    assert (*blame(report), report.reason_code) == ("inconclusive", None, "undefined original")
+    assert "prefill, call 5, after prefill of 5 tokens" in report.reason
+    assert "of scale_O[1]" in report.reason
+    assert replayed(report)["prefill"] == (1, 2)
+
+
+def test_each_kernel_of_the_cache_can_be_built_with_checks(model):
+    functions = [f for f in model[0].functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
+    checked = [load(save_kernel(function, {})[0]).checked for function in functions]
+    assert len([each[0].minimal_build(0) for each in checked if each]) >= 10

@@ -142,21 +142,22 @@ def random_weights(shapes):
     return [tvm.runtime.tensor(array.astype(DTYPE)) for array in arrays]
 
 
-def generate(vm, weights, prompt=(3, 1, 4, 15, 9), decodes=4):
-    """A prefill and some decodes. Returns the likeliest token after each."""
+def generate(vm, weights, prompt=(3, 1, 4, 15, 9), decodes=4, chunks=1):
+    """Prefills and some decodes. Returns the likeliest token after each."""
 
     def runtime(name):
         return tvm.get_global_func(f"vm.builtin.kv_state_{name}")
 
     cache = vm["create_cache"](Shape([1]), Shape([128]), Shape([64]), Shape([16]))
     runtime("add_sequence")(cache, 0)
-    ids, tokens = list(prompt), []
-    for name in ["prefill"] + ["decode"] * decodes:
+    tokens = []
+    for name in ["prefill"] * chunks + ["decode"] * decodes:
+        ids = list(prompt) if name == "prefill" else tokens[-1:]
         x = vm["embed"](tvm.runtime.tensor(np.array([ids], "int32")), weights)
         runtime("begin_forward")(cache, Shape([0]), Shape([len(ids)]))
         logits, cache = vm[name](x, cache, weights)
         runtime("end_forward")(cache)
-        tokens += (ids := [int(logits.numpy().argmax())])
+        tokens.append(int(logits.numpy().argmax()))
     return tokens
 
 

@@ -29,6 +29,7 @@ class Undefined:
 
     operation: UndefinedOperation
     elements: Mapping[Slot, Array]
+    call: int  # the first whose results are affected
 
 
 def undefined_by(
@@ -50,7 +51,7 @@ def undefined_by(
             mask |= differs(tensor.array, other.array) if other and is_comparable else True
         if mask.any():
             elements[slot] = mask
-    return Undefined(found[0], elements) if elements else None
+    return Undefined(found[0], elements, min(s.call for s in elements)) if elements else None
 
 
 def undefined_arithmetic(runs: SnapshotRuns) -> Undefined | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from relaywatch.check.context import Context
 from relaywatch.check.coverage import function_replayed
 from relaywatch.check.executions.runner import FunctionRunner
+from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.function import FunctionResult, check_all_steps
 from relaywatch.check.original.baseline import Baseline, first_run
 from relaywatch.check.plan import ModulePlan
@@ -64,18 +65,20 @@ class ReplayCheck:
 
     def _check(self) -> Skip | None:
         sequence = affordable(self._context, self._sequence, self._plan.device)
-        baseline = sequence if isinstance(sequence, Skip) else self._baseline(sequence)
-        if isinstance(baseline, Skip):
+        return sequence if isinstance(sequence, Skip) else self._check_calls(sequence)
+
+    def _check_calls(self, sequence: CallSequence) -> Skip | None:
+        if isinstance(baseline := self._baseline(sequence), Skip):
             return baseline
         runner, result, undefined = baseline.runner, self._result, baseline.undefined
         if not any((classes(t.array) != 1).any() for t in runner.original.tensors().values()):
             return Skip(SkipCode.NOTHING_TO_COMPARE, "the original gives no result but NaN")
         if undefined is None:
             runner, outcomes, undefined = check_all_steps(runner)
-        if undefined is not None:
-            return Skip(SkipCode.UNDEFINED_ORIGINAL, f"in the original, {undefined.operation}")
         program = runner.program
         assert isinstance(program, ReplayProgram)
+        if undefined is not None:
+            return self._check_before(undefined, program, sequence)
         result.outcomes = {at: self._named(program, at, found) for at, found in outcomes.items()}
         if program.start == 0:
             result.outcomes[0] = Outcome(Status.UNCHANGED, "no reference was given")
@@ -91,6 +94,20 @@ class ReplayCheck:
                 self._sequence.source,
                 baseline.operators,
             )
+        return None
+
+    def _check_before(
+        self, undefined: Undefined, program: ReplayProgram, sequence: CallSequence
+    ) -> Skip | None:
+        """Checks the calls before the first that is undefined, which may spoil the state."""
+        where = self._described(program, undefined.call)
+        reason = f"the original is undefined in {where}, since {undefined.operation}"
+        why, earlier = Skip(SkipCode.UNDEFINED_ORIGINAL, reason), program.recorded[: undefined.call]
+        if all(call.is_runtime for call in earlier):
+            return why
+        if self._check_calls(replace(sequence, calls=earlier)) is not None:
+            return why
+        self._result.inconclusive_reason = self._result.inconclusive_reason or why
         return None
 
     def _baseline(self, sequence: CallSequence) -> Baseline | Skip:

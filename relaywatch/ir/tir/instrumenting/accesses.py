@@ -99,7 +99,7 @@ def _owned_buffers(function: Any, nodes: list[Any]) -> set[int]:
     buffers = [buffer for buffer in parameter_buffers(function) if buffer is not None]
     for node in nodes:
         if kind_of(node) in BLOCKS:
-            buffers += node.alloc_buffers
+            buffers.extend(node.alloc_buffers)
         elif kind_of(node) in ("AllocBuffer", "BufferRealize"):
             buffers.append(node.buffer)
     return set(map(identity, buffers))

@@ -25,6 +25,7 @@ from relaywatch.ir.tir.instrumenting.log import (
     new_log,
     written,
 )
+from relaywatch.ir.tir.lowering.cpu import REPEATS_VARIABLES
 from relaywatch.ir.tir.nodes import LOADS, dtype_of, kind_of, post_order, rewrite, tir
 
 _STRAY_VALUES = 2  # the log starts with what a failed check gives: for floats, and for integers
@@ -69,7 +70,8 @@ def with_checks(function: Any, *, is_strict: bool) -> tuple[Any, list[UndefinedO
     present = {kind_of(node) for node in nodes}
     kinds = ["Select", "Call", "BufferStore", "Evaluate", *present.intersection(ARITHMETIC)]
     body = rewrite(function.body, [load_kind(), *kinds], change)
-    return (with_buffer_parameter(function.with_body(body), log), list(cells)) if cells else None
+    checked = with_buffer_parameter(function.with_body(body), log)
+    return (checked.with_attr(REPEATS_VARIABLES, 1), list(cells)) if cells else None
 
 
 def empty_log(stray_values: tuple[float, int]) -> Array:

@@ -30,6 +30,8 @@ from relaywatch.ir.tir.nodes import (
 SYMBOL = "kernel"
 _SERIAL, _THREAD_BINDING = 0, 4
 _StringImm: Any = node_class(tir, "StringImm")
+# Marks a kernel whose indices may bind variables. Checks and flattening both copy indices.
+REPEATS_VARIABLES = "relaywatch.repeats_variables"
 _ARGUMENTS = {"StorageFlatten": (64,), "NarrowDataType": (32,)}
 _IGNORED_ATTRIBUTES = ("op_pattern", "tirx.is_entry_func", "tir.is_entry_func")
 _DEVICE_MARKS = {"thread_extent", "__tvm_set_device"}
@@ -75,8 +77,9 @@ def flatten(function: Any, callees: dict[Any, Any], contents: KernelContents, ta
     module = tvm.IRModule({v: _with_target(f, target) for v, f in functions.items()})
     if packed:
         return module
+    names = [*_flattening(function, contents), *legalizers(contents, "Compute")]
     return apply_passes(
-        module, [*_flattening(function, contents), *legalizers(contents, "Compute")]
+        module, names + ["ConvertSSA"] * bool(attribute(function, REPEATS_VARIABLES))
     )
 
 
