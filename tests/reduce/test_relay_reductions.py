@@ -31,7 +31,8 @@ def test_a_loop_level_culprit_takes_the_one_kernel_and_the_users_pass():
     assert reduction.reproduces and "layout_transform" in reduction.kernel
     text = reduction.script.read_text()
     assert text.count("@T.prim_func") == 1 and "load_json" not in text
-    assert "def faulty_rule" in text
+    assert "from layout_transform_batched_index import" in text
+    assert "def faulty_rule" in reduction.standalone_script.read_text()
 
 
 @pytest.mark.slow
