@@ -29,9 +29,7 @@ from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.failure import OUT_OF_MEMORY
 from relaywatch.inputs.argument_sets import ArgumentSets, arrays_by_name
-from relaywatch.inputs.signature_changes import (
-    Bindings,
-)
+from relaywatch.inputs.signature_changes import Bindings
 from relaywatch.results import FunctionCoverage, SkipCode, WarningCode
 
 _MOST_RESTARTS = 3

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from relaywatch.data.tensors import Returned, Value
+from relaywatch.data.tensors import Returned, Value, leaves
 
 RUNTIME_PREFIX = "vm.builtin."
 BEGIN_FORWARD = "vm.builtin.kv_state_begin_forward"  # takes a cache, sequences and their lengths
@@ -21,15 +21,6 @@ _GROWTH = 1.25
 def is_runtime_function(name: str) -> bool:
     """Whether the name is that of one of the VM's own functions, and not of a module's."""
     return name.startswith(RUNTIME_PREFIX)
-
-
-def leaves(value: Value) -> Iterator[Value]:
-    """Yield the members of nested tuples, or the value itself if it is not a tuple."""
-    if isinstance(value, tuple):
-        for member in value:
-            yield from leaves(member)
-    else:
-        yield value
 
 
 def mapped(values: tuple[Value, ...], change: Callable[[Value], Value]) -> tuple[Value, ...]:

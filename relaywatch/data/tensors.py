@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -179,3 +179,12 @@ Value: TypeAlias = "Tensor | Shape | _Deferred | _Scalar | tuple[Value, ...] | N
 def describe_type(dtype: str, shape: tuple[object, ...]) -> str:
     """Return a type as `float32[2, 8]`."""
     return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yield the members of nested tuples, or the value itself if it is not a tuple."""
+    if isinstance(value, tuple):
+        for member in value:
+            yield from leaves(member)
+    else:
+        yield value

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relaywatch.data.calls import RecordedCall, Sampler, leaves
-from relaywatch.data.tensors import Returned, Tensor
+from relaywatch.data.calls import RecordedCall, Sampler
+from relaywatch.data.tensors import Returned, Tensor, leaves
 from relaywatch.data.text import describe_size
 from relaywatch.errors import Unsupported
 from relaywatch.ir.compat.runtime import address_of

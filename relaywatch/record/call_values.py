@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from relaywatch.data.calls import objects_in
-from relaywatch.data.tensors import Returned, Shape, Tensor, Value
+from relaywatch.data.tensors import Returned, Shape, Tensor, Value, leaves
 from relaywatch.errors import Unsupported
 from relaywatch.ir.compat.arrays import as_tvm_tensor, is_tvm_tensor, to_numpy
-from relaywatch.ir.compat.values import from_tvm_value, is_sequence, leaves_of
+from relaywatch.ir.compat.values import from_tvm_value, is_sequence
 
 
 class Arguments:
@@ -47,7 +47,7 @@ class Arguments:
     @property
     def shapes(self) -> Hashable:
         """The shapes of the tensors, and those that are arguments themselves."""
-        given = [leaf for leaf in leaves_of(self._tree) if isinstance(leaf, Shape)]
+        given = [leaf for leaf in leaves(self._tree) if isinstance(leaf, Shape)]
         return (*(tuple(tensor.shape) for tensor in self._tensors), *given)
 
     @property

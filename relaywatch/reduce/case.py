@@ -12,7 +12,7 @@ import numpy as np
 from relaywatch.data.calls import RecordedCall
 from relaywatch.data.recipe import Maker, Recipe
 from relaywatch.data.snapshot import Snapshot
-from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value
+from relaywatch.data.tensors import Shape, Tensor, Uninitialised, Value, leaves
 from relaywatch.results import Finding, FindingKind, Report, Status, kind_of_figures
 
 _INCIDENTAL = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|\S*/\S*|[^A-Za-z ]")
@@ -82,10 +82,7 @@ def as_given(value: Value) -> Any:
 
 def tensors_in(value: Value) -> Iterator[Tensor]:
     """Yield the tensors of a value, which may be nested tuples."""
-    if isinstance(value, Tensor):
-        yield value
-    for member in value if isinstance(value, tuple) else ():
-        yield from tensors_in(member)
+    return (leaf for leaf in leaves(value) if isinstance(leaf, Tensor))
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from relaywatch.check.replay.program import ReplayProgram
 from relaywatch.check.replay.sequences import CallSequence
 from relaywatch.check.replay.wording import describe_call
 from relaywatch.check.steps.outcome import Outcome, baseline_skip
-from relaywatch.data.calls import RecordedCall, leaves, without
+from relaywatch.data.calls import RecordedCall, without
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import Signature
-from relaywatch.data.tensors import Computed, LazyInputs, LazyOutputs, Narrowed
+from relaywatch.data.tensors import Computed, LazyInputs, LazyOutputs, Narrowed, leaves
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failure, FailureKind
 from relaywatch.inputs.argument_sets import ArgumentSets
 from relaywatch.inputs.signature_changes import ArgumentMap

@@ -11,10 +11,10 @@ from relaywatch.check.plan import ModulePlan
 from relaywatch.check.replay.program import calls_for
 from relaywatch.check.replay.sequences import Sequences
 from relaywatch.check.steps.outcome import baseline_skip
-from relaywatch.data.calls import RecordedCall, RecordedCalls, Sampler, leaves, objects_in
+from relaywatch.data.calls import RecordedCall, RecordedCalls, Sampler, objects_in
 from relaywatch.data.execution import Call, CallResult
 from relaywatch.data.recording import Skip
-from relaywatch.data.tensors import Tensor, Value, describe_type
+from relaywatch.data.tensors import Tensor, Value, describe_type, leaves
 from relaywatch.errors import UsageError
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import RunProgram

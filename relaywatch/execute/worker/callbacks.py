@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from relaywatch.data.tensors import leaves
 from relaywatch.errors import brief
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.messages import Callback, CallbackResult
@@ -21,7 +22,7 @@ from relaywatch.ir.compat.registry import (
     register_function,
     remove_function,
 )
-from relaywatch.ir.compat.values import arrays_in, from_tvm_value, leaves_of, to_tvm_value
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value
 
 
 class UserFunctions:
@@ -112,7 +113,7 @@ def _copied(value: Any) -> Any:
 
 
 def _unsendable(value: Any) -> str | None:
-    for leaf in leaves_of(value):
+    for leaf in leaves(value):
         if "tvm" in type(leaf).__module__ and not isinstance(leaf, str):
             return f"takes or gives a {type(leaf).__name__}, which cannot leave its process"
     return None

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from relaywatch.data.calls import leaves
 from relaywatch.data.execution import Call, CallResult
 from relaywatch.data.tensors import (
     Computed,
@@ -21,6 +20,7 @@ from relaywatch.data.tensors import (
     Tensor,
     Uninitialised,
     Value,
+    leaves,
     raw_bytes,
 )
 from relaywatch.errors import SnapshotRaised
@@ -28,13 +28,7 @@ from relaywatch.execute.jobs import RunProgram
 from relaywatch.execute.worker.operators import OperatorDispatcher
 from relaywatch.ir.compat.arrays import aligned_empty
 from relaywatch.ir.compat.registry import find_function, register_function, remove_function
-from relaywatch.ir.compat.values import (
-    arrays_in,
-    from_tvm_value,
-    leaves_of,
-    to_tvm_value,
-    with_arrays,
-)
+from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
 from relaywatch.ir.protocol import Program
 
 # What answers each registered function of a lazy transform now. A VM looks them up only once.
@@ -95,7 +89,7 @@ class Caller:
         runtime.kernel_calls = [] if self._job.record_kernel_calls else None
         returned, arguments = self._call(call.function or self._job.entry, call.arguments)
         runtime.call_number += 1
-        found = [leaf for leaf in leaves_of(returned) if leaf is not None]
+        found = [leaf for leaf in leaves(returned) if leaf is not None]
         outputs = list(map(self._output, found))
         pairs = zip(found, outputs, strict=True)
         self._objects[call.key] = [leaf for leaf, output in pairs if output is None]

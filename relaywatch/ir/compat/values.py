@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 
 from relaywatch.data.device import TargetText
-from relaywatch.data.tensors import Array, Shape
+from relaywatch.data.tensors import Array, Shape, leaves
 from relaywatch.ir.compat.arrays import is_tvm_tensor, to_numpy, to_tvm
 from relaywatch.ir.compat.devices import target_of, target_text
 
@@ -44,18 +44,9 @@ def is_sequence(value: Any) -> bool:
     return type(value).__name__ in ("Array", "ADT", "list", "tuple")
 
 
-def leaves_of(value: Any) -> Iterator[Any]:
-    """Yield the members of nested tuples, or the value itself if it is not a tuple."""
-    if isinstance(value, tuple):
-        for member in value:
-            yield from leaves_of(member)
-    else:
-        yield value
-
-
 def arrays_in(value: Any) -> Iterator[Array]:
     """Yield the arrays among the leaves of a value."""
-    return (leaf for leaf in leaves_of(value) if isinstance(leaf, np.ndarray))
+    return (leaf for leaf in leaves(value) if isinstance(leaf, np.ndarray))
 
 
 def with_arrays(value: Any, arrays: Iterator[Array]) -> Any:
