@@ -11,6 +11,7 @@ from relaywatch.results.json import (
     report_from_json,
     report_to_json,
 )
+from relaywatch.results.places import WrongRewrite, WrongStore
 from relaywatch.results.report import (
     Finding,
     OutputFigures,
@@ -48,6 +49,8 @@ __all__ = [
     "Transform",
     "Verdict",
     "WarningCode",
+    "WrongRewrite",
+    "WrongStore",
     "WrongTensor",
     "diff_from_json",
     "diff_to_json",

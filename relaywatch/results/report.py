@@ -11,6 +11,7 @@ from relaywatch.results.causes import FindingKind, SkipCode, StepKind, WarningCo
 from relaywatch.results.changes import Changes
 from relaywatch.results.coverage import Coverage
 from relaywatch.results.diffs import StepDiff
+from relaywatch.results.places import WrongRewrite, WrongStore
 from relaywatch.results.reduction import Reduction
 from relaywatch.results.tuning import LogUse, RecordPlace
 
@@ -93,6 +94,7 @@ class Step:
     changes: Changes | None = None  # None unless the step changed the module
     kind: StepKind = StepKind.PASS
     skip_code: SkipCode | None = None  # None unless it is skipped
+    instruction: str | None = None  # for a schedule primitive: the call, with its file and line
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,9 @@ class Finding:
     operator: str | None = None  # `op` with its attributes, if TVM lowers it wrongly
     condition: str | None = None  # what the inputs need for it to show, if a search found it
     call: str | None = None  # the real call that shows it, such as "decode, call 3, after ..."
+    traceback: str | None = None  # of the exception that a pass raised, if Python saw it
+    rewrite: WrongRewrite | None = None
+    store: WrongStore | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +159,7 @@ class Report:
     warning_codes: tuple[WarningCode, ...] = ()  # one for each of `warnings`
     reason_code: SkipCode | None = None  # for `reason`
     coverage: Coverage | None = None  # None if nothing was checked, or an earlier release saved it
+    module_names: tuple[str, ...] = ()  # by `Step.module`; an earlier release saved none
 
     @property
     def culprit(self) -> Finding | None:
