@@ -27,7 +27,7 @@ from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
-from relaywatch.execute.failure import OUT_OF_MEMORY
+from relaywatch.execute.failure import OUT_OF_MEMORY, FailureKind
 from relaywatch.inputs.argument_sets import ArgumentSets, arrays_by_name
 from relaywatch.inputs.signature_changes import Bindings
 from relaywatch.results import FunctionCoverage, SkipCode, WarningCode
@@ -106,7 +106,7 @@ class FunctionCheck:
             self._save_inputs(runner.program.argument_sets)
         if made_up := _made_up(runner):
             result.inconclusive_reason = result.inconclusive_reason or made_up
-            result.outcomes.setdefault(start, skipped(made_up))
+            result.outcomes.setdefault(start, skipped(made_up, is_harmless=True))
         elif start == 0:
             runner, outcome = (runner, None) if undefined else crosscheck_on_host(runner)
             if outcome is None:
@@ -121,7 +121,8 @@ class FunctionCheck:
         self._warn_of_uncalled(sorted(runner.uncalled_kernels - result.kernels_called))
         if undefined is not None:
             return changes[1:], stray_read_skip(undefined, runner)
-        return changes[len(reached) :], mapped.failure
+        rest = _from_other_stand_ins(runner, changes, result.outcomes) if made_up else None
+        return rest or (changes[len(reached) :], mapped.failure)
 
     def _check_steps(self, runner: FunctionRunner) -> tuple[FunctionRunner, Undefined | None]:
         """Records each step's outcome. Returns the last runner, and what voids the outcomes."""
@@ -183,12 +184,23 @@ def check_all_steps(
 
 def _made_up(runner: FunctionRunner) -> Skip | None:
     """Why the baseline's results are not the real ones, if they are not."""
-    names = ", ".join(sorted({name for name, _ in runner.program.stand_ins or ()}))
-    reason = (
-        f"the external function {names} is not registered, so the rest was checked on made-up "
-        "results of it. Register it before the block ends"
-    )
-    return Skip(SkipCode.UNSUPPORTED, reason) if names else None
+    problems = sorted({problem for problem, _ in runner.program.stand_ins or ()})
+    reason = f"{'; '.join(problems)}, so the rest was checked on made-up results"
+    return Skip(SkipCode.UNSUPPORTED, reason) if problems else None
+
+
+def _from_other_stand_ins(
+    runner: FunctionRunner, changes: Sequence[ChangedStep], outcomes: Mapping[int, Outcome]
+) -> tuple[Sequence[ChangedStep], Skip] | None:
+    """The changes from the first graph step that changes a made-up call, and why it is skipped."""
+    for index, change in enumerate(changes):
+        outcome = outcomes.get(change.position)
+        is_skipped = outcome is not None and outcome.skip_code is SkipCode.UNSUPPORTED
+        if index and is_skipped and not change.is_tir_only:
+            failure = runner.runs_at(change.position).failure
+            if failure is not None and failure.kind is FailureKind.OTHER_STAND_INS:
+                return changes[index:], Skip(SkipCode.UNSUPPORTED, failure.reason)
+    return None
 
 
 def _are_suspect(outcomes: Mapping[int, Outcome]) -> bool:

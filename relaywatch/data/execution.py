@@ -172,7 +172,7 @@ class Run:
     call_digests: frozenset[str] = frozenset()  # of each kernel that ran, with its arguments
     is_thinned: bool = False  # some of its kernel calls were not recorded
     operators: OperatorChecks = field(default_factory=OperatorChecks)
-    # The unregistered functions whose results were made up, each with the types that it was given.
+    # Why results were made up, each with what tells that call apart, such as its types.
     stand_ins: frozenset[tuple[str, str]] = frozenset()
 
 

@@ -12,6 +12,7 @@ class FailureKind(Enum):
     """The cause of a `Failure`."""
 
     UNSUPPORTED = auto()
+    OTHER_STAND_INS = auto()  # than the baseline had, so the results cannot be compared
     NEEDS_GPU = auto()
     CANNOT_RUN_HERE = auto()
     NOT_BUILT = auto()

@@ -130,7 +130,7 @@ class RunProgram(Job[Run]):
     # The number of the driver that is waiting for the last call. The worker keeps that driver's
     # objects from job to job, and makes only the calls that it has not made yet.
     driver: int | None = None
-    stands_in: bool = False  # for the external functions that are not registered
+    stands_in: bool = False  # make up the results of each call that cannot be made
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ class Runtime(Protocol):
     def note_external(self, arrays: Sequence[Array]) -> None:
         """Count one call of external code on these arrays."""
 
-    def note_stand_in(self, name: str, types: str) -> None:
-        """Note that made-up results stood for those of a function, given arguments of `types`."""
+    def note_stand_in(self, problem: str, call: str) -> None:
+        """Note why results were made up. `call` tells apart the calls that could differ."""
 
     def read(self, array: Array) -> Tensor:
         """Return a copy of what an array holds now."""
@@ -118,7 +118,7 @@ class LoadedGraph(Protocol):
 
         A `traced` program passes every site to `observe`. With `checks_operators`, it calls
         `begin_operator` and `end_operator` round each operator. With `stands_in`, an external
-        function that is not registered gives made-up results.
+        function that is not registered, or an operator that cannot be run, gives made-up results.
         """
 
 

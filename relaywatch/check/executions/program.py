@@ -179,7 +179,7 @@ class FunctionProgram:
             others = (
                 run.stand_ins - self.stand_ins if is_partial else run.stand_ins ^ self.stand_ins
             )
-            for name, _ in sorted(others):
-                reason = f"it changes the calls of {name}, which is not registered"
-                return Failure(FailureKind.UNSUPPORTED, reason)
+            for problem, _ in sorted(others):
+                reason = f"it changes a call whose results are made up, since {problem}"
+                return Failure(FailureKind.OTHER_STAND_INS, reason)
         return run

@@ -36,6 +36,7 @@ _WORTH_OTHER_INPUTS = (
     FailureKind.DEVICE_FAULT,
     FailureKind.OUT_OF_BOUNDS,
 )
+_MAY_BE_MADE_UP = (FailureKind.UNSUPPORTED, FailureKind.NOT_BUILT)
 _MAY_BE_THE_DEFINITIONS = (
     FailureKind.NOT_BUILT,
     FailureKind.OWN_ERROR,
@@ -95,7 +96,7 @@ def run_baseline(
         context.progress.advance(0, "the original")
         program = FunctionProgram(context, by_position, maps, sets, device)
         found = first_run(program)
-        if isinstance(found, Failure) and found.kind is FailureKind.UNSUPPORTED:
+        if isinstance(found, Failure) and found.kind in _MAY_BE_MADE_UP and not signature.is_kernel:
             found = _with_stand_ins(program) or found
         if isinstance(found, Failure):
             failures.append(found)

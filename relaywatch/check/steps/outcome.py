@@ -25,6 +25,7 @@ _CRASHES_WHEN_RUN = {
 }
 _SKIPS = {
     FailureKind.UNSUPPORTED: SkipCode.UNSUPPORTED,
+    FailureKind.OTHER_STAND_INS: SkipCode.UNSUPPORTED,
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.CANNOT_RUN_HERE: SkipCode.CANNOT_RUN_HERE,
     FailureKind.DISCONNECTED: SkipCode.DISCONNECTED,

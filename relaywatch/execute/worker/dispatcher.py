@@ -27,6 +27,7 @@ from relaywatch.data.execution import (
     Variation,
 )
 from relaywatch.data.graph import Event, Site
+from relaywatch.data.made_up import make_up
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Array, Tensor, Value, digest_of
 from relaywatch.execute.failure import Failed, Failure, FailureKind
@@ -35,8 +36,12 @@ from relaywatch.execute.worker.guarded_memory import places_of
 from relaywatch.execute.worker.kernels import KernelRunner
 from relaywatch.execute.worker.perturb import is_unrounded, perturbed_tensor, widened_tensor
 from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty
+from relaywatch.ir.compat.nodes import structural_hash
+from relaywatch.ir.tir.analysis.uses import ParameterUses
 from relaywatch.ir.tir.kernel import load
+from relaywatch.ir.tir.nodes import is_packed
 
+_CANNOT_BE_RUN = (FailureKind.NOT_BUILT, FailureKind.UNSUPPORTED)
 _LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not perturbed
 
 
@@ -145,6 +150,7 @@ class Dispatcher:
         self._unrounded: dict[int, tuple[Tensor, Tensor]] = {}
         self.statistics = RunStatistics()
         self.poison_byte = POISON_BYTES[0]
+        self.stands_in = False  # for a kernel that cannot be built
         self.events: list[Event] = []
         self.kernel_calls: list[tuple[str, KernelCall]] | None = None
 
@@ -167,7 +173,12 @@ class Dispatcher:
         stays_narrow = digest in variation.narrow_calls and wide == values
         if stays_narrow:
             variation = replace(variation, wide=False)
-        result = self._runner.run(name, kernel, call, variation, self._device, wide)
+        try:
+            result = self._runner.run(name, kernel, call, variation, self._device, wide)
+        except Failed as error:
+            if own or not (self.stands_in and error.failure.kind in _CANNOT_BE_RUN):
+                raise
+            return self._stand_in(name, kernel, arguments, error)
         self.statistics.call_digests.add(digest)
         if not stays_narrow:
             self.statistics.add_kernel(name, kernel, result)
@@ -175,6 +186,23 @@ class Dispatcher:
             if written is not None:
                 self._write(array, written)
         return result.returned
+
+    def _stand_in(self, name: str, kernel: Kernel, arguments: Sequence[Any], error: Failed) -> None:
+        """Makes up what a kernel writes. If that does not show, it is its last tensor."""
+        function = load(kernel).function
+        tensors = [at for at, argument in enumerate(arguments) if isinstance(argument, np.ndarray)]
+        if is_packed(function) or not tensors:
+            raise error
+        accesses = ParameterUses(function).accesses()
+        outputs = [at for at in tensors if accesses[at : at + 1] == ["out"]] or tensors[-1:]
+        inputs = [arguments[at] for at in tensors if at not in outputs]
+        make_up(inputs, [arguments[at] for at in outputs])
+        self.note_external([arguments[at] for at in tensors])
+        shapes = [getattr(argument, "shape", argument) for argument in arguments]
+        code = structural_hash(function.body, map_free_vars=True)
+        problem = f"kernel {name} cannot be built ({error.failure.reason})"
+        self.note_stand_in(problem, f"{code} {shapes}")
+        self.statistics.kernels.discard(name)
 
     def _write(self, array: Array, written: Tensor) -> None:
         with np.errstate(all="ignore"):
@@ -236,9 +264,9 @@ class Dispatcher:
         """Count one call of external code on these arrays."""
         self.statistics.add_external([array.dtype.name for array in arrays])
 
-    def note_stand_in(self, name: str, types: str) -> None:
-        """Note that made-up results stood for those of a function, given arguments of `types`."""
-        self.statistics.stand_ins.add((name, types))
+    def note_stand_in(self, problem: str, call: str) -> None:
+        """Note why results were made up. `call` tells apart the calls that could differ."""
+        self.statistics.stand_ins.add((problem, call))
 
     def read(self, array: Array) -> Tensor:
         """Return what an array holds, in float64 if that value is known."""

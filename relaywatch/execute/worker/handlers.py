@@ -112,6 +112,7 @@ class Handlers:
         runtime = OperatorDispatcher(
             self._runner, job.snapshot.kernels, job.variation, job.device, job.checked_operators
         )
+        runtime.stands_in = job.stands_in
         with lazy_functions_registered(job):
             program = self._program(job)
             results = self._make_calls(job, program, runtime)

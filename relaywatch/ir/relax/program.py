@@ -46,7 +46,7 @@ from relaywatch.ir.relax.probes import (
     add_operator_probes,
     add_probes,
 )
-from relaywatch.ir.relax.stand_ins import StandIns
+from relaywatch.ir.relax.stand_ins import StandIn, StandIns
 from relaywatch.ir.tir.lowering.targets import host_target
 from relaywatch.ir.tir.nodes import kind_of
 from relaywatch.ir.tir.source import save_kernel
@@ -225,12 +225,15 @@ class _Call:
 
     def stand_in(self, index: str, *raw_arguments: Any) -> Any:
         assert self._program.stand_ins is not None
-        stand_in, arguments = (
-            self._program.stand_ins.made[int(index)],
-            from_tvm_value(raw_arguments),
-        )
-        self._runtime.note_external(_arrays(raw_arguments))
-        self._runtime.note_stand_in(stand_in.name, repr(types_of(arguments)))
+        stand_in = self._program.stand_ins.made[int(index)]
+        subject = f"the external function {stand_in.name} is not registered"
+        return self._made_up(stand_in, subject, from_tvm_value(raw_arguments))
+
+    def _made_up(
+        self, stand_in: StandIn, problem: str, arguments: Sequence[Any], settings: str = ""
+    ) -> Any:
+        self._runtime.note_external(list(arrays_in(tuple(arguments))))
+        self._runtime.note_stand_in(problem, f"{types_of(arguments)!r}{settings}")
         return to_tvm_value(stand_in.call(arguments))
 
     def as_value(self, label: str) -> Callable[..., Any]:
@@ -250,7 +253,11 @@ class _Call:
             dtypes = [leaf.dtype for leaf in result.leaves()]
             arrays = self._runtime.define(operator_of(call), arguments, dtypes)
         except Unsupported as error:
-            raise Unsupported(f"{program}, and {error}") from error
+            problem, operator = f"{program}, and {error}", operator_of(call)
+            if self._program.stand_ins is None:
+                raise Unsupported(problem) from error
+            stand_in = StandIn(operator.name, (), result)
+            return self._made_up(stand_in, problem, arguments, str(operator))
         return to_tvm_value(tuple(arrays) if result.kind == "tuple" else arrays[0])
 
     def begin_operator(self, index: str) -> None:

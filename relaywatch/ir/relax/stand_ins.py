@@ -1,4 +1,4 @@
-"""Stands in for an external function that is not registered, so that the rest can be checked."""
+"""Stands in for a function that is not registered, or for an operator that cannot be run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from relaywatch.data.dtypes import is_float
+from relaywatch.data.made_up import make_up
 from relaywatch.data.signature import Type
 from relaywatch.data.tensors import Array
 from relaywatch.errors import Unsupported
@@ -27,7 +25,7 @@ class StandIn:
     result: Type
 
     def call(self, arguments: Sequence[Any]) -> Array | None:
-        """Give results that are continuous in the inputs, so that a wrong input still shows."""
+        """Make up its results. Raises `Unsupported` if their shapes are not known."""
         inputs = list(arrays_in(tuple(a for i, a in enumerate(arguments) if i not in self.outputs)))
         results, dims = [arguments[index] for index in self.outputs], self.result.dims
         shape = tuple(dim for dim in dims or () if isinstance(dim, int))
@@ -35,19 +33,8 @@ class StandIn:
             results = [aligned_empty(shape, self.result.dtype)]
         if not results:
             raise Unsupported(f"what {self.name} gives is not known")
-        for result in results:
-            mixed = sum((_folded(a, result.size) / (2 + n) for n, a in enumerate(inputs)), 0.25)
-            flat = np.broadcast_to(mixed if is_float(result.dtype.name) else 0, result.size)
-            result[...] = flat.reshape(result.shape)
+        make_up(inputs, results)
         return None if self.outputs else results[0]
-
-
-def _folded(array: Array, size: int) -> Array:
-    """A vector of `size`, to which every element of the array adds."""
-    rows = max(1, -(-array.size // max(1, size)))
-    with np.errstate(all="ignore"):
-        folded: Array = np.resize(array.astype(np.float64), (rows, size)).sum(axis=0) / rows**0.5
-    return folded
 
 
 class StandIns:
