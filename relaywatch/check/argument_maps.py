@@ -40,6 +40,10 @@ def map_arguments(
     current = ArgumentMap.of_original(known.get(name, signature))
     bindings, maps = Bindings(), {changes[0].position: current}
     for earlier, change in pairwise(changes):
+        if change.relaid_parameter is not None:
+            cause = f"it changes the layout of the parameter {change.relaid_parameter}"
+            reason = f"{change.pass_name} was not checked, since {cause}"
+            return ArgumentMaps(maps, bindings, Skip(SkipCode.SIGNATURE_CHANGED, reason))
         now = plan.signatures.get(change.position)
         is_packed = current.signature.is_kernel and name in change.snapshot.kernels
         if now is not None and (name in now or not is_packed):

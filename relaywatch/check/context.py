@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import Graph
@@ -24,6 +24,9 @@ _SLOWDOWN_ALLOWED = 50
 # Takes the numbers of a module, of its entry function and of the call, and the arrays by name.
 # The witness of a search has no number.
 SaveInputs: TypeAlias = Callable[[int, int, int | None, Mapping[str, Array]], None]
+
+# Takes a `FunctionRunner` that has been checked, and its outcomes by position.
+OnChecked: TypeAlias = Callable[[Any, Mapping[int, Any]], None]
 
 
 class Progress(Protocol):
@@ -57,10 +60,13 @@ class WarningLog:
 
     def __init__(self) -> None:
         self.codes_by_message: dict[str, WarningCode] = {}
+        self.subject: str | None = None  # the module that is being checked, if there are several
 
     def add(self, code: WarningCode, message: str) -> None:
         """Add a warning."""
-        self.codes_by_message.setdefault(message, code)
+        self.codes_by_message.setdefault(
+            message if self.subject is None else f"In {self.subject}: {message}", code
+        )
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class Context:
     progress: Progress
     save_inputs: SaveInputs | None
     warnings: WarningLog
+    checked_from: int = 0  # the position of the baseline. Steps up to it are not checked.
+    on_checked: OnChecked | None = None
 
     def seconds_allowed(self, usual: float | None) -> float:
         """Return a snapshot's time limit. `usual` is the original's time, if that is known."""

@@ -72,6 +72,8 @@ def choose_entries(
         for entry in entries.chosen
         if options.entry in (None, entry.name) and entry.changes[0].position == 0
     ]
+    # A schedule that no pass was given is often of one kernel, taken out of another module.
+    wanted = [pair for pair in wanted if not pair[0].is_only_scheduled] or wanted
     require_known_names(options.inputs, [entry.signature for _, entry in wanted])
     require_known_shapes(options.shapes, [entry.signature for _, entry in wanted])
     fitting = (

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from relaywatch.check.argument_maps import map_arguments
 from relaywatch.check.context import Context
@@ -14,7 +15,7 @@ from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
 from relaywatch.check.input_search import input_space, search_inputs
-from relaywatch.check.original.baseline import Baseline, run_baseline
+from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import Compared, check_input
 from relaywatch.check.original.sanity import check_arithmetic, check_comparable
 from relaywatch.check.original.stray_reads import (
@@ -25,12 +26,13 @@ from relaywatch.check.original.stray_reads import (
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
+from relaywatch.check.steps.segments import INTENDED, segments_of
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
 from relaywatch.execute.failure import OUT_OF_MEMORY, FailureKind
 from relaywatch.inputs.argument_sets import ArgumentSets, arrays_by_name
-from relaywatch.inputs.signature_changes import Bindings
-from relaywatch.results import FunctionCoverage, SkipCode, WarningCode
+from relaywatch.inputs.search.space import InputSpace
+from relaywatch.results import FunctionCoverage, SkipCode, Status, WarningCode
 
 _MOST_RESTARTS = 3
 # A later snapshot would have the same problem, and its stray reads may be harder to see.
@@ -69,9 +71,14 @@ class FunctionCheck:
                 changes, problem = changes[1:], Skip(SkipCode.TOO_LARGE, OUT_OF_MEMORY.reason)
             if problem is None:
                 return result
-            result.inconclusive_reason = result.inconclusive_reason or problem
             usable = [i for i, change in enumerate(changes) if self._can_start_at(change)]
             is_last_try = not usable or restarts == _MOST_RESTARTS or problem.code in _LASTING
+            is_excused = problem.code is SkipCode.SIGNATURE_CHANGED and changes[0].is_intended
+            if is_excused and not is_last_try and usable[0] == 0:
+                reason = f"it changes the parameters, so {INTENDED} on new inputs"
+                result.outcomes[changes[0].position] = Outcome(Status.LOSSY, reason)
+                continue
+            result.inconclusive_reason = result.inconclusive_reason or problem
             for change in changes if is_last_try else changes[: usable[0] + 1]:
                 result.outcomes[change.position] = skipped(problem)
             if is_last_try:
@@ -113,36 +120,42 @@ class FunctionCheck:
                 outcome, compared = check_input(runner, self._entry, undefined)
             result.outcomes[0] = outcome
         result.coverage = result.coverage or function_run(self._plan, baseline, compared)
+        parts = [runner]
         if undefined is None:
-            runner, undefined = self._check_steps(runner)
-        result.kernels_called |= runner.kernels_called
-        if undefined is None and is_first and not made_up:
-            self._search(replace(baseline, runner=runner), bindings, bool(compared.names))
-        self._warn_of_uncalled(sorted(runner.uncalled_kernels - result.kernels_called))
+            parts, undefined = self._check_steps(runner)
+        result.kernels_called = result.kernels_called.union(*(p.kernels_called for p in parts))
+        if undefined is None and (is_first or changes[0].is_intended) and not made_up:
+            space = partial(input_space, replace(baseline, runner=runner), entry, bindings)
+            for part in parts:
+                self._search(part, space, bool(compared.names) and part.program.start == 0)
+        uncalled = {name for part in parts for name in part.uncalled_kernels}
+        self._warn_of_uncalled(sorted(uncalled - result.kernels_called))
         if undefined is not None:
             return changes[1:], stray_read_skip(undefined, runner)
         rest = _from_other_stand_ins(runner, changes, result.outcomes) if made_up else None
         return rest or (changes[len(reached) :], mapped.failure)
 
-    def _check_steps(self, runner: FunctionRunner) -> tuple[FunctionRunner, Undefined | None]:
-        """Records each step's outcome. Returns the last runner, and what voids the outcomes."""
+    def _check_steps(self, runner: FunctionRunner) -> tuple[list[FunctionRunner], Undefined | None]:
+        """Records each step's outcome. Returns each segment's runner, and what voids those."""
         result, problem = self._result, check_comparable(runner)
         # A function that only makes state, such as a cache, has no tensor to compare.
         if runner.original.tensors() or not self._entry.is_secondary:
             result.inconclusive_reason = result.inconclusive_reason or problem
-        runner, outcomes, undefined = check_all_steps(runner)
+        parts, outcomes, undefined = check_all_steps(runner)
         result.outcomes |= outcomes
         if _are_suspect(outcomes) or runner.is_worth_rerunning:
             result.inconclusive_reason = result.inconclusive_reason or check_arithmetic(runner)
-        return runner, undefined
+        return parts, undefined
 
-    def _search(self, baseline: Baseline, bindings: Bindings, has_reference: bool) -> None:
+    def _search(
+        self, runner: FunctionRunner, find_space: Callable[[], InputSpace], has_reference: bool
+    ) -> None:
         """Looks for other inputs on which a step is wrong, unless one is already known to be."""
-        result, runner = self._result, baseline.runner
+        result = self._result
         is_wrong = any(outcome.status.is_wrong for outcome in result.outcomes.values())
         if is_wrong or self._context.options.effort == "quick" or not runner.original.tensors():
             return
-        space = input_space(baseline, self._entry, bindings)
+        space = find_space()
         found = search_inputs(
             runner, space, result.outcomes, self._entry if has_reference else None
         )
@@ -175,11 +188,19 @@ class FunctionCheck:
 
 def check_all_steps(
     runner: FunctionRunner,
-) -> tuple[FunctionRunner, dict[int, Outcome], Undefined | None]:
-    """Return the last runner, each step's outcome, and any stray read that voids those."""
-    runner, outcomes = check_steps_and_operators(runner)
-    undefined = undefined_by_stray_reads(runner) if _are_suspect(outcomes) else None
-    return runner, outcomes, undefined or stray_read_in_blamed_kernel(runner, outcomes)
+) -> tuple[list[FunctionRunner], dict[int, Outcome], Undefined | None]:
+    """Return each segment's runner, each step's outcome, and any stray read that voids those."""
+    segments, parts, undefined = segments_of(runner), [], None
+    outcomes = segments.outcomes
+    for segment in segments.runners:
+        part, found = check_steps_and_operators(segment)
+        parts.append(part)
+        outcomes |= found
+        undefined = undefined or (undefined_by_stray_reads(part) if _are_suspect(found) else None)
+        undefined = undefined or stray_read_in_blamed_kernel(part, found)
+        if runner.context.on_checked is not None:
+            runner.context.on_checked(part, found)
+    return parts, outcomes, undefined
 
 
 def _made_up(runner: FunctionRunner) -> Skip | None:

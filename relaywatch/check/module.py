@@ -40,6 +40,8 @@ class CheckedModule:
     inconclusive_reason: Skip | None = None  # why it is not clean, even if no step is wrong
     coverage: Coverage = field(default_factory=Coverage)
     diffs: Mapping[int, StepDiff] = field(default_factory=dict)  # by index in the report
+    name: str = ""
+    is_named: bool = False  # in messages, since the run has others
 
 
 def check_module(

@@ -26,6 +26,8 @@ from relaywatch.execute.jobs import FindLowered, GetSignatures
 from relaywatch.frameworks.source import SourceModel
 from relaywatch.results import SkipCode, StepKind
 
+_MOST_NAMED = 2  # functions
+
 # The models that functions were imported from, by the module's number and the function's name.
 ImportedModels: TypeAlias = Mapping[int, Mapping[str, SourceModel]]
 
@@ -45,6 +47,8 @@ class ModulePlan:
     device_problem: str | None  # why the device that was wanted is not used
     problem: Skip | None  # why the module cannot be checked to its end
     is_ignored: bool = False
+    is_only_scheduled: bool = False  # as in `RecordedModule`
+    name: str = ""  # as messages give it, if there are several modules
     models: Mapping[str, SourceModel] = field(default_factory=dict)  # by function
 
     @property
@@ -84,7 +88,9 @@ def plan_module(
     steps = [RecordedStep(INPUT, kind=StepKind.INPUT), *recorded]
     problem = None if module.problem is None else Skip(SkipCode.NOT_RECORDED, module.problem)
     if module.original is None:
-        return ModulePlan(number, steps, (), {}, same, device, device_problem, problem)
+        return _named(
+            ModulePlan(number, steps, (), {}, same, device, device_problem, problem), module
+        )
     changes, signatures, not_loaded = _read_snapshots(context, module.original, steps, first_index)
     if isinstance(steps[-1], RecordedStep) and (built := _for_codegen(context, changes[-1])):
         changes.append(
@@ -92,7 +98,16 @@ def plan_module(
         )
         steps.append(RecordedStep(CODEGEN, kind=StepKind.CODEGEN))
     problem = not_loaded or problem
-    return ModulePlan(number, steps, changes, signatures, same, device, device_problem, problem)
+    plan = ModulePlan(number, steps, changes, signatures, same, device, device_problem, problem)
+    return _named(plan, module)
+
+
+def _named(plan: ModulePlan, module: RecordedModule) -> ModulePlan:
+    public = [name for name, each in plan.functions.items() if each.is_public] or [*plan.functions]
+    facts = public if len(public) <= _MOST_NAMED else [*public[:_MOST_NAMED], "…"]
+    facts += [f"from {module.place}"] if module.place else []
+    name = f"module {plan.number}" + (f" ({', '.join(facts)})" if facts else "")
+    return replace(plan, name=name, is_only_scheduled=module.is_only_scheduled)
 
 
 def with_models(plan: ModulePlan, models: Mapping[str, SourceModel]) -> ModulePlan:
@@ -109,6 +124,12 @@ def with_models(plan: ModulePlan, models: Mapping[str, SourceModel]) -> ModulePl
         functions[name] = replace(functions[name], parameters=parameters)
     signatures = {**plan.signatures, 0: functions} if functions else plan.signatures
     return replace(plan, signatures=signatures, models=models)
+
+
+def is_intended(step: RecordedStep | Interruption, intended: Sequence[str]) -> bool:
+    """Whether a step, or a pass that ran it, is named. A prefix such as `tirx.` may be left out."""
+    names = (step.pass_name, *step.parents)
+    return any(name in intended or name.rpartition(".")[2] in intended for name in names)
 
 
 def _read_snapshots(
@@ -144,6 +165,9 @@ def _read_snapshots(
                 is_tir_only,
                 step.is_interim,
                 new_error,
+                is_primitive=step.instruction is not None,
+                is_intended=position > 0 and is_intended(step, context.options.intended),
+                relaid_parameter=step.relaid_parameter,
             )
         )
         was_ill_formed = last_error is not None and (was_ill_formed or not step.is_interim)

@@ -57,6 +57,13 @@ def make_report(
             f"The script or test stopped outside any compile: "
             f"{recording.script_error.rstrip('.')}. The verdict is on the passes alone.",
         )
+    if recording.candidates:
+        warnings.add(
+            WarningCode.SCHEDULES_NOT_CHECKED,
+            f"{recording.candidates:,} schedules were taken for a tuner's candidates, and not "
+            "checked: they are many of one kernel, and no pass was given them. Compile one to "
+            "check it.",
+        )
     unchecked_reason = _first_unchecked_reason(recording, modules)
     verdict = decide_verdict(findings, unchecked_reason)
     unchecked_reason = unchecked_reason if verdict is Verdict.INCONCLUSIVE else None
@@ -72,6 +79,7 @@ def make_report(
         environment={"device": ", ".join(devices)} if devices else {},
         diffs={index: diff for module in modules for index, diff in module.diffs.items()},
         coverage=joined([module.coverage for module in modules]),
+        module_names=tuple(module.name for module in modules),
     )
 
 
@@ -84,7 +92,10 @@ def _first_unchecked_reason(recording: Recording, modules: Sequence[CheckedModul
         return Skip(SkipCode.COMPILE_FAILED, reason)
     if not modules:
         return _NO_PASS_RAN
-    return next(filter(None, (module.inconclusive_reason for module in modules)), None)
+    for module in modules:
+        if (why := module.inconclusive_reason) is not None:
+            return Skip(why.code, f"in {module.name}, {why.reason}") if module.is_named else why
+    return None
 
 
 def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) -> Step:
@@ -104,6 +115,7 @@ def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) 
         changes=diff.changes if diff else None,
         kind=recorded.kind,
         skip_code=outcome.skip_code if outcome.status is Status.SKIPPED else None,
+        instruction=getattr(recorded, "instruction", None),
     )
 
 
@@ -126,4 +138,8 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         operator=outcome.operator,
         condition=outcome.condition,
         call=outcome.call_text,
+        instruction=step.instruction,
+        traceback=getattr(checked.recorded, "traceback", None),
+        rewrite=outcome.rewrite,
+        store=outcome.store,
     )

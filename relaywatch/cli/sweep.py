@@ -88,6 +88,7 @@ def command(
     device: watch.Device = None,
     rtol: watch.Rtol = None,
     atol: watch.Atol = None,
+    intended: watch.Intended = None,
     mode: watch.Mode = "every",
     effort: watch.Effort = "standard",
     timeout: watch.Timeout = None,
@@ -158,6 +159,7 @@ def command(
         "--rtol": rtol,
         "--atol": atol,
         "--mode": mode,
+        "--intended": intended,
         "--effort": None if effort == "standard" else effort,
         "--timeout": timeout,
     }

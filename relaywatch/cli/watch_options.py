@@ -36,6 +36,14 @@ Rtol = Annotated[
 Atol = Annotated[
     float | None, typer.Option(help="An absolute tolerance, in place of the automatic rule.")
 ]
+Intended = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LIST",
+        help="Passes that change results on purpose. They are not blamed, and later steps are "
+        "compared with their results. Can be repeated.",
+    ),
+]
 Mode = Annotated[
     str,
     typer.Option(

@@ -34,6 +34,8 @@ class RecordedStep:
     is_interim: bool = False  # a pass's own edit, before it handed the module to inner passes
     recipe: Recipe | None = None
     kind: StepKind = StepKind.PASS
+    instruction: str | None = None  # for a schedule primitive: the call, with its file and line
+    relaid_parameter: str | None = None  # one whose layout a primitive changes
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Interruption:
     kind: StepKind = StepKind.PASS
     cause: FindingKind = FindingKind.RAISED
     error_text: str | None = None  # the exception, if it is known
+    traceback: str | None = None
 
 
 # The step that is running: its module's number, and what to report if the process dies now.
@@ -62,6 +65,20 @@ class RecordedModule:
     steps: list[RecordedStep | Interruption] = field(default_factory=list)
     problem: str | None = None  # why its record stops early, or never starts
     target: TargetText | None = None
+    place: str | None = None  # the file and line of the user's code that first changed it
+
+    def snapshot_before(self, position: int) -> Snapshot:
+        """Return the module as `steps[position]` received it. The original must be known."""
+        steps = reversed(self.steps[: max(position, 0)])
+        changed = (step.snapshot for step in steps if isinstance(step, RecordedStep))
+        found = next(filter(None, changed), self.original)
+        assert found is not None
+        return found
+
+    @property
+    def is_only_scheduled(self) -> bool:
+        """Whether it has only schedule primitives as steps, and was never given to a pass."""
+        return bool(self.steps) and all(getattr(s, "instruction", None) for s in self.steps)
 
 
 @dataclass
@@ -73,3 +90,4 @@ class Recording:
     stray_error: str | None = None  # an error that may have cut a compile short, in no pass
     script_error: str | None = None  # what ended the script or test, outside any compile
     calls: RecordedCalls = field(default_factory=RecordedCalls)  # on what was built
+    candidates: int = 0  # schedules that were taken for a tuner's, and not recorded

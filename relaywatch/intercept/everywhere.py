@@ -16,10 +16,11 @@ from relaywatch.intercept.factories import capture_factories
 from relaywatch.intercept.imports import capture_imports, is_importing
 from relaywatch.intercept.interrupts import INTERRUPTS
 from relaywatch.intercept.patches import patched
+from relaywatch.intercept.schedules import ScheduleListener, listening_to_schedules
 
 
-class PassListener(Protocol):
-    """Is told of each pass."""
+class PassListener(ScheduleListener, Protocol):
+    """Is told of each pass and each schedule primitive."""
 
     def before_pass(self, module: Any, info: Any) -> None:
         """Note that a pass is starting."""
@@ -59,6 +60,7 @@ class Everywhere:
             patched(threading.Thread, "start", self._start_thread),
             patched(tvm.transform.PassContext, "override_instruments", self._keep_instrument),
             self._compiles.listening(),
+            listening_to_schedules(self.listener),
             ExitStack() as capture,
         ):
             capture.callback(capture_factories())

@@ -53,6 +53,7 @@ class Options:
     effort: Effort = "standard"
     uses_imports: bool = True  # whether an imported model is its module's reference
     driver: Callable[[Any], Any] | None = None
+    intended: tuple[str, ...] = ()
 
 
 def parse(
@@ -75,6 +76,7 @@ def parse(
     shape: Any = None,
     effort: Any = "standard",
     driver: Any = None,
+    intended: Any = None,
 ) -> Options:
     """Return the options for the arguments of `RelayWatch`."""
     if no_reference and reference is not None:
@@ -101,6 +103,7 @@ def parse(
         effort=parse_choice("effort", effort, get_args(Effort)),
         uses_imports=not no_reference,
         driver=driver,
+        intended=parse_intended(intended),
     )
 
 
@@ -139,6 +142,16 @@ def parse_entry(entry: Any) -> str | None:
     if entry is not None and not isinstance(entry, str):
         raise UsageError(f"entry must be the name of a function, such as 'main', not {entry!r}.")
     return None if entry is None else str(entry)
+
+
+def parse_intended(intended: Any) -> tuple[str, ...]:
+    """Return the names of passes, given one or several names or passes. Commas divide names."""
+    is_many = isinstance(intended, list | tuple | set | frozenset)
+    items = intended if is_many else [] if intended is None else [intended]
+    names = [getattr(getattr(item, "info", None), "name", item) for item in items]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"intended must name passes, as in ['Quantize'], not {intended!r}.")
+    return tuple(part.strip() for name in names for part in name.split(",") if part.strip())
 
 
 def parse_out(out: Any) -> Path | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from relaywatch.data.device import CPU, TargetText
 from relaywatch.data.recipe import Recipe
 from relaywatch.data.recording import RecordedStep
-from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.snapshot import Kernel, Snapshot
 from relaywatch.errors import Unsupported, brief
 from relaywatch.ir.compat.devices import bound_targets
 from relaywatch.ir.dialects import dialect_of
@@ -32,6 +32,8 @@ class Applied:
     is_interim: bool = False
     recipe: Recipe | None = None
     kind: StepKind = StepKind.PASS
+    instruction: str | None = None
+    relaid_parameter: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Mark:
 class ModuleHistory:
     """One of the user's modules. `head` is its current state."""
 
-    def __init__(self, view: ModuleView, journal: Journal) -> None:
+    def __init__(self, view: ModuleView, journal: Journal, place: str | None = None) -> None:
         self.head = view
         self._journal, self._snapshotter = journal, Snapshotter()
         self._saved_early: dict[int, tuple[ModuleView, Snapshot]] = {}  # by the view's `id`
         self._may_be_edited = False
         self._snapshot, problem = self._save()
-        self.number = journal.begin_module(self._snapshot, problem)
+        self.number = journal.begin_module(self._snapshot, problem, place)
         self._target: TargetText | None = None
         self._is_bound = False
         self._note_bound_target(view)
@@ -139,9 +141,15 @@ class ModuleHistory:
                 applied.is_interim,
                 recipe,
                 applied.kind,
+                applied.instruction,
+                applied.relaid_parameter,
             )
             self._journal.add_step(self.number, step)
         self._snapshot = snapshot
+
+    def saved_kernel(self, name: str) -> Kernel | None:
+        """Return a kernel of the head, as it was saved."""
+        return None if self._snapshot is None else self._snapshot.kernels.get(name)
 
     def mark(self) -> Mark:
         """Return the present point, for `roll_back`."""

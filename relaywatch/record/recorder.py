@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
@@ -21,8 +21,11 @@ from relaywatch.ir.kernels import is_packed
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.passes.builtin import native_pass_names
 from relaywatch.ir.passes.constructors import Recipes
+from relaywatch.ir.passes.user_code import users_place
+from relaywatch.ir.schedules import Primitive
 from relaywatch.record.kernel_lowering import TentativeSteps, merge_kernel_passes
 from relaywatch.record.module_history import Applied, Mark, ModuleHistory, scheduling_pass
+from relaywatch.record.schedule_steps import ScheduleSteps
 from relaywatch.results import FindingKind, StepKind
 from relaywatch.runfolder.journal import Journal
 
@@ -52,6 +55,7 @@ class _OpenPass:
     )
     kernel: str | None = None
     error: str | None = None
+    traceback: str | None = None
     was_stopped: bool = False  # by a signal, so it is not to blame if it never returns
     parents: tuple[str, ...] = ()
     recipe: Recipe | None = None
@@ -77,6 +81,7 @@ class Recorder:
         self._stack: list[_OpenPass] = []
         self._running_pass: _OpenPass | None = None
         self._edit: tuple[str, ModuleView] | None = None
+        self.schedules = ScheduleSteps(journal, self._history_for)
 
     def before_pass(self, module: Any, info: Any, caller: FrameType | None) -> None:
         """Note that a pass begins. `caller` is the frame that is waiting for it."""
@@ -84,6 +89,7 @@ class Recorder:
         opened = _OpenPass(str(info.name).strip(), info, caller)
         if not self._stack:
             view = ModuleView.of(module)
+            self.schedules.record_used_in(view)
             self._apply_edit(view)
             self._follow(opened, self._history_for(view), view)
         else:
@@ -104,6 +110,8 @@ class Recorder:
             self._running_pass = None
             after = ModuleView.of(module)
             self._close(closed, after, ended - closed.started - closed.inner_seconds)
+            if isinstance(closed.owner, ModuleHistory) and closed.before is not None:
+                self.schedules.note_pass_result(closed.owner, closed.before, after)
             if not self._stack:
                 for history in self._histories:
                     history.drop_early_saves()
@@ -112,7 +120,14 @@ class Recorder:
                 parent.inner_seconds += time.perf_counter() - closed.started
                 if parent.owner is closed.owner:
                     parent.view, parent.has_steps_inside = after, True
+        if not self._stack:
+            self.schedules.leave_passes()
         self._record_running_pass()
+
+    def note_primitive(self, change: Primitive, split: Callable[[], Sequence[Primitive]]) -> None:
+        """Note a change that a schedule has made. `split` gives its primitives."""
+        self._drop_abandoned()
+        self.schedules.add(change, split, is_in_pass=bool(self._stack))
 
     def expect_edit(self, name: str, module: Any | None) -> None:
         """Say that a driver may edit `module` before its first pass. None withdraws that.
@@ -126,10 +141,10 @@ class Recorder:
         """Whether a pass on one of the user's modules has begun and not returned."""
         return self._innermost() is not None
 
-    def note_error(self, error: str) -> None:
+    def note_error(self, error: str, traceback: str | None = None) -> None:
         """Keep an exception's text, as the reason in case the innermost pass never returns."""
-        if self._stack:
-            self._stack[-1].error = self._stack[-1].error or error
+        if self._stack and not self._stack[-1].error:
+            self._stack[-1].error, self._stack[-1].traceback = error, traceback
 
     def note_stop(self) -> None:
         """Note that Ctrl-C or the like came during the open passes, unless one had raised."""
@@ -147,6 +162,7 @@ class Recorder:
         was_open = self._interrupt()
         self._stack.clear()
         self._record_running_pass()
+        self.schedules.record_unused()
         return was_open
 
     def _apply_edit(self, edited: ModuleView) -> None:
@@ -155,7 +171,7 @@ class Recorder:
         if edit and history and not history.continues_with(edited):
             history.apply(Applied(edit[0], (), 0.0, edit[1], edited))
 
-    def _history_for(self, view: ModuleView) -> ModuleHistory | None:
+    def _history_for(self, view: ModuleView, place: str | None = None) -> ModuleHistory | None:
         for history in reversed(self._histories):
             if history.continues_with(view):
                 if not history.was_edited(view, is_near_python=True):
@@ -164,7 +180,7 @@ class Recorder:
                 break
         if not view.graph and all(map(is_packed, view.kernels.values())):
             return None  # empty, or the leftovers of a split into host and device code
-        self._histories.append(ModuleHistory(view, self._journal))
+        self._histories.append(ModuleHistory(view, self._journal, place or users_place()))
         self._on_module(self._histories[-1].number, view)
         return self._histories[-1]
 
@@ -291,7 +307,8 @@ class Recorder:
             error = self._stack[-1].error
             reason = f"raised {error}" if error else _CAUGHT
             raised = _interruption(place[1], FindingKind.RAISED, reason)
-            self._journal.interrupt(place[0].number, replace(raised, error_text=error))
+            raised = replace(raised, error_text=error, traceback=self._stack[-1].traceback)
+            self._journal.interrupt(place[0].number, raised)
         return place is not None
 
     def _drop_abandoned(self) -> None:

@@ -21,6 +21,7 @@ from relaywatch.results.report import (
     Verdict,
     WrongTensor,
     kind_of_figures,
+    position_of,
     with_warning,
 )
 
@@ -55,6 +56,7 @@ __all__ = [
     "diff_from_json",
     "diff_to_json",
     "kind_of_figures",
+    "position_of",
     "report_from_json",
     "report_to_json",
     "with_warning",

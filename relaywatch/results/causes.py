@@ -6,11 +6,12 @@ from relaywatch.results._enum import OpenEnum
 
 
 class StepKind(OpenEnum):
-    """What a step is. Those that are not passes have their kind as their name."""
+    """What a step is. But for passes and primitives, its kind is its name too."""
 
     PASS = "pass"
     INPUT = "input"  # the module as it arrived, against the reference
-    SCHEDULE = "schedule"  # Relay's choice of a loop nest for each operator
+    SCHEDULE = "schedule"  # a `Schedule` primitive, or Relay's choice of loop nests
+    COMPARE = "compare"  # from the first module of `compare` to the second
     CODEGEN = "codegen"
     UNKNOWN = "unknown"
 
@@ -93,12 +94,14 @@ class WarningCode(OpenEnum):
     OPAQUE_RESULTS = "opaque results"
     UNCALLED_KERNELS = "uncalled kernels"
     UNJUDGED_INPUTS = "unjudged inputs"
+    SCHEDULES_NOT_CHECKED = "schedules not checked"
     BATCH_OF_ONE = "batch of one"
     # An argument had less effect than was asked for.
     INPUTS_NOT_USED = "inputs not used"
     CALLS_NOT_REPLAYED = "calls not replayed"
     REFERENCE_NOT_USED = "reference not used"
     PASS_NOT_DISABLED = "pass not disabled"
+    INTENDED_NOT_USED = "intended not used"
     RAN_ON_CPU = "ran on CPU"
     COMPILE_UNFINISHED = "compile unfinished"
     # Tuning logs.

@@ -131,7 +131,7 @@ class Finding:
     reaches_outputs: bool | None = None
     suspects: tuple[int, ...] = ()  # the skipped steps just before this one, and this one
     record: RecordPlace | None = None  # the tuning record that scheduled the kernel
-    instruction: str | None = None  # the first of its trace that makes the kernel wrong
+    instruction: str | None = None  # the first schedule primitive that makes the kernel wrong
     kind: FindingKind = FindingKind.UNKNOWN
     error_text: str | None = None  # for a crash: the exception, signal or error as TVM gave it
     function: str | None = None  # the entry function in which it shows, if it shows in a run
@@ -213,3 +213,8 @@ def with_warning(report: Report, code: WarningCode, message: str) -> Report:
     """Return the report with one more warning."""
     codes = (*report.warning_codes, code)
     return replace(report, warnings=(*report.warnings, message), warning_codes=codes)
+
+
+def position_of(report: Report, step: Step) -> int:
+    """Return a step's place among the recorded steps of its module. That of `input` is -1."""
+    return step.index - min(each.index for each in report.steps if each.module == step.module) - 1

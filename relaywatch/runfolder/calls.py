@@ -8,7 +8,7 @@ from typing import Any
 
 from relaywatch.data.calls import RecordedCall
 from relaywatch.data.tensors import Blob, Returned, Shape, Tensor, Value
-from relaywatch.runfolder.folder import CALLS, RunFolder
+from relaywatch.runfolder.folder import CALLS, INPUTS, RunFolder
 
 
 def call_to_json(call: RecordedCall, folder: RunFolder) -> dict[str, Any]:
@@ -56,13 +56,17 @@ def call_from_json(data: dict[str, Any], read_blob: Callable[[str], Blob]) -> Re
     )
 
 
-def write_witness_calls(folder: RunFolder, calls: Sequence[RecordedCall]) -> None:
-    """Save the calls that lead to the culprit's wrong result, which the last one gives."""
-    folder.write(CALLS, json.dumps([call_to_json(call, folder) for call in calls]).encode())
+def write_witness_calls(folder: RunFolder, calls: Sequence[RecordedCall], step: int | None) -> None:
+    """Save the calls that lead to a step's wrong result. None is the culprit's step."""
+    folder.write(_name(step), json.dumps([call_to_json(call, folder) for call in calls]).encode())
 
 
-def read_witness_calls(folder: RunFolder) -> tuple[RecordedCall, ...]:
+def read_witness_calls(folder: RunFolder, step: int | None) -> tuple[RecordedCall, ...]:
     """Return what `write_witness_calls` saved, or nothing."""
-    file = folder.path / CALLS
+    file = folder.path / _name(step)
     stored = json.loads(file.read_bytes()) if file.exists() else []
     return tuple(call_from_json(each, folder.read_weight) for each in stored)
+
+
+def _name(step: int | None) -> str:
+    return CALLS if step is None else f"{INPUTS}/calls-step-{step}.json"

@@ -34,7 +34,7 @@ _REFERENCE = f"{INPUTS}/reference.npz"
 _RESERVED = re.compile(
     rf"{SNAPSHOTS}/{_DIGEST.pattern}\.json\.z|{WEIGHTS}/{_DIGEST.pattern}\.bin"
     rf"|{DIFFS}/step-\d+\.json|{INPUTS}/module\d+-entry\d+-call\d+\.npz|{SETTINGS}|{_REFERENCE}"
-    rf"|{INPUTS}/operator\.(json|npz)|{CALLS}"
+    rf"|{INPUTS}/operator\.(json|npz)|{CALLS}|{INPUTS}/calls-step-\d+\.json"
 )
 
 

@@ -40,11 +40,23 @@ class Journal:
                     self._file = (folder.path / JOURNAL).open("ab", buffering=0)
                     self._header_bytes = self._file.tell()
 
-    def begin_module(self, original: Snapshot | None, problem: str | None = None) -> int:
+    def begin_module(
+        self, original: Snapshot | None, problem: str | None = None, place: str | None = None
+    ) -> int:
         """Add a module, and return its number. `problem` says why it could not be saved."""
-        self.recording.modules.append(RecordedModule(original, problem=problem))
-        self._write({"event": "module", "snapshot": self._store(original), "problem": problem})
+        self.recording.modules.append(RecordedModule(original, problem=problem, place=place))
+        stored = self._store(original)
+        self._write({"event": "module", "snapshot": stored, "problem": problem, "place": place})
         return len(self.recording.modules) - 1
+
+    def add_module(self, module: RecordedModule) -> None:
+        """Add a module with its target and its steps, all of which returned."""
+        number = self.begin_module(module.original, module.problem, module.place)
+        if module.target is not None:
+            self.set_target(number, module.target)
+        for step in module.steps:
+            assert isinstance(step, RecordedStep)
+            self.add_step(number, step)
 
     def stop_following(self, module: int, problem: str) -> None:
         """Record why a module's later steps are missing."""
@@ -194,7 +206,8 @@ class _Reader:
         elif kind == "end":
             self.recording.script_error, self.has_ended = event["script_error"], True
         elif kind == "module":
-            modules.append(RecordedModule(self._snapshot(event), problem=event["problem"]))
+            problem, place = event["problem"], event.get("place")
+            modules.append(RecordedModule(self._snapshot(event), problem=problem, place=place))
         elif kind == "lost":
             modules[event["module"]].problem = event["problem"]
         elif kind == "target":
@@ -213,13 +226,31 @@ class _Reader:
             if kind == "step":
                 snapshot, is_interim = self._snapshot(event), event["is_interim"]
                 step = RecordedStep(
-                    name, parents, event["seconds"], snapshot, is_interim, recipe, step_kind
+                    name,
+                    parents,
+                    event["seconds"],
+                    snapshot,
+                    is_interim,
+                    recipe,
+                    step_kind,
+                    event.get("instruction"),
+                    event.get("relaid_parameter"),
                 )
             else:
                 reason, kernel = event["reason"], event["kernel"]
                 cause = FindingKind(event.get("cause") or legacy.crash_kind(reason))
                 error = event["error_text"] if "cause" in event else legacy.error_text(reason)
-                step = Interruption(name, parents, reason, kernel, recipe, step_kind, cause, error)
+                step = Interruption(
+                    name,
+                    parents,
+                    reason,
+                    kernel,
+                    recipe,
+                    step_kind,
+                    cause,
+                    error,
+                    event.get("traceback"),
+                )
             modules[event["module"]].steps.append(step)
 
     def _snapshot(self, event: dict[str, Any]) -> Snapshot | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ class SavedOptions:
     reference_budget: tuple[float, float] | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)
     device: str | None = None
+    intended: Sequence[str] = ()
 
 
 def write_settings(folder: RunFolder, settings: SavedOptions) -> None:

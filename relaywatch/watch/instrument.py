@@ -51,6 +51,8 @@ class RelayWatch:
         device: Where snapshots run: a TVM device or its name, an RPC session or one of its
             devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's.
         rtol, atol: An error budget for the outputs, in place of the automatic rule.
+        intended: The names of passes that change results on purpose, such as a quantiser. They are
+            not blamed, and later steps are compared with their results.
         mode: "every" runs each changed snapshot; "bisect" runs the last, and searches if needed.
         on_drift: "warn", or "raise" for a `DriftError` on a drift or a crash.
         out: The run folder. By default a new one under `relaywatch-runs/`.
@@ -82,6 +84,7 @@ class RelayWatch:
         shape: Mapping[str, int | Sequence[int | None]] | Sequence[str] | str | None = None,
         effort: options.Effort = "standard",
         driver: Callable[[Any], Any] | None = None,
+        intended: Sequence[Any] | str | None = None,
     ) -> None:
         parsed = options.parse(
             inputs=inputs,
@@ -102,6 +105,7 @@ class RelayWatch:
             shape=shape,
             effort=effort,
             driver=driver,
+            intended=intended,
         )
         require_device(parsed.device)
         self._hooks = _Hooks(parsed)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from relaywatch.check import ImportedModels, check
+from relaywatch.check import ImportedModels, StatesBefore, check
 from relaywatch.data.calls import RecordedCall
 from relaywatch.data.operator_calls import Witness
 from relaywatch.data.recording import Recording
@@ -41,6 +41,7 @@ def check_recording(
     pool: Pool,
     folder: RunFolder,
     models: ImportedModels | None = None,
+    states_before: StatesBefore | None = None,
 ) -> Report:
     """Check with a progress bar, and save the inputs and options that `reduce` will need."""
     witnesses: dict[tuple[int, str | None], tuple[int, Witness]] = {}
@@ -60,12 +61,15 @@ def check_recording(
             keep_witness=keep,
             run_driver=options.driver and partial(run_driver, options.driver),
             keep_calls=calls.__setitem__,
+            states_before=states_before,
         )
+    write_settings(folder, _saved_options(options))
+    for finding in report.findings:
+        if finding.step in calls:
+            later = None if finding is report.culprit else finding.step
+            write_witness_calls(folder, calls[finding.step], later)
     if (culprit := report.culprit) is not None:
-        write_settings(folder, _saved_options(options))
         step = report.steps[culprit.step]
-        if step.index in calls:
-            write_witness_calls(folder, calls[step.index])
         if step.kind is StepKind.INPUT and (step.module, culprit.function) in witnesses:
             _write_witness(folder, step.module, *witnesses[step.module, culprit.function])
     return report
@@ -91,6 +95,7 @@ def _saved_options(options: Options) -> SavedOptions:
         budget=pair(options.tolerance),
         reference_budget=pair(options.reference_tolerance),
         sizes=dict(options.sizes),
+        intended=options.intended,
         device=f"{device.kind}:{device.index}" if device.kind and device.remote is None else None,
     )
 

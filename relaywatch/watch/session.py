@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import Any
 
 import tvm
 
-from relaywatch.data.recording import OpenStep
+from relaywatch.data.recording import OpenStep, RecordedModule
+from relaywatch.data.snapshot import Kernel
 from relaywatch.errors import UsageError, brief
 from relaywatch.execute.pool import Pool
 from relaywatch.frameworks.source import SourceModel
@@ -21,12 +23,15 @@ from relaywatch.intercept import intercepted
 from relaywatch.intercept.calls import listening_to_calls
 from relaywatch.intercept.imports import is_importing, models_in
 from relaywatch.intercept.interrupts import INTERRUPTS
+from relaywatch.intercept.schedules import listening_to_schedules, notice_changes
 from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.compat.registry import function_names
 from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.schedules import Primitive
 from relaywatch.options import Options
 from relaywatch.record.call_log import CallLog, OpenCall
 from relaywatch.record.recorder import Recorder
+from relaywatch.record.schedule_steps import ScheduleSteps
 from relaywatch.results import Report, SkipCode
 from relaywatch.runfolder.journal import Journal
 from relaywatch.runfolder.series import FolderSeries
@@ -36,6 +41,7 @@ from relaywatch.watch.crash_guard import Guard, GuardProcess, say_interrupted
 from relaywatch.watch.prefetch import Prefetch
 from relaywatch.watch.publish import check_recording, publish, unchecked
 
+_LONGEST_TRACEBACK = 20_000
 _INTERRUPTED = "it was interrupted"
 _OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
 
@@ -57,6 +63,7 @@ class Session:
         self._tuning = TuningWatch()
         self._recorders: dict[threading.Thread, Recorder] = {}
         self._models: dict[int, dict[str, SourceModel]] = {}  # by module and function
+        self._schedules: list[ScheduleSteps] = []  # once the recording has ended
         self._lock = threading.RLock()
         self._is_recording = True
         self._pool: Pool | None = None
@@ -82,6 +89,10 @@ class Session:
         self._prefetch = Prefetch(self._journal.recording, self._options, self._pool)
         self._while_recording.enter_context(intercepted(self))
         self._while_recording.enter_context(listening_to_calls(self))
+        own = threading.get_ident()
+        self._while_recording.enter_context(
+            listening_to_schedules(lambda: self if threading.get_ident() == own else None)
+        )
         with self._tuning.guarded():
             self._while_recording.enter_context(self._tuning.listening())
 
@@ -95,6 +106,7 @@ class Session:
             return  # an importer tries passes out on parts of the model
         caller = _caller_of_tvm(sys._getframe(1))
         with INTERRUPTS.in_hook():
+            notice_changes()
             self._record(lambda recorder: recorder.before_pass(module, info, caller))
             self._tuning.before_pass(module, info)
 
@@ -102,7 +114,17 @@ class Session:
         """Note that a pass has returned."""
         with INTERRUPTS.in_hook():
             self._tuning.after_pass(module, info)
+            notice_changes()
             self._record(lambda recorder: recorder.after_pass(module, info))
+
+    def note_primitive(self, change: Primitive, split: Callable[[], Sequence[Primitive]]) -> None:
+        """Note a change that a schedule has made. See `Recorder.note_primitive`."""
+        if not is_importing():
+            self._record(lambda recorder: recorder.note_primitive(change, split))
+
+    def add_module(self, module: RecordedModule) -> None:
+        """Add a module whose steps are known already."""
+        self._record(lambda _: self._journal.add_module(module))
 
     def expect_edit(self, name: str, module: Any | None) -> None:
         """Say that a driver may edit `module` outside any pass. See `Recorder.expect_edit`."""
@@ -110,7 +132,7 @@ class Session:
 
     def note_error(self, error: BaseException) -> None:
         """Note an exception that is leaving a context. If a pass raised it, it is the reason."""
-        self._record(lambda recorder: recorder.note_error(brief(error)))
+        self._record(lambda recorder: recorder.note_error(brief(error), _traceback(error)))
 
     def note_compiling(self, is_compiling: Callable[[], bool]) -> None:
         """Note whether any thread is in a compile. Until this is called, any moment may be."""
@@ -121,7 +143,7 @@ class Session:
         self.was_compile_interrupted |= INTERRUPTS.is_stop(error)
 
         def note(recorder: Recorder) -> None:
-            recorder.note_error(brief(error))
+            recorder.note_error(brief(error), _traceback(error))
             if not recorder.is_in_pass:
                 self._journal.cut_short(brief(error))
 
@@ -194,13 +216,18 @@ class Session:
             for thread, recorder in self._recorders.items():
                 if not thread.is_alive():
                     recorder.end(None)
+                elif recorder is not own:
+                    recorder.schedules.record_unused()
             reason = None if error is None else brief(error)
+            if error is not None:
+                own.note_error(brief(error), _traceback(error))
             if not own.end(reason) and reason is not None:
                 if journal.is_compiling is None:
                     journal.cut_short(reason)
                 elif journal.recording.stray_error is None:
                     script_error = reason
 
+        notice_changes(is_last=True)
         with self._while_recording, self._lock:
             if not self.was_interrupted:
                 self._record(end)
@@ -208,6 +235,7 @@ class Session:
                 journal.set_open_pass(None)
             journal.end(script_error)
             self._is_recording = False
+            self._schedules = [recorder.schedules for recorder in self._recorders.values()]
             self._recorders.clear()
 
     @property
@@ -252,7 +280,7 @@ class Session:
                     self._prefetch.abandon()
                 if self._pool is not None:
                     self._pool.close()
-                self._models = {}
+                self._models, self._schedules = {}, []
                 self.report = publish(amend(report), self._folder)
                 if self.was_interrupted and not isinstance(error, KeyboardInterrupt):
                     with suppress(OSError, ValueError):  # it has no traceback to show for itself
@@ -264,6 +292,9 @@ class Session:
         if self._pool is not None:
             self._pool.cancel()
 
+    def _states_before(self, kernel: Kernel) -> list[tuple[str, Kernel]]:
+        return [state for each in self._schedules for state in each.states_before(kernel)]
+
     def _check(self, tuning_log: Log | None) -> Report:
         if self._pool is None:
             return unchecked(str(self._journal.recording.recorder_error), SkipCode.NOT_RECORDED)
@@ -271,7 +302,9 @@ class Session:
             self._prefetch.finish()
         self._pool.share_functions(function_names())
         recording, options = self._journal.recording, self._options
-        report = check_recording(recording, options, self._pool, self._folder, self._models)
+        report = check_recording(
+            recording, options, self._pool, self._folder, self._models, self._states_before
+        )
         return with_tuning(report, self._tuning, tuning_log, recording, options, self._pool)
 
 
@@ -289,6 +322,12 @@ class _Listener:
     def exit_pass_ctx(self) -> None:
         if error := self._session.propagating:
             self._session.note_error(error)
+
+
+def _traceback(error: BaseException) -> str:
+    """An exception as Python prints it. A long one keeps its end, where the error is."""
+    text = "".join(traceback.format_exception(error))
+    return text if len(text) <= _LONGEST_TRACEBACK else f"…\n{text[-_LONGEST_TRACEBACK:]}"
 
 
 def _caller_of_tvm(hook: FrameType) -> FrameType | None:

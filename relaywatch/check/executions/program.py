@@ -31,6 +31,9 @@ class ChangedStep:
     is_tir_only: bool = False  # it changed kernels, and left the graph as it was
     is_interim: bool = False
     well_formed_error: str | None = None  # only if the module before it had none
+    is_primitive: bool = False  # of a schedule. It is run only if a later one is wrong.
+    is_intended: bool = False
+    relaid_parameter: str | None = None  # one whose layout it changes, as callers must too
 
     @property
     def label(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -60,6 +61,14 @@ class FunctionRunner:
     def checking(self, operators: frozenset[str]) -> FunctionRunner:
         """Return a new runner, which also checks these operators. The baseline's are all right."""
         return FunctionRunner(self.program.checking(operators), self.original.run(), self.updated)
+
+    def between(self, first: int, last: int) -> FunctionRunner:
+        """Return a runner for the changes from `first` to `last`. The first must be able to run."""
+        changes = {at: change for at, change in self.program.changes.items() if first <= at <= last}
+        if len(changes) == len(self.program.changes):
+            return self
+        program = replace(self.program, changes=changes)
+        return FunctionRunner(program, program.run(first), self.updated)
 
     @property
     def is_slow(self) -> bool:

@@ -74,7 +74,7 @@ class ReplayCheck:
         if not any((classes(t.array) != 1).any() for t in runner.original.tensors().values()):
             return Skip(SkipCode.NOTHING_TO_COMPARE, "the original gives no result but NaN")
         if undefined is None:
-            runner, outcomes, undefined = check_all_steps(runner)
+            parts, outcomes, undefined = check_all_steps(runner)
         program = runner.program
         assert isinstance(program, ReplayProgram)
         if undefined is not None:
@@ -82,7 +82,8 @@ class ReplayCheck:
         result.outcomes = {at: self._named(program, at, found) for at, found in outcomes.items()}
         if program.start == 0:
             result.outcomes[0] = Outcome(Status.UNCHANGED, "no reference was given")
-        result.kernels_called, result.has_state = runner.kernels_called, program.has_state
+        result.kernels_called = runner.kernels_called.union(*(p.kernels_called for p in parts))
+        result.has_state = program.has_state
         result.inconclusive_reason = self._sequence.gap if program.has_state else None
         result.without_results = _without_results(runner)
         for name in program.functions:

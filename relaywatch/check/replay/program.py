@@ -66,8 +66,8 @@ class ReplayProgram(FunctionProgram):
         return self.maps[position][name].places_of(own, self.signature_of(name))
 
     def signature_of(self, function: str) -> Signature:
-        """Return the signature that one of `functions` has in the baseline."""
-        return self.maps[self.start][function].signature
+        """Return the signature that one of `functions` has in the first snapshot."""
+        return self.maps[min(self.maps)][function].signature
 
     def after_baseline(self, baseline: Run) -> ReplayProgram:
         """Return the program with the inputs that the baseline changes as results."""

@@ -208,4 +208,4 @@ def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Dist
     numbers = figures(site.name, got, want, ruling)
     tensor = WrongTensor(site.name, site.expression, numbers, found.cause)
     op = site.op if site.kernel is None else plain_op_name(site.op)
-    return replace(outcome, op=op, kernel=site.kernel, tensor=tensor)
+    return replace(outcome, op=op, kernel=site.kernel, tensor=tensor, wrong_arrays=(want, got))

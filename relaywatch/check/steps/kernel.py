@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from relaywatch.check.context import Context
+from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.gpu.races import KNOWN_FAULT, may_be_known_fault, racing
 from relaywatch.check.steps.comparison import History, compare, restores_original
@@ -61,21 +62,21 @@ def check_kernel(
     name: str,
     start: Kernel,
     changes: Mapping[int, Kernel | None],
-    labels: Mapping[int, str],
+    steps: Mapping[int, ChangedStep],
     recorded: KernelCalls,
     device: Device | None = None,
 ) -> tuple[dict[int, Outcome], Engine]:
     """Return the outcome of each change by position, and the engine that gave those results.
 
     Compiled snapshots all pass through the minimal lowering and LLVM, and so share their bugs. The
-    interpreter does not, so it is believed where the two disagree. `labels` name the steps.
+    interpreter does not, so it is believed where the two disagree.
     """
     kernels = {_START: start, **changes}
 
     def steps_on(
         engine: Engine, calls: KernelCalls = recorded, place: Device | None = None
     ) -> _KernelSteps:
-        return _KernelSteps(context, name, kernels, labels, calls, engine, place)
+        return _KernelSteps(context, name, kernels, steps, calls, engine, place)
 
     compiled = steps_on(Engine.MINIMAL)
     interpreted = compiled.interpreted
@@ -153,12 +154,12 @@ class _KernelSteps:
         context: Context,
         name: str,
         kernels: Mapping[int, Kernel | None],
-        labels: Mapping[int, str],
+        steps: Mapping[int, ChangedStep],
         recorded: KernelCalls,
         engine: Engine,
         device: Device | None,
     ) -> None:
-        self._device, self._labels = device, labels
+        self._device, self._steps = device, steps
         self._context, self._name, self._kernels = context, name, kernels
         self._recorded, self._engine = recorded, engine
         self._snapshots: dict[int, SnapshotRuns] = {}
@@ -167,7 +168,7 @@ class _KernelSteps:
     @cached_property
     def interpreted(self) -> _KernelSteps:
         """The same steps and calls on the interpreter."""
-        same = self._context, self._name, self._kernels, self._labels, self._recorded
+        same = self._context, self._name, self._kernels, self._steps, self._recorded
         return _KernelSteps(*same, Engine.INTERPRETER, None)
 
     def search(self) -> dict[int, Outcome]:
@@ -177,7 +178,8 @@ class _KernelSteps:
             why = baseline_skip(failure, f"kernel {self._name} could not be run by itself")
             return dict.fromkeys(positions, skipped(why))
         self._usual_seconds = start.result.seconds
-        search = StepSearch(self, start, self._context.options.mode)
+        primitives = {at for at, step in self._steps.items() if step.is_primitive}
+        search = StepSearch(self, start, self._context.options.mode, primitives)
         search.visit(positions)
         return search.outcomes
 
@@ -192,7 +194,8 @@ class _KernelSteps:
             calls = self._recorded.swapped() if swapped else self._recorded.calls
             job = RunKernel(self._name, kernel.run_by(self._engine), calls, variation, self._device)
             seconds = self._context.seconds_allowed(self._usual_seconds)
-            label = self._labels.get(position, "the module before its TIR steps")
+            step = self._steps.get(position)
+            label = "the module before its TIR steps" if step is None else step.label
             return self._context.run(job, seconds, label)
 
         return self._snapshots.setdefault(position, SnapshotRuns(execute, None))
@@ -244,5 +247,6 @@ class _KernelSteps:
             argument=compared.slot.argument,
             compared_values=values,
             call=compared.slot.call,
+            wrong_arrays=(compared.before.array, compared.after.array),
         )
         return with_symptom(outcome, symptom)

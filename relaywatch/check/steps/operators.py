@@ -99,7 +99,7 @@ def _blamed(
     outcome = outcome if is_drift else replace(outcome, call=wrong.call)
     if not (is_drift and outcome.tensor and _may_be_first(outcome, wrong)):
         tensor = WrongTensor(wrong.site.name, wrong.site.expression, wrong.figures)
-        outcome = replace(outcome, tensor=tensor, kernel=None)
+        outcome = replace(outcome, tensor=tensor, kernel=None, wrong_arrays=None)
     if is_drift:
         return outcome
     reaches_outputs = False if outcome.status is Status.EXACT else None

@@ -12,8 +12,17 @@ from relaywatch.check.steps.comparison import History, TensorComparison, compare
 from relaywatch.data.calls import RecordedCall
 from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
+from relaywatch.data.tensors import Array
 from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.results import FindingKind, OutputFigures, SkipCode, Status, WrongTensor
+from relaywatch.results import (
+    FindingKind,
+    OutputFigures,
+    SkipCode,
+    Status,
+    WrongRewrite,
+    WrongStore,
+    WrongTensor,
+)
 
 # A snapshot that is only this much slower than the last has not been shown to hang.
 _HANG_FACTOR = 10
@@ -80,6 +89,9 @@ class Outcome:
     call: int | None = None  # the first of the program's calls in which a wrong step shows
     call_text: str | None = None  # the same in words, if it is a script's or a driver's
     witness_calls: Sequence[RecordedCall] = ()  # that call, after those that made its state
+    wrong_arrays: tuple[Array, Array] | None = None  # of `tensor`: as expected, and as it is
+    rewrite: WrongRewrite | None = None
+    store: WrongStore | None = None
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

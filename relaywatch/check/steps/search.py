@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Protocol
 
 from relaywatch.check.executions.runner import FunctionRunner
@@ -17,6 +18,9 @@ from relaywatch.results import SkipCode, Status
 ALREADY_BROKEN = Skip(SkipCode.ALREADY_BROKEN, "an earlier step left the module broken")
 _BISECTED = skipped(
     Skip(SkipCode.BISECTED, 'mode="bisect" ran a later snapshot instead'), is_harmless=True
+)
+_TOGETHER = skipped(
+    Skip(SkipCode.BISECTED, "it was checked together with the steps after it"), is_harmless=True
 )
 _CUT_OFF = Skip(
     SkipCode.DISCONNECTED,
@@ -42,8 +46,15 @@ class StepSubject(Protocol):
 class StepSearch:
     """Finds the `outcomes` of a subject's steps: by running each one, or by bisection."""
 
-    def __init__(self, subject: StepSubject, start: SnapshotRuns, mode: Mode) -> None:
-        self._subject, self._mode = subject, mode
+    def __init__(
+        self,
+        subject: StepSubject,
+        start: SnapshotRuns,
+        mode: Mode,
+        primitives: Collection[int] = (),
+    ) -> None:
+        """`primitives` are the positions of schedule primitives, which are always bisected."""
+        self._subject, self._mode, self._primitives = subject, mode, primitives
         self._snapshots = [start]
         self._is_tainted = False
         self._is_broken = False  # a snapshot was blamed for not running, and none has run since
@@ -66,9 +77,10 @@ class StepSearch:
     def visit(self, positions: Sequence[int]) -> None:
         """Check the steps at these positions, which follow those already visited."""
         if self._mode == "bisect":
-            self._bisect(positions)
-        else:
-            self._each(positions)
+            return self._bisect(positions)
+        for are_primitives, group in groupby(positions, lambda at: at in self._primitives):
+            (self._bisect if are_primitives else self._each)(list(group))
+        return None
 
     def _each(self, positions: Sequence[int]) -> None:
         for index, position in enumerate(positions):
@@ -88,10 +100,13 @@ class StepSearch:
         if len(positions) <= 1 or self._is_broken:
             return self._each(positions)
         outcome, ran = self._try(positions[-1])
-        if ran and not outcome.status.is_wrong:
-            self.outcomes.update(dict.fromkeys(positions, _BISECTED))
+        is_lossy = outcome.status is Status.LOSSY and positions[-1] in self._primitives
+        is_suspect = outcome.status.is_wrong or is_lossy
+        if ran and not is_suspect:
+            for position in positions:
+                self.outcomes[position] = _TOGETHER if position in self._primitives else _BISECTED
             return self._record(positions[-1], outcome, ran)
-        middle = len(positions) // 2 if outcome.status.is_wrong else len(positions) - 1
+        middle = len(positions) // 2 if is_suspect else len(positions) - 1
         self._bisect(positions[:middle])
         return self._bisect(positions[middle:])
 

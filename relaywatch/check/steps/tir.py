@@ -101,7 +101,7 @@ class TirSteps:
         called = list(dict.fromkeys(name for name, _ in self._calls if name in by_name))
         self._note_uncalled([name for name in by_name if name not in called])
 
-        labels = {change.position: change.label for change in self._changes}
+        steps = {change.position: change for change in self._changes}
 
         def check_one(name: str) -> dict[int, Outcome]:
             start, calls_seen = self._base.snapshot.kernels[name], self._recorded_calls(name)
@@ -111,7 +111,7 @@ class TirSteps:
                 name,
                 start,
                 by_name[name],
-                labels,
+                steps,
                 calls_seen,
                 self._runner.program.device,
             )

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import tvm
@@ -37,6 +37,25 @@ def user_scopes() -> list[dict[str, Any]]:
     scopes = (vars(m) for m in list(sys.modules.values()) if type(m) is ModuleType)
     folders = _library_folders()
     return [s for s in scopes if not str(s.get("__file__") or folders[0]).startswith(folders)]
+
+
+def place_of(frame: FrameType) -> str:
+    """Return a frame's file and line, as a path from the current folder or from TVM's if it can."""
+    file = Path(frame.f_code.co_filename)
+    for home in (Path(tvm.__file__).parents[1], Path.cwd()):
+        if file.is_relative_to(home):
+            return f"{file.relative_to(home)}:{frame.f_lineno}"
+    return f"{file}:{frame.f_lineno}"
+
+
+def users_place() -> str | None:
+    """Return the place of the innermost frame that is not in an installed library."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(
+        (*_library_folders(), "<frozen", "python/")
+    ):
+        frame = frame.f_back
+    return place_of(frame) if frame else None
 
 
 def is_standard_module(module: str | None) -> bool:

@@ -28,6 +28,7 @@ from relaywatch.ir.compat.devices import target_text
 from relaywatch.ir.compat.errors import trace_error
 from relaywatch.ir.compat.nodes import structural_hash
 from relaywatch.ir.compat.registry import find_function
+from relaywatch.ir.schedules import replayed
 from relaywatch.ir.tir.nodes import BLOCKS, buffer_type, kind_of, parameter_buffers, post_order
 from relaywatch.ir.tuners import ScheduleStep
 from relaywatch.results.tuning import Tuner
@@ -102,21 +103,14 @@ def _load(record: Record) -> Any:
 def schedule_steps(record: Record, target: Any = None) -> list[ScheduleStep]:
     """Return the unscheduled kernel, then the kernel after each instruction that changes it."""
     loaded = _load(record)
-    schedule, states = s_tir.Schedule(loaded.workload.mod), []
-
-    def keep(_instruction: Any, _inputs: Any, _attributes: Any, decision: Any) -> Any:
-        states.append(_function(schedule.mod))
-        return decision
-
-    loaded.trace.apply_to_schedule(schedule, False, keep)
-    states.append(_function(schedule.mod))
-    lines = [str(line) for line in loaded.trace.as_python()]
-    found = [ScheduleStep("unscheduled", tvm.IRModule({"main": states[0]}))]
-    for number, (line, before, after) in enumerate(zip(lines, states, states[1:], strict=False), 1):
+    states = list(replayed(loaded.workload.mod, loaded.trace))
+    found = [ScheduleStep("unscheduled", tvm.IRModule({"main": _function(loaded.workload.mod)}))]
+    for number, (line, before, after) in enumerate(states, 1):
         if not after.same_as(before):
-            label = f"{number} of {len(lines)}: {line}"
+            (kernel,) = after.kernels.values()
+            label = f"{number} of {len(states)}: {line}"
             is_tensorize = line.startswith("sch.tensorize(")
-            found.append(ScheduleStep(label, tvm.IRModule({"main": after}), is_tensorize))
+            found.append(ScheduleStep(label, tvm.IRModule({"main": kernel}), is_tensorize))
     return found
 
 

@@ -106,7 +106,7 @@ def open_culprit(report: Report) -> SavedRun:
         kind = report.steps[finding.step].kind
         saved_options = _options(folder, kind)
         wrong = read_wrong_import(folder) if kind is StepKind.INPUT else None
-        calls = read_witness_calls(folder)
+        calls = read_witness_calls(folder, None)
         return SavedRun(
             report, finding, folder, module, position, saved_options, inputs, wrong, calls
         )

@@ -60,7 +60,8 @@ def check_records(
 def _check(made: Replay, options: Options, pool: Pool) -> RecordCheck:
     """Check the schedule and its lowering. Most are right, so single passes run only if not."""
     scheduled = [
-        replace(step, pass_name=SCHEDULE, kind=StepKind.SCHEDULE) for step in made.instructions[-1:]
+        replace(step, pass_name=SCHEDULE, kind=StepKind.SCHEDULE, instruction=None)
+        for step in made.instructions[-1:]
     ]
     passes, target = made.lowering.steps, made.lowering.target
 

@@ -42,7 +42,7 @@ def replay(record: Record, chosen_target: str | None) -> Replay:
         snapshotter.snapshot(ModuleView.of(stage.module)) for stage in schedule_steps
     )
     instructions = [
-        RecordedStep(stage.label, snapshot=state)
+        RecordedStep(stage.label, snapshot=state, instruction=stage.label)
         for stage, state in zip(schedule_steps[1:], states, strict=True)
     ]
     passes, build_error = [], None

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from relaywatch.check import first_wrong_instruction
 from relaywatch.data.recording import Recording
 from relaywatch.data.tuning import target_settings
 from relaywatch.errors import brief
 from relaywatch.execute.pool import Pool
 from relaywatch.intercept.tuning import APPLY_DATABASE, TuningWatch
+from relaywatch.ir.kernels import save_kernel
+from relaywatch.ir.tuners import ENTRY, adapter
 from relaywatch.options import Options
 from relaywatch.results import Finding, Report, WarningCode, with_warning
 from relaywatch.results.tuning import KernelUse, LogUse, RecordPlace, Tuner, Use
 from relaywatch.tuning.logs import Log
-from relaywatch.tuning.usage.instructions import first_wrong_instruction
 from relaywatch.tuning.usage.matching import KernelMatch, LogMatches, match
 from relaywatch.tuning.usage.nearest import difference, explain_miss, other_target
 
@@ -151,8 +153,13 @@ def _with_record(
             if all(step.pass_name != APPLY_DATABASE for step in steps):
                 continue  # it was wrong before it was tuned
             if finding.pass_name == APPLY_DATABASE and item.record.workload == item.workload:
+                tuner = adapter(Tuner.META_SCHEDULE)
+                states = [
+                    (stage.label, save_kernel(stage.module[ENTRY], {})[0])
+                    for stage in tuner.schedule_steps(tuner.with_trace(item.record))[1:]
+                ]
                 instruction = first_wrong_instruction(
-                    item, recording.modules[module], len(steps) - 2, options, pool
+                    finding, recording.modules[module], len(steps) - 2, states, options, pool
                 )
                 finding = replace(finding, instruction=instruction)
         return replace(finding, record=item.record.place if item.record else RecordPlace())
