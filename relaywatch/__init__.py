@@ -19,12 +19,17 @@ from relaywatch.results import (
     Step,
     StepDiff,
     StepKind,
+    StepModules,
+    StepTensors,
     Verdict,
     WarningCode,
+    WrongRewrite,
+    WrongStore,
     WrongTensor,
 )
 
 if TYPE_CHECKING:
+    from relaywatch.debug.comparing import compare
     from relaywatch.runfolder.reader import open_run
     from relaywatch.watch.instrument import RelayWatch
 
@@ -45,11 +50,16 @@ __all__ = [
     "Step",
     "StepDiff",
     "StepKind",
+    "StepModules",
+    "StepTensors",
     "UnsupportedTVMError",
     "UsageError",
     "Verdict",
     "WarningCode",
+    "WrongRewrite",
+    "WrongStore",
     "WrongTensor",
+    "compare",
     "open_run",
 ]
 
@@ -60,6 +70,10 @@ def __getattr__(name: str) -> Any:
         from relaywatch.watch.instrument import RelayWatch
 
         return RelayWatch
+    if name == "compare":
+        from relaywatch.debug.comparing import compare
+
+        return compare
     if name == "open_run":
         from relaywatch.runfolder.reader import open_run
 

@@ -20,6 +20,7 @@ from relaywatch.check.module import CheckedModule, check_module
 from relaywatch.check.plan import ImportedModels, ModulePlan, is_intended, plan_module, with_models
 from relaywatch.check.replay.driver import CannotAnswer, DoesNotFit, DrivenModule, RunDriver
 from relaywatch.check.replay.module import gather_calls
+from relaywatch.check.step_tensors import TracedStep, trace_step
 from relaywatch.check.verdict import make_report
 from relaywatch.data.calls import RecordedCall
 from relaywatch.data.recording import Recording
@@ -35,9 +36,11 @@ __all__ = [
     "NoProgress",
     "Progress",
     "StatesBefore",
+    "TracedStep",
     "check",
     "codegen_error",
     "first_wrong_instruction",
+    "trace_step",
 ]
 
 

@@ -76,7 +76,9 @@ class FunctionCheck:
             is_excused = problem.code is SkipCode.SIGNATURE_CHANGED and changes[0].is_intended
             if is_excused and not is_last_try and usable[0] == 0:
                 reason = f"it changes the parameters, so {INTENDED} on new inputs"
-                result.outcomes[changes[0].position] = Outcome(Status.LOSSY, reason)
+                result.outcomes[changes[0].position] = Outcome(
+                    Status.LOSSY, reason, is_intended=True
+                )
                 continue
             result.inconclusive_reason = result.inconclusive_reason or problem
             for change in changes if is_last_try else changes[: usable[0] + 1]:

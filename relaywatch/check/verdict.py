@@ -116,6 +116,7 @@ def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) 
         kind=recorded.kind,
         skip_code=outcome.skip_code if outcome.status is Status.SKIPPED else None,
         instruction=getattr(recorded, "instruction", None),
+        is_intended=outcome.is_intended,
     )
 
 

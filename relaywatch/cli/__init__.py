@@ -8,7 +8,19 @@ from collections.abc import Callable
 import typer
 from rich.text import Text
 
-from relaywatch.cli import cache, check, demo, diff, doctor, reduce, run, show, sweep, tuning
+from relaywatch.cli import (
+    cache,
+    check,
+    compare,
+    demo,
+    diff,
+    doctor,
+    reduce,
+    run,
+    show,
+    sweep,
+    tuning,
+)
 from relaywatch.cli.output import BAD_USAGE
 from relaywatch.errors import RelayWatchError
 from relaywatch.report.text import terminal
@@ -28,6 +40,7 @@ def make_app() -> typer.Typer:
     app.command("demo")(demo.command)
     app.command("check")(check.command)
     app.command("run", context_settings=run.CONTEXT_SETTINGS)(run.command)
+    app.command("compare")(compare.command)
     app.command("show")(show.command)
     app.command("diff")(diff.command)
     app.command("reduce")(reduce.command)

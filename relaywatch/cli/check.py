@@ -105,7 +105,7 @@ def command(
     from relaywatch.cli.supervisor import Death, supervise
     from relaywatch.ir.compat import require_tvm
     from relaywatch.models import ModelRequest, Permissions, check_model, prepare_model
-    from relaywatch.models.arrays import read_arrays
+    from relaywatch.models.arrays import read_arrays, read_reference
     from relaywatch.models.formats import format_of
     from relaywatch.options.shapes import parse_shapes
     from relaywatch.tuning.logs import Log
@@ -119,9 +119,8 @@ def command(
         raise UsageError("--reference and --no-reference contradict each other. Give one.")
     batch = None if batch is None else options.parse_count("--batch", batch, 1)
     shapes, arrays = parse_shapes(shape or ()), read_arrays(inputs or (), "--inputs")
-    expected = tuple(array for _, array in read_arrays(reference or (), "--reference"))
     settings = options.parse(
-        reference=expected or None,
+        reference=read_reference(reference or ()),
         entry=entry,
         device=device,
         rtol=rtol,

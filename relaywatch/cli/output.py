@@ -21,3 +21,8 @@ def print_json(report: Report) -> None:
 def say(text: str) -> None:
     """Print a dim line of progress to standard error."""
     terminal.write(Text(terminal.inert(text), "dim"))
+
+
+def step_named(text: str) -> int | str:
+    """Return a step as `Report` takes it: its number, or the name of its pass."""
+    return int(text) if text.isdecimal() else text

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from relaywatch.cli.output import step_named
 from relaywatch.cli.reduce_summary import summary
 from relaywatch.report.text import terminal
 from relaywatch.results import Verdict
@@ -19,6 +20,12 @@ def command(
     seconds: Annotated[
         float, typer.Option(help="Stop shrinking after this long.", metavar="N")
     ] = 300,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            "--step", help="A wrong step's number or name. Default: the culprit.", metavar="STEP"
+        ),
+    ] = None,
 ) -> None:
     """Shrink a run's failure, and write repro.py and issue.md into its folder.
 
@@ -30,6 +37,6 @@ def command(
 
     report = open_run(run)
     require_tvm()
-    reduction = report.reduce(seconds=seconds)
+    reduction = report.reduce(seconds=seconds, step=None if step is None else step_named(step))
     terminal.write(summary(reduction), sys.stdout)
     raise typer.Exit(0 if reduction.reproduces else Verdict.INCONCLUSIVE.exit_code)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,18 +22,8 @@ def command(
         list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to the script.")
     ] = None,
     is_module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[NAME=]FILE", help="Inputs as .npy or .npz. Can be repeated."),
-    ] = None,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[NAME=]SHAPE",
-            help="An input's shape, such as x=2x64, or a symbol's size, such as n=64. Can be "
-            "repeated.",
-        ),
-    ] = None,
+    inputs: watch.Inputs = None,
+    shape: watch.Shape = None,
     reference: watch.Reference = None,
     entry: watch.Entry = None,
     driver: watch.Driver = None,
@@ -63,21 +53,16 @@ def command(
     from relaywatch import options
     from relaywatch.cli.script import UserScript, exit_code, run_watched
     from relaywatch.cli.supervisor import supervise
-    from relaywatch.models.arrays import read_arrays
+    from relaywatch.models.arrays import read_inputs, read_reference
     from relaywatch.models.user_code import users_driver
 
     program = UserScript(script, arguments or [], is_module)
     program.require_found()
-    arrays = read_arrays(inputs or (), "--inputs")
-    named: Any = {name: array for name, array in arrays if name is not None}
-    if named and len(named) != len(arrays):
-        raise UsageError("Bad --inputs: give each array a name of its own, or give none a name.")
     if reference and no_reference:
         raise UsageError("--reference and --no-reference contradict each other. Give one.")
-    expected = tuple(array for _, array in read_arrays(reference or (), "--reference"))
     settings = options.parse(
-        inputs=named or [array for _, array in arrays] or None,
-        reference=expected or None,
+        inputs=read_inputs(inputs or ()),
+        reference=read_reference(reference or ()),
         no_reference=no_reference,
         shape=shape,
         entry=entry,

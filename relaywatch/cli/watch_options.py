@@ -7,6 +7,17 @@ from typing import Annotated
 
 import typer
 
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]FILE", help="Inputs as .npy or .npz. Can be repeated."),
+]
+Shape = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[NAME=]SHAPE",
+        help="An input's shape, such as x=2x64, or a symbol's size, such as n=64. Can be repeated.",
+    ),
+]
 Entry = Annotated[
     str | None,
     typer.Option(

@@ -14,7 +14,8 @@ from relaywatch.data.execution import PLAIN, Call, KernelCall, KernelResult, Run
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Blob
+from relaywatch.data.tensors import Blob, Tensor
+from relaywatch.results import WrongStore
 
 A = TypeVar("A")
 
@@ -142,6 +143,16 @@ class RunKernel(Job[Run]):
     calls: tuple[KernelCall, ...]
     variation: Variation = PLAIN
     device: Device | None = None
+
+
+@dataclass(frozen=True)
+class FindWrongStore(Job[WrongStore | None]):
+    """Asks where two versions of a kernel part. `wrong` masks the argument that they differ in."""
+
+    kernels: tuple[Kernel, Kernel]
+    call: KernelCall
+    argument: int
+    wrong: Tensor
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from relaywatch.ir.protocol import (
     MxnetImporter,
     TorchImporter,
 )
+from relaywatch.ir.tir.nodes import attribute
 
 
 def is_importing() -> bool:
@@ -115,6 +116,18 @@ def as_module(value: Any) -> Any | None:
     if isinstance(value, tvm.ir.BaseFunc):
         return tvm.IRModule.from_expr(value)
     return value if isinstance(value, tvm.IRModule) else None
+
+
+def renamed_like(module: Any, other: Any) -> Any:
+    """Return a module of one function under the name of another's, if that has one too."""
+    sides = [list(side.functions.items()) for side in (module, other)]
+    if list(map(len, sides)) != [1, 1] or sides[0][0][0].name_hint == sides[1][0][0].name_hint:
+        return module
+    name, function = str(sides[1][0][0].name_hint), sides[0][0][1]
+    is_public = attribute(function, "global_symbol") is not None
+    return tvm.IRModule(
+        {name: function.with_attr("global_symbol", name) if is_public else function}
+    )
 
 
 def script_names() -> dict[str, Any]:

@@ -31,6 +31,20 @@ def read_arrays(texts: Sequence[str], option: str) -> list[NamedArray]:
     return found
 
 
+def read_inputs(texts: Sequence[str]) -> dict[str, Array] | list[Array] | None:
+    """Return the files of `--inputs` as `RelayWatch` takes them: all by name, or all in order."""
+    arrays = read_arrays(texts, "--inputs")
+    named = {name: array for name, array in arrays if name is not None}
+    if named and len(named) != len(arrays):
+        raise UsageError("Bad --inputs: give each array a name of its own, or give none a name.")
+    return named or [array for _, array in arrays] or None
+
+
+def read_reference(texts: Sequence[str]) -> tuple[Array, ...] | None:
+    """Return the files of `--reference` as `RelayWatch` takes them."""
+    return tuple(array for _, array in read_arrays(texts, "--reference")) or None
+
+
 def _read(path: Path, option: str) -> list[NamedArray]:
     try:
         with path.open("rb") as file:

@@ -18,7 +18,7 @@ from relaywatch.reduce.oracle import Oracle
 from relaywatch.reduce.replay import tasks
 from relaywatch.reduce.replay.first_case import FirstCases
 from relaywatch.reduce.replay.first_failure import first_failure
-from relaywatch.reduce.replay.saved_run import SavedRun, open_culprit
+from relaywatch.reduce.replay.saved_run import SavedRun, open_finding
 from relaywatch.reduce.repro.publish import publish, require_own_files
 from relaywatch.reduce.repro.reproducer import ScriptMaker
 from relaywatch.reduce.repro.running import Reproducer
@@ -35,13 +35,15 @@ DEFAULT_SECONDS = 300.0
 _PHASES = 6
 
 
-def reduce_report(report: Report, *, seconds: float | None = None) -> Reduction:
-    """Shrink a report's first failure, and write a script and a bug report into its run folder.
+def reduce_report(
+    report: Report, *, seconds: float | None = None, step: int | str | None = None
+) -> Reduction:
+    """Shrink a report's failure, and write a script and a bug report into its run folder.
 
     Shrinking stops after `seconds`, or at Ctrl-C. The smallest case so far is then written.
     """
     budget = DEFAULT_SECONDS if seconds is None else options.parse_number("seconds", seconds, 0)
-    started, run = monotonic(), open_culprit(report)
+    started, run = monotonic(), open_finding(report, step)
     require_own_files(run.folder.path)
     build_failed = run.finding.kind is FindingKind.BUILD_FAILED
     runner = CaseRunner(run.options, run.module.target, generates_code=build_failed)
@@ -83,6 +85,8 @@ def _reduce(run: SavedRun, runner: CaseRunner, deadline: float, progress: Progre
 
 def _not_replayed_note(run: SavedRun, place: str) -> str:
     name = run.finding.pass_name
+    if run.step_kind is StepKind.COMPARE or run.step.instruction is not None:
+        return f"{name} cannot be applied again, so nothing was shrunk. Its modules are in {place}."
     if run.step_kind is not StepKind.PASS:
         return f"{name} does not fail in a replay, so nothing was shrunk. Its module is in {place}."
     return (

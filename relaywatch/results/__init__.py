@@ -20,10 +20,13 @@ from relaywatch.results.report import (
     Step,
     Verdict,
     WrongTensor,
+    chosen_step,
     kind_of_figures,
     position_of,
+    required_step,
     with_warning,
 )
+from relaywatch.results.values import StepModules, StepTensors
 
 __all__ = [
     "FORMAT",
@@ -46,6 +49,8 @@ __all__ = [
     "Step",
     "StepDiff",
     "StepKind",
+    "StepModules",
+    "StepTensors",
     "TextDiff",
     "Transform",
     "Verdict",
@@ -53,11 +58,13 @@ __all__ = [
     "WrongRewrite",
     "WrongStore",
     "WrongTensor",
+    "chosen_step",
     "diff_from_json",
     "diff_to_json",
     "kind_of_figures",
     "position_of",
     "report_from_json",
     "report_to_json",
+    "required_step",
     "with_warning",
 ]

@@ -14,6 +14,7 @@ from relaywatch.results.diffs import StepDiff
 from relaywatch.results.places import WrongRewrite, WrongStore
 from relaywatch.results.reduction import Reduction
 from relaywatch.results.tuning import LogUse, RecordPlace
+from relaywatch.results.values import StepModules, StepTensors
 
 
 class Status(TextEnum):
@@ -95,6 +96,7 @@ class Step:
     kind: StepKind = StepKind.PASS
     skip_code: SkipCode | None = None  # None unless it is skipped
     instruction: str | None = None  # for a schedule primitive: the call, with its file and line
+    is_intended: bool = False  # `intended` names it, and it changes the results
 
 
 @dataclass(frozen=True)
@@ -179,25 +181,39 @@ class Report:
         """
         if step is None and self.culprit is None:
             raise LookupError(f"No step is to blame, so choose one. {self._choices()}")
-        wanted = self.culprit.step if step is None and self.culprit else step
-        named = [each for each in self.steps if wanted in (each.index, each.pass_name)]
-        if not named:
-            what = "step" if isinstance(wanted, int) else "pass"
-            raise LookupError(f"This run has no {what} {wanted!r}. {self._choices()}")
-        chosen = min(named, key=lambda each: (not each.status.is_wrong, each.changes is None))
+        if (chosen := chosen_step(self, step)) is None:
+            what = "step" if isinstance(step, int) else "pass"
+            raise LookupError(f"This run has no {what} {step!r}. {self._choices()}")
         if chosen.changes is None or chosen.index not in self.diffs:
             why = "changed nothing" if chosen.status is Status.UNCHANGED else "has no diff"
             raise LookupError(f"{chosen.pass_name} (step {chosen.index}) {why}. {self._choices()}")
         return self.diffs[chosen.index]
 
-    def reduce(self, *, seconds: float | None = None) -> Reduction:
-        """Shrink the culprit's failure, and write `repro.py` and `issue.md` into the run folder.
+    def modules(self, step: int | str | None = None) -> StepModules:
+        """The `IRModule`s before and after a step, which is chosen as for `diff`. It needs TVM."""
+        from relaywatch.debug import modules_of  # a listed exception to the import layers
 
-        `seconds` is the time budget.
+        return modules_of(self, required_step(self, step))
+
+    def tensors(
+        self, step: int | str | None = None, *, name: str | None = None, output: int | None = None
+    ) -> StepTensors:
+        """The expected and actual arrays of a step's first wrong tensor, by running it again.
+
+        `name` chooses another tensor, as the IR after the step names it, and `output` an output.
         """
-        from relaywatch.reduce import reduce_report  # a listed exception to the import layers
+        from relaywatch.debug import tensors_of  # a listed exception too
 
-        return reduce_report(self, seconds=seconds)
+        return tensors_of(self, required_step(self, step), name, output)
+
+    def reduce(self, *, seconds: float | None = None, step: int | str | None = None) -> Reduction:
+        """Shrink a failure, and write `repro.py` and `issue.md` into the run folder.
+
+        `seconds` is the time budget. `step` is a wrong one, by default the culprit.
+        """
+        from relaywatch.reduce import reduce_report  # a listed exception too
+
+        return reduce_report(self, seconds=seconds, step=step)
 
     def _choices(self) -> str:
         names = [f"{each.pass_name} ({each.index})" for each in self.steps if each.changes]
@@ -218,3 +234,21 @@ def with_warning(report: Report, code: WarningCode, message: str) -> Report:
 def position_of(report: Report, step: Step) -> int:
     """Return a step's place among the recorded steps of its module. That of `input` is -1."""
     return step.index - min(each.index for each in report.steps if each.module == step.module) - 1
+
+
+def chosen_step(report: Report, step: int | str | None) -> Step | None:
+    """Return the step with this index or name, by default the culprit's, or None.
+
+    Of a pass that ran several times, that is the first wrong run, or the first to change anything.
+    """
+    wanted = report.culprit.step if step is None and report.culprit else step
+    named = [each for each in report.steps if wanted in (each.index, each.pass_name)]
+    return min(named, key=lambda s: (not s.status.is_wrong, s.changes is None), default=None)
+
+
+def required_step(report: Report, step: int | str | None) -> Step:
+    """Do as `chosen_step`, but raise LookupError if there is no such step."""
+    if (chosen := chosen_step(report, step)) is None:
+        problem = "No step is to blame" if step is None else f"This run has no step {step!r}"
+        raise LookupError(f"{problem}. Choose one that `relaywatch show --steps` lists.")
+    return chosen

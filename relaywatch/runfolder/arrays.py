@@ -54,16 +54,20 @@ def read_arrays(folder: RunFolder, name: str) -> dict[str, Array] | None:
 
 
 def write_arrays(folder: RunFolder, name: str, arrays: Mapping[str, Array]) -> None:
-    """Save arrays. NumPy's format has no bfloat16 or float8, so those become float32, exactly."""
-    if not arrays or folder.error is not None:
-        return
+    """Save arrays under a name."""
+    if arrays and folder.error is None:
+        folder.write(f"{INPUTS}/{name}.npz", as_npz(arrays))
+
+
+def as_npz(arrays: Mapping[str, Array]) -> memoryview:
+    """Return an `.npz` file. It has no bfloat16 or float8, so those become float32, exactly."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for key, array in arrays.items():
             portable = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.save(member, portable, allow_pickle=False)
-    folder.write(f"{INPUTS}/{name}.npz", content.getbuffer())
+    return content.getbuffer()
 
 
 def _read(file: Path) -> dict[str, Array]:

@@ -90,6 +90,7 @@ class Outcome:
     call_text: str | None = None  # the same in words, if it is a script's or a driver's
     witness_calls: Sequence[RecordedCall] = ()  # that call, after those that made its state
     wrong_arrays: tuple[Array, Array] | None = None  # of `tensor`: as expected, and as it is
+    is_intended: bool = False
     rewrite: WrongRewrite | None = None
     store: WrongStore | None = None
 

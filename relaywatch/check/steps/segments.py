@@ -61,4 +61,4 @@ def _measured(runner: FunctionRunner, before: int, position: int) -> Outcome:
     outcome = Outcome(comparison.status, None, outputs, error, largest_error(runner.original, new))
     if comparison.status in (Status.EXACT, Status.ROUNDING):
         return outcome
-    return replace(outcome, status=Status.LOSSY, reason=INTENDED, call=comparison.call)
+    return replace(outcome, status=Status.LOSSY, reason=INTENDED, is_intended=True)

@@ -15,6 +15,7 @@ from relaywatch.check.steps.kernel import KernelCalls, check_kernel
 from relaywatch.check.steps.outcome import ComparedValues, Outcome, baseline_skip, skipped, worst
 from relaywatch.check.steps.search import StepSearch
 from relaywatch.check.steps.symptoms import figures_of
+from relaywatch.check.steps.wrong_store import with_wrong_store
 from relaywatch.data.execution import FRESH, KernelCall, Run, other_poison_byte
 from relaywatch.data.graph import Graph, plain_op_name
 from relaywatch.data.recording import Skip
@@ -115,6 +116,11 @@ class TirSteps:
                 calls_seen,
                 self._runner.program.device,
             )
+            kernels = {self._base.position: start, **by_name[name]}
+            for (_, old), (at, new) in pairwise(kernels.items()):
+                if old and new and found[at].status is Status.DRIFT and found[at].call is not None:
+                    call = calls_seen.calls[found[at].call or 0]
+                    found[at] = with_wrong_store(self._context, found[at], old, new, call)
             found = {at: self._in_the_programs_call(calls_seen, o) for at, o in found.items()}
             self._engines[name] = engine
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")

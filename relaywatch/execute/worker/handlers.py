@@ -27,6 +27,7 @@ from relaywatch.execute.worker.kernels import KernelRunner, raised_when_run
 from relaywatch.execute.worker.operators import OperatorDispatcher
 from relaywatch.execute.worker.perturb import perturbed
 from relaywatch.execute.worker.reading import SnapshotReader
+from relaywatch.execute.worker.stores import find_wrong_store
 from relaywatch.ir.compat.devices import absence
 from relaywatch.ir.compat.errors import is_out_of_memory
 from relaywatch.ir.dialects import dialect_of_snapshot
@@ -70,6 +71,7 @@ class Handlers:
             ),
             jobs.PrintIR: self._reader.text,
             jobs.RunProgram: self._run_program,
+            jobs.FindWrongStore: find_wrong_store,
             jobs.RunKernel: self._run_kernel,
         }
         self._user.activity = Activity(is_running=False)

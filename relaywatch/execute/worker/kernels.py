@@ -257,11 +257,10 @@ def _changes(call: KernelCall, after: list[Any]) -> tuple[Tensor | None, ...]:
 
 
 def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) -> KernelResult:
-    functions = {str(variable.name_hint): callee for variable, callee in loaded.callees.items()}
     started = time.perf_counter()
     try:
         after = interpreter.interpret(
-            {**functions, "": loaded.function},
+            loaded.functions,
             "",
             GuardedMemory(call).arguments,
             poison_byte=call.poison_byte,

@@ -173,9 +173,13 @@ class _Search:
             return "this operator is new, and its input was already the right result"
         if want.op != got.op or len(want.sources) != len(got.sources):
             return f"it takes the place of {want.event.site.expression}" if want.event else None
-        for index, (old, new) in enumerate(zip(want.sources, got.sources, strict=True)):
-            if change := self._input_change(old, new):
-                return f"its input{f' {index}' if len(matches) > 1 else ''} {change}"
+        changes = list(map(self._input_change, want.sources, got.sources))
+        changed = [index for index, change in enumerate(changes) if change]
+        if len(changed) == 1:
+            return f"its input{f' {changed[0]}' if len(changes) > 1 else ''} {changes[changed[0]]}"
+        if changed:  # one change may be meant to make up for another, so neither is pointed at
+            listed = " and ".join(map(str, changed))
+            return f"its inputs {listed} changed together, and no longer give the same result"
         if is_runtime_function(got.event.site.op if got.event else ""):
             return "its tensors are right, so an earlier call left wrong state, or a scalar differs"
         return "its inputs are right, so the operator itself computes something else"

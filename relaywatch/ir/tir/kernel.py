@@ -189,6 +189,12 @@ class LoadedKernel:
         found = instrument(self.function) if self.can_be_instrumented else None
         return found and (load(save_kernel(found[0], {})[0]), found[1])
 
+    @property
+    def functions(self) -> dict[str, Any]:
+        """Its callees by name, and itself under the empty name."""
+        callees = {str(variable.name_hint): callee for variable, callee in self.callees.items()}
+        return {**callees, "": self.function}
+
     @cached_property
     def callee_names(self) -> frozenset[str]:
         """The names of the kernels that it calls or launches."""

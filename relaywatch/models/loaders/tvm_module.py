@@ -22,7 +22,7 @@ class TvmModule:
     """A `SymbolicModel` from a file that holds a TVM module or function."""
 
     def __init__(self, path: Path, kind: ModelFormat, entry: str | None) -> None:
-        self._module = _from_script(path) if kind is ModelFormat.SCRIPT else _from_text(path, kind)
+        self._module = read_module(path, kind)
         with failing_as(f"The module in {path} cannot be used"):
             signature = _entry_signature(self._module, entry)
         self._bounds = signature.upper_bounds if signature else {}
@@ -47,6 +47,11 @@ class TvmModule:
                     f"The module promises that {name} is at most {self._bounds[name]}, not {size}. "
                     "Give a smaller --batch or --shape."
                 )
+
+
+def read_module(path: Path, kind: ModelFormat) -> Any:
+    """Return the IRModule in a file. Raises `UsageError`."""
+    return _from_script(path) if kind is ModelFormat.SCRIPT else _from_text(path, kind)
 
 
 def _plain(dims: tuple[int | str | Formula, ...]) -> tuple[int | str | None, ...]:

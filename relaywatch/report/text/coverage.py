@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from relaywatch.data.text import counted
 from relaywatch.report.text.numbers import number, percent
-from relaywatch.results import Coverage, FunctionCoverage, InputSource, Report, Step, StepKind
+from relaywatch.results import (
+    Coverage,
+    FunctionCoverage,
+    InputSource,
+    Report,
+    Status,
+    Step,
+    StepKind,
+)
 
 _MOST_NAMES = 6
 _NOTHING_INDEPENDENT = (
@@ -24,8 +33,13 @@ _SOURCES = {
 def coverage_rows(report: Report) -> list[tuple[str, str]]:
     """Return those of `functions`, `inputs`, `original`, `never true` and `not run` that apply."""
     coverage = report.coverage or Coverage()
+    changed = _changed(report)
+    names = [name for number, name in enumerate(report.module_names) if number in changed]
+    if len(names) > 1:
+        functions = (replace(f, name=f"{f.name} (module {f.module})") for f in coverage.functions)
+        coverage = replace(coverage, functions=tuple(functions))
     ran = [function for function in coverage.functions if function.skip_code is None]
-    rows = []
+    rows = [("modules", _listed(names))] if len(names) > 1 else []
     if ran:
         total = len(coverage.kernels_run) + len(coverage.kernels_not_run)
         kernels = f"; {len(coverage.kernels_run):,} of {counted(total, 'kernel')} ran" * bool(total)
@@ -44,6 +58,15 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
     if ran and (unused := coverage.kernels_not_run):
         lines.append(f"{'kernel' if len(unused) == 1 else 'kernels'} {_listed(unused)}")
     return rows + ([("not run", "\n".join(lines))] if lines else [])
+
+
+def has_several_modules(report: Report) -> bool:
+    """Whether steps changed more than one module, so that a message must say which it is about."""
+    return len(_changed(report)) > 1
+
+
+def _changed(report: Report) -> set[int]:
+    return {step.module for step in report.steps if step.status is not Status.UNCHANGED}
 
 
 def _listed(names: Iterable[str]) -> str:

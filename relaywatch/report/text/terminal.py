@@ -58,7 +58,7 @@ def step_list(report: Report) -> Text:
     lines = []
     for step, name in zip(steps, names, strict=True):
         error = f"relative L2 {number(step.error)}" if step.error else ""
-        did = "" if step.changes is None else step.changes.summary
+        did = step.instruction or ("" if step.changes is None else step.changes.summary)
         detail = "; ".join(part for part in (error, inert(step.reason or ""), inert(did)) if part)
         line = f"  {step.index:4}  {name:{max(map(len, names))}}  {step.status:8}  {detail}"
         lines.append(Text(line.rstrip(), "red" if step.status.is_wrong else ""))
@@ -73,6 +73,7 @@ def _pointers(report: Report) -> list[wording.Row]:
         folder = folder.relative_to(Path.cwd())
     rows = [("report", str(folder / "report.html"))]
     commands = ["reduce"] * (report.culprit is not None) + ["show --steps"]
+    commands += [f"show --ir {report.culprit.step}"] if report.culprit is not None else []
     if report.verdict is not Verdict.CLEAN and report.steps:
         lines = (f"relaywatch {command} {shlex.quote(str(folder))}" for command in commands)
         rows.append(("next", "\n".join(lines)))

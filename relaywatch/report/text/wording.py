@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from relaywatch.data.tensors import describe_type
-from relaywatch.report.text import tuning
-from relaywatch.report.text.coverage import coverage_rows
+from relaywatch.report.text import places, tuning
+from relaywatch.report.text.coverage import coverage_rows, has_several_modules
 from relaywatch.report.text.numbers import number, percent
 from relaywatch.results import (
     Finding,
@@ -21,6 +21,7 @@ from relaywatch.results import (
 
 MARKS = {Verdict.CLEAN: "✓", Verdict.DRIFT: "✗", Verdict.CRASH: "✗", Verdict.INCONCLUSIVE: "?"}
 _MOST_OUTPUT_ROWS = 6
+_LOSSY = ("lossy", "loses accuracy")
 Row = tuple[str, str]
 
 
@@ -35,6 +36,9 @@ def sentence(report: Report) -> str:
         return finding_sentence(report, report.culprit)
     if report.verdict is Verdict.INCONCLUSIVE:
         return str(report.reason)
+    if compared := [step for step in report.steps if step.kind is StepKind.COMPARE]:
+        beyond = "" if compared[0].status is Status.EXACT else ", but for rounding"
+        return f"the two modules give the same results{beyond}"
     if all(s.status is Status.UNCHANGED or s.kind is StepKind.INPUT for s in report.steps):
         return f"no pass changed the module{tuning.caveat(report)}"
     statuses = {step.status for step in report.steps if step.kind is not StepKind.INPUT}
@@ -68,7 +72,11 @@ def blames_input(report: Report, finding: Finding) -> bool:
 
 def finding_sentence(report: Report, finding: Finding) -> str:
     """Return which step is wrong, and what it does."""
-    where = f"(step {finding.step} of {len(report.steps) - 1})"
+    step = next((step for step in report.steps if step.index == finding.step), None)
+    where = f"(step {finding.step} of {len(report.steps) - 1}{_in_module(report, step)})"
+    if step is not None and step.kind is StepKind.COMPARE:
+        is_crash = finding.status is Status.CRASH
+        return f"the second module {'fails' if is_crash else 'gives other results than the first'}"
     if blames_input(report, finding):
         return f"input {where} is wrong before any pass runs"
     name = finding.pass_name + (", or a skipped step before it," if finding.suspects else "")
@@ -82,6 +90,8 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     """Return the details of a finding: its cause, kernel, first wrong tensor and outputs."""
     step = next((step for step in report.steps if step.index == finding.step), None)
     rows: list[Row] = []
+    if step is not None and _in_module(report, step):
+        rows.append(("in", report.module_names[step.module]))
     if finding.call:
         rows.append(("call", finding.call))
     elif finding.function and (finding.function != "main" or _has_several_functions(report)):
@@ -92,7 +102,9 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
         rows.append(("shows", finding.condition))
     changes = step.changes if step is not None and step.kind is not StepKind.INPUT else None
     if changes is not None and changes.level == "graph":
-        rows.append(("what the pass did", changes.summary))
+        is_pass = step is not None and step.kind is not StepKind.COMPARE
+        rows.append(("what the pass did" if is_pass else "what differs", changes.summary))
+    rows += places.rewrite_rows(finding.rewrite)
     if finding.kernel:
         origin = finding.kernel_created_by
         rows.append(("kernel", finding.kernel + (f", which {origin} created" if origin else "")))
@@ -104,6 +116,7 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
             rows.append(("", describe_figures(tensor.figures)))
         if tensor.cause:
             rows.append(("what changed", tensor.cause))
+    rows += places.store_rows(finding.store)
     if finding.reaches_outputs is False:
         rows.append(("outputs", "the error does not reach them on these inputs"))
     if step is not None:
@@ -165,9 +178,11 @@ def describe_figures(figures: OutputFigures) -> str:
 def tally(report: Report) -> str:
     """Return how many steps changed the module, and how many of those have each status."""
     steps = (step for step in report.steps if step.kind is not StepKind.INPUT)
-    counts = Counter(step.status for step in steps)
+    counts = Counter(step.status for step in steps if not _is_checked_later(step))
     apart = (Status.UNCHANGED, Status.SKIPPED)
     parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s not in apart]
+    if together := sum(map(_is_checked_later, report.steps)):
+        parts.append(f"{together} checked with a later primitive")
     parts.append(f"{counts[Status.SKIPPED]} skipped")
     return f"{_changed(report)}: {', '.join(parts)}"
 
@@ -180,17 +195,20 @@ def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
         if step.status is Status.LOSSY:
             size = "" if step.error is None else f": relative L2 {number(step.error)}"
             why = f"; {step.reason}" if step.reason else ""
-            rows.append(("lossy", f"{_label(step)} loses accuracy{size}{why}"))
+            label, verb = ("intended", "changes the result") if step.is_intended else _LOSSY
+            rows.append((label, f"{_label(report, step)} {verb}{size}{why}"))
         elif report.coverage is None and _agrees_with_reference(step):  # as an old run saved it
             size = f" (relative L2 {number(step.error)})" if step.error else ""
             rows.append(("reference", f"the original agrees with it{size}"))
-    reasons: dict[str, list[Step]] = {}
+    reasons: dict[tuple[int, str], list[Step]] = {}
     for step in report.steps:
-        if step.status is Status.SKIPPED:
-            reasons.setdefault(step.reason or "", []).append(step)
-    for reason, steps in reasons.items():
-        which = _label(steps[0]) + (f" and {len(steps) - 1} more" if len(steps) > 1 else "")
-        rows.append(("skipped", f"{which}: {'see above' if reason == report.reason else reason}"))
+        if step.status is Status.SKIPPED and not _is_checked_later(step):
+            reasons.setdefault((step.module, step.reason or ""), []).append(step)
+    for (_, reason), steps in reasons.items():
+        which = _label(report, steps[0]) + (f" and {len(steps) - 1} more" if len(steps) > 1 else "")
+        is_repeated = reason != "" and (report.reason or "").endswith(f"), {reason}")
+        is_repeated |= reason == report.reason
+        rows.append(("skipped", f"{which}: {'see above' if is_repeated else reason}"))
     rows += tuning.log_rows(report, with_kernels=with_kernels)
     return rows + [("warning", warning) for warning in report.warnings]
 
@@ -199,5 +217,15 @@ def _agrees_with_reference(step: Step) -> bool:
     return step.kind is StepKind.INPUT and bool(step.outputs) and not step.status.is_wrong
 
 
-def _label(step: Step) -> str:
-    return f"{step.pass_name} (step {step.index})"
+def _is_checked_later(step: Step) -> bool:
+    """Whether it is a schedule primitive that was not run, since a later one is right."""
+    return step.instruction is not None and step.skip_code is SkipCode.BISECTED
+
+
+def _label(report: Report, step: Step) -> str:
+    return f"{step.pass_name} (step {step.index}{_in_module(report, step)})"
+
+
+def _in_module(report: Report, step: Step | None) -> str:
+    is_named = step is not None and step.module < len(report.module_names)
+    return f", module {step.module}" if step and is_named and has_several_modules(report) else ""

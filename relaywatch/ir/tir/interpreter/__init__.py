@@ -9,5 +9,6 @@ Each TIR node is first translated to a Python closure, called a thunk, and the t
 
 from .errors import Fault, NoOpinion, OutOfBoundsWrite
 from .program import interpret
+from .store_log import Store, StoreLog
 
-__all__ = ["Fault", "NoOpinion", "OutOfBoundsWrite", "interpret"]
+__all__ = ["Fault", "NoOpinion", "OutOfBoundsWrite", "Store", "StoreLog", "interpret"]

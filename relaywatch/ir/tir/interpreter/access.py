@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from . import nodes
@@ -115,6 +116,44 @@ def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) ->
     A read outside the allocation gives the poison value. It is no fault, since `Select` may load a
     value and discard it.
     """
+    read, log = _load(machine, node, indices, predicate), machine.log
+    if log is None:
+        return read
+    buffer = nodes.buffer_of(node)
+    pointer, positions = _pointer(machine, buffer), _unlogged(machine, buffer, indices)[0]
+
+    def read_and_note() -> Any:
+        log.note_load(buffer, pointer(), positions(), loaded := read())
+        return loaded
+
+    return read_and_note
+
+
+def logged(machine: Machine, statement: Any, write: Thunk) -> Thunk:
+    """Return the thunk of a `BufferStore`, which also notes it if the machine has a log."""
+    if (log := machine.log) is None:
+        return write
+    buffer = nodes.buffer_of(statement.buffer)
+    pointer = _pointer(machine, buffer)
+    positions, indices = _unlogged(machine, buffer, list(statement.indices))
+
+    def write_and_note() -> None:
+        place = positions(), [index() for index in indices]
+        write()
+        log.note_store(statement, buffer, pointer(), *place)
+
+    return write_and_note
+
+
+def _unlogged(
+    machine: Machine, buffer: Buffer, indices: Sequence[Any]
+) -> tuple[Thunk, list[Thunk]]:
+    """Thunks for an access's positions and its indices, whose own loads are not noted again."""
+    quiet = replace(machine, log=None)
+    return _lane_positions(quiet, buffer, indices), quiet.translate_all(indices)
+
+
+def _load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -> Thunk:
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
     outside, mask = poison_value(scalar, machine.poison_byte), _mask(machine, predicate, lanes)

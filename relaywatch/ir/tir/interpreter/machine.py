@@ -10,6 +10,7 @@ import numpy as np
 from . import nodes
 from .errors import Fault, NoOpinion, UndefinedValue
 from .memory import Pointer
+from .store_log import StoreLog
 
 # A node, translated. Calling it evaluates the expression or runs the statement.
 Thunk = Callable[[], Any]
@@ -94,6 +95,7 @@ class Machine:
     poison_byte: int
     wide: bool
     max_stores: int
+    log: StoreLog | None = None
     stores: int = 0
     steps: int = 0
     variables: Variables = field(default_factory=Variables)

@@ -12,6 +12,7 @@ from .errors import NoOpinion
 from .functions import run_entry
 from .machine import Machine
 from .memory import Pointer, Shadow, point_at
+from .store_log import StoreLog
 
 Argument = NDArray[Any] | int | float
 
@@ -26,20 +27,23 @@ def interpret(
     poison_byte: int,
     wide: bool = False,
     max_stores: int = 20_000,
+    log: StoreLog | None = None,
 ) -> list[Argument]:
     """Call `functions[entry]`, updating its arrays in place, and return the arguments.
 
     Arrays are C-contiguous and may overlap. Scratch memory starts filled with `poison_byte`, and so
     does anything read from outside an allocation. With `wide`, every float is computed in float64
     and float arrays are returned as unrounded float64 copies. Each lane of a vector store counts
-    towards `max_stores`.
+    towards `max_stores`. `log` is filled with the stores.
 
     Raises `Fault` if the kernel certainly misbehaves, and `NoOpinion` if there is no one right
     answer or it cannot be found. Either may leave the arrays partly written.
     """
     shadow: Shadow | None = {} if wide else None
     values = [_value(argument, shadow) for argument in arguments]
-    machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores)
+    machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores, log)
+    if log is not None:
+        log.arguments = values
     with np.errstate(all="ignore"):
         try:
             run_entry(machine, entry, arguments, values)

@@ -76,7 +76,8 @@ def _evaluate(machine: Machine, node: Any) -> Thunk:
 
 def _store(machine: Machine, node: Any) -> Thunk:
     predicate = nodes.optional(node, "predicate")
-    return access.store(machine, node.buffer, list(node.indices), node.value, predicate)
+    write = access.store(machine, node.buffer, list(node.indices), node.value, predicate)
+    return access.logged(machine, node, write)
 
 
 def _attribute(machine: Machine, node: Any) -> Thunk:
