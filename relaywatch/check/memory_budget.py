@@ -25,6 +25,7 @@ _IDLE_WORKER = 350_000_000  # TVM, LLVM and the kernels that it builds
 _MOST_CACHED = {True: 100_000_000, False: 500_000_000}  # by whether the disk has them too
 _BYTES_TO_COMPARE = 64  # for each element of a result: both sides, in float64, and temporaries
 _MOST_COPIED = 4_000_000_000  # of weights and inputs, over all workers, unless `memory` is given
+_UNBUILT_SCHEDULE_SECONDS = 2.0  # its script never runs it, so it may be far too large for a CPU
 _MOST_ITERATIONS_PER_SECOND = 2e9  # of a serial loop that is not vectorized
 
 
@@ -59,6 +60,9 @@ def fit_to_machine(
     if refusal := _fit_in_memory(context, changes, signature, costs[-1]):
         return refusal
     iterations, allowed = sum(cost.iterations for cost in costs), context.seconds_allowed(None)
+    is_only_scheduled = len(changes) > 1 and all(change.is_primitive for change in changes[1:])
+    if is_only_scheduled and context.options.timeout is None:
+        allowed = _UNBUILT_SCHEDULE_SECONDS
     if device is not None or iterations <= allowed * _MOST_ITERATIONS_PER_SECOND:
         return None
     return Skip(

@@ -119,3 +119,8 @@ def test_a_primitive_that_tvm_refuses_is_no_step_and_the_patches_are_removed():
 
     assert len(primitives(watched(schedule))) == 4
     assert Schedule.split is split
+
+
+def test_a_schedule_that_is_never_built_and_would_take_minutes_is_refused():
+    report = watched(lambda: tiled(matmul(2048)))
+    assert (report.verdict, report.reason_code) == ("inconclusive", "too slow")

@@ -95,8 +95,8 @@ def _gap(first: Any, second: Any) -> float:
     """The relative difference of two numbers. It is 1 if just one of them is not finite."""
     if first == second or (math.isnan(first) and math.isnan(second)):
         return 0.0
-    gap = abs(first - second) / max(abs(first), abs(second))
-    return float(gap) if math.isfinite(gap) else 1.0
+    is_finite = math.isfinite(first) and math.isfinite(second)
+    return float(abs(first - second) / max(abs(first), abs(second))) if is_finite else 1.0
 
 
 def _shown(expected: Any, actual: Any) -> tuple[str, str]:
