@@ -141,6 +141,6 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         call=outcome.call_text,
         instruction=step.instruction,
         traceback=getattr(checked.recorded, "traceback", None),
-        rewrite=outcome.rewrite,
+        rewrite=checked.rewrite,
         store=outcome.store,
     )

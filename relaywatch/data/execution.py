@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from relaywatch.data.branches import Branch, Gaps
 from relaywatch.data.dtypes import is_float
@@ -16,6 +16,10 @@ from relaywatch.data.tensors import Tensor, Value
 # Uninitialised memory is filled with one of these bytes. As a float, the first is NaN and the
 # second is large. Both are needed, since `max` ignores a NaN.
 POISON_BYTES = (0xFF, 0x4B)
+
+
+# Tensors to put in place of a call's inner results, each with the number of its event.
+Corrections: TypeAlias = tuple[tuple[int, tuple[Tensor, ...]], ...]
 
 
 def other_poison_byte(poison_byte: int) -> int:

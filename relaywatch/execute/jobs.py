@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from relaywatch.data.constants import Constants
 from relaywatch.data.cost import Cost
 from relaywatch.data.device import Device, Remote
-from relaywatch.data.execution import PLAIN, Call, KernelCall, KernelResult, Run, Variation
+from relaywatch.data.execution import PLAIN, Call, Corrections, KernelCall, KernelResult, Run, Variation
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
@@ -131,6 +131,7 @@ class RunProgram(Job[Run]):
     # The number of the driver that is waiting for the last call. The worker keeps that driver's
     # objects from job to job, and makes only the calls that it has not made yet.
     driver: int | None = None
+    corrections: Corrections = ()  # for the last call, which must be traced
     stands_in: bool = False  # make up the results of each call that cannot be made
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from relaywatch.check.context import Context
 from relaywatch.data.device import Device
-from relaywatch.data.execution import FRESH, PLAIN, Call, Run, Variation
+from relaywatch.data.execution import FRESH, PLAIN, Call, Corrections, Run, Variation
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure, FailureKind
@@ -153,10 +153,12 @@ class FunctionProgram:
         variation: Variation = PLAIN,
         *,
         traced: bool = False,
+        corrections: Corrections = (),
     ) -> Run | Failure:
         """Make only these calls on a snapshot. With `traced`, keep every inner tensor."""
         snapshot = self.changes[position].snapshot
-        return self._ask(RunProgram(snapshot, self.entry, calls, variation, traced), position)
+        job = RunProgram(snapshot, self.entry, calls, variation, traced, corrections=corrections)
+        return self._ask(job, position)
 
     @cached_property
     def _before_tir_steps(self) -> frozenset[int]:

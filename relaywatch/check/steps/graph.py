@@ -16,6 +16,7 @@ from relaywatch.check.steps.comparison import (
     largest_error,
     restores_original,
 )
+from relaywatch.check.steps.corrected_runs import corrected_runs
 from relaywatch.check.steps.outcome import ComparedValues, Outcome, confirmed, outcome_of, skipped
 from relaywatch.check.steps.symptoms import (
     LIKELY_RACE,
@@ -119,6 +120,9 @@ class GraphSteps:
             outcome = with_symptom(outcome, _LEAK)
         if before is None:
             return outcome
+        if (values := outcome.compared_values) is not None and outcome.kind is None:
+            rerun = corrected_runs(self._runner, position, comparison, _inner_tolerance(comparison))
+            outcome = replace(outcome, compared_values=replace(values, rerun=rerun))
         return with_first_wrong(
             outcome, comparison, *self._traces(before, position, first.slot.call)
         )
@@ -179,15 +183,19 @@ def with_first_wrong(
     """Return the outcome with the first inner tensor that differs between two traces."""
     if not comparison.wrong:
         return outcome
-    # Tight enough for the error that the outputs show, and no tighter than rounding.
+    tolerance = _inner_tolerance(comparison)
+    pairs = [(compared.before, compared.after) for compared in comparison.wrong]
+    return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
+
+
+def _inner_tolerance(comparison: Comparison) -> Distance:
+    """Tight enough for the error that the outputs show, and no tighter than rounding."""
     first, rounding = comparison.wrong[0], floor(comparison.precision.computed)
     shown = first.before.shape == first.after.shape and distance(
         first.after.array, first.before.array
     )
     scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
-    tolerance = rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
-    pairs = [(compared.before, compared.after) for compared in comparison.wrong]
-    return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
+    return rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
 
 
 def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:

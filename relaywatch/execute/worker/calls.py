@@ -86,6 +86,7 @@ class Caller:
         """Make one call."""
         runtime, self._computed = self._runtime, {}
         runtime.poison_byte, runtime.events = call.poison_byte, []
+        runtime.corrections = dict(self._job.corrections if call is self._job.calls[-1] else ())
         runtime.kernel_calls = [] if self._job.record_kernel_calls else None
         returned, arguments = self._call(call.function or self._job.entry, call.arguments)
         runtime.call_number += 1

@@ -152,6 +152,7 @@ class Dispatcher:
         self.poison_byte = POISON_BYTES[0]
         self.stands_in = False  # for a kernel that cannot be built
         self.events: list[Event] = []
+        self.corrections: Mapping[int, Sequence[Tensor]] = {}  # by the number of an event
         self.kernel_calls: list[tuple[str, KernelCall]] | None = None
 
     def call(self, name: str, arguments: Sequence[Any], kernel: Kernel | None = None) -> Any:
@@ -273,7 +274,9 @@ class Dispatcher:
         return self._widest(array, Tensor.of(array))
 
     def observe(self, site: Site, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
-        """Record that a site was executed."""
+        """Record that a site was executed, after any correction of its results."""
+        for array, right in zip(outputs, self.corrections.get(len(self.events), ()), strict=False):
+            self._write(array, right)
         self.events.append(Event(site, tuple(inputs), tuple(map(self.read, outputs))))
 
 
