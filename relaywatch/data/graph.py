@@ -44,6 +44,7 @@ class Node:
     constraints: tuple[ValueConstraint, ...] = ()  # of a kernel's inputs, from its loops
     call: int | None = None  # tells apart the calls of `group`
     writes: tuple[int, ...] = ()  # the inputs, by position, that a kernel is known to write to
+    layer: str | None = None  # of the model, if its importer recorded one
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,20 @@ class Graph:
 
 @dataclass(frozen=True)
 class Site:
-    """A place in a snapshot that computes a value."""
+    """A place in a snapshot that computes a value. Its names are those of the printed IR."""
 
     name: str
     op: str
     arguments: tuple[str, ...] = ()
     kernel: str | None = None
     layout: str | None = None
+    within: str | None = None  # the called function that holds it, or the model's layer
 
     @property
     def expression(self) -> str:
-        """The site as a call, such as `add(lv, bias)`."""
-        return f"{self.op.removeprefix('relax.')}({', '.join(self.arguments)})"
+        """The site as a call, such as `add(lv, bias)` or `add(lv, bias) in fused_add_relu`."""
+        call = f"{self.op.removeprefix('relax.')}({', '.join(self.arguments)})"
+        return f"{call} in {self.within}" if self.within else call
 
 
 @dataclass(frozen=True)

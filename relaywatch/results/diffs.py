@@ -89,6 +89,7 @@ class DiffNode:
     error: float | None = None  # relative L2 against its partner, where that was measured
     gains_nan: bool = False  # a NaN or an infinity appeared or disappeared
     is_first_wrong: bool = False
+    layer: str | None = None  # of the model, if its importer recorded one
 
     @property
     def computes(self) -> bool:
@@ -175,6 +176,10 @@ class StepDiff:
     texts: tuple[TextDiff, ...] = field(default=(), repr=False)
     maps: tuple[ErrorMap, ...] = field(default=(), repr=False)
     kernels_omitted: int = 0  # changed kernels whose text was not kept
+    kernel: TextDiff | None = field(default=None, repr=False)  # all of the one that is blamed
+    given: TextDiff | None = field(default=None, repr=False)  # the module of `input` or of a crash
+    kernels_added: tuple[str, ...] = field(default=(), repr=False)
+    kernels_removed: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def title(self) -> str:

@@ -61,6 +61,7 @@ def _node(vertex: Vertex, state: State, partner: int | None, notes: tuple[Note, 
         group=vertex.group,
         call=vertex.call,
         notes=tuple(map(str, notes)),
+        layer=vertex.layer,
     )
 
 

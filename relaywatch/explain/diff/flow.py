@@ -55,6 +55,7 @@ class Vertex:
     form: tuple[object, ...] = ()  # `types`, with symbolic sizes numbered and not named
     is_static: bool = False  # computed from constants alone
     layout: str | None = None
+    layer: str | None = None
 
     @property
     def computes(self) -> bool:
@@ -179,6 +180,7 @@ class _Reader:
         types = _results(node) or tuple(self._nodes[target].type for target in written)
         name = self._nodes[written[-1]].name if written else node.name
         vertex = Vertex(self._function, node.kind, name, node.op, types, inputs, attrs)
+        vertex.layer = node.layer
         if node.call is not None:  # numbered again, to be unique among all the functions
             vertex.group = node.group
             vertex.call = self._calls.setdefault(node.call, len(self._vertices))

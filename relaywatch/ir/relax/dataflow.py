@@ -14,6 +14,7 @@ from relaywatch.data.signature import Type
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Shape, Value
 from relaywatch.ir.attributes import plain_attributes
+from relaywatch.ir.relax.names import printed_name
 from relaywatch.ir.relax.nodes import (
     bindings_of,
     callee_and_arguments,
@@ -37,7 +38,7 @@ def dataflow_of(
     """
     builder = _Builder(functions, kernels, weights)
     parameters = [
-        builder.add(Node("parameter", str(variable.name), "parameter", to_type(variable.ty)))
+        builder.add(Node("parameter", printed_name(variable), "parameter", to_type(variable.ty)))
         for variable in functions[entry].params
     ]
     result = builder.inline(entry, functions[entry], parameters)

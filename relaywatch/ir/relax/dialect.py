@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import tvm
@@ -22,6 +23,7 @@ from relaywatch.ir.relax.demo import DEMO
 from relaywatch.ir.relax.editor import RelaxEditor
 from relaywatch.ir.relax.external import ExternalCode, saved_externals
 from relaywatch.ir.relax.importers import RelaxImporters
+from relaywatch.ir.relax.names import with_unique_names
 from relaywatch.ir.relax.nodes import names_used, replace_constants, to_type
 from relaywatch.ir.relax.program import RelaxProgram
 from relaywatch.ir.relax.repro_source import RelaxReproSource
@@ -91,13 +93,17 @@ class LoadedRelax:
         self._external = ExternalCode(saved, self._weights)
         self._programs: dict[tuple[frozenset[str], bool, bool, bool], Program] = {}
 
+    @cached_property
+    def _named(self) -> dict[str, Any]:
+        """The functions for all that shows a tensor's name: text, graphs and probes."""
+        return {name: with_unique_names(function) for name, function in self._functions.items()}
+
     @property
     def module(self) -> Any:
         """The saved functions as an IRModule, with markers for weights and without kernels."""
-        return self._module({})
+        return self._module(self._named)
 
-    def _module(self, kernels: Mapping[str, Any]) -> Any:
-        functions = {**self._functions, **kernels}
+    def _module(self, functions: Mapping[str, Any]) -> Any:
         by_variable = {self._variables[name]: item for name, item in functions.items()}
         return tvm.IRModule(by_variable, global_infos=self._global_infos)
 
@@ -115,11 +121,11 @@ class LoadedRelax:
                 pending += names_used(self._functions[name])
         return frozenset(used)
 
-    def _full_size(self, names: frozenset[str]) -> Any:
+    def _full_size(self, names: frozenset[str], *, is_probed: bool) -> Any:
         """Replace markers by full-size tensors, since lowering reads a constant's shape."""
         functions = {
             self._variables[name]: replace_constants(function, self._weights.stand_in)
-            for name, function in self._functions.items()
+            for name, function in (self._named if is_probed else self._functions).items()
             if name in names
         }
         return tvm.IRModule(functions, global_infos=self._global_infos)
@@ -159,14 +165,14 @@ class LoadedRelax:
         """Return the complaint of TVM's checker, if it has one."""
         known = {n: tir_kernel.load(k).function for n, k in kernels.items() if n in self._variables}
         try:
-            relax.analysis.well_formed(self._module(known))
+            relax.analysis.well_formed(self._module({**self._functions, **known}))
         except Exception as error:  # the checker raises whatever type inference raises
             return brief(error)
         return None
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`."""
-        return dataflow_of(function, self._functions, kernels, self._weights)
+        return dataflow_of(function, self._named, kernels, self._weights)
 
     def program(
         self, functions: frozenset[str], *, traced: bool, checks_operators: bool, stands_in: bool
@@ -175,7 +181,7 @@ class LoadedRelax:
         key = (functions, traced, checks_operators, stands_in)
         if key not in self._programs:
             self._programs[key] = RelaxProgram(
-                self._full_size(self._used_by(functions)),
+                self._full_size(self._used_by(functions), is_probed=traced or checks_operators),
                 self._weights,
                 traced=traced,
                 checks_operators=checks_operators,

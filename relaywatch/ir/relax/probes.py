@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import tvm
@@ -10,11 +12,13 @@ from tvm import relax
 from relaywatch.data.graph import Site
 from relaywatch.data.operators import Operator
 from relaywatch.ir.attributes import operator_of
+from relaywatch.ir.relax.names import printed_name
 from relaywatch.ir.relax.nodes import (
     KERNEL_CALLS,
     callee_and_arguments,
     callee_name,
     discard,
+    names_used,
     op_name,
     packed_call,
     rebuild,
@@ -52,10 +56,10 @@ def add_probes(module: Any) -> tuple[Any, list[Site]]:
     def name_of(argument: Any) -> str:
         if not isinstance(argument, relax.Var):
             return "constant"
-        name = str(argument.name)
+        name = printed_name(argument)
         return aliases.get(argument, name) if name.startswith("alloc") else name
 
-    def probed(binding: Any) -> list[Any]:
+    def probed(within: str | None, binding: Any) -> list[Any]:
         call = binding.value
         if kind_of(call) != "Call":
             return [binding]
@@ -74,15 +78,15 @@ def add_probes(module: Any) -> tuple[Any, list[Site]]:
         shown = [name_of(t) for t in tensors if results is not tensors or name_of(t) != name]
         layout = getattr(call.attrs, "data_layout", None) or getattr(call.attrs, "layout", None)
         layout = str(layout) if isinstance(layout, str) else None
-        sites.append(Site(name, op, tuple(shown), op if is_kernel else None, layout))
+        sites.append(Site(name, op, tuple(shown), op if is_kernel else None, layout, within))
         label = f"{len(sites) - 1}{IN_PLACE_MARK if results is tensors else ''}"
         before, after = packed_call(BEFORE, label, tensors), packed_call(AFTER, label, results)
         return [discard(before), binding, discard(after)]
 
     functions = {}
-    for variable, function in module.functions.items():
+    for variable, function, within in _functions(module):
         rebuild(function, expand=note_alias)
-        functions[variable] = rebuild(function, expand=probed)
+        functions[variable] = rebuild(function, expand=partial(probed, within))
     return tvm.IRModule(functions, global_infos=module.global_infos), sites
 
 
@@ -93,7 +97,7 @@ def add_operator_probes(module: Any) -> tuple[Any, list[ProbedCall]]:
     """
     calls: list[ProbedCall] = []
 
-    def probed(binding: Any) -> list[Any]:
+    def probed(within: str | None, binding: Any) -> list[Any]:
         call, variable = binding.value, binding.var
         name = op_name(call) or ""
         if not name.startswith("relax.") or name.removeprefix("relax.").startswith(_NO_COMPUTATION):
@@ -102,16 +106,29 @@ def add_operator_probes(module: Any) -> tuple[Any, list[ProbedCall]]:
         if {leaf.kind for leaf in results} != {"tensor"} or kind_of(binding) != "VarBinding":
             return [binding]
         tensors = (leaf for argument in call.args for leaf in _tensors(argument))
-        shown = tuple(str(t.name) if isinstance(t, relax.Var) else "constant" for t in tensors)
-        site = Site(str(variable.name), name, shown)
+        shown = tuple(printed_name(t) if isinstance(t, relax.Var) else "constant" for t in tensors)
+        site = Site(str(variable.name), name, shown, within=within)
         calls.append(ProbedCall(operator_of(call), site, tuple(leaf.dtype for leaf in results)))
         label, lowered = str(len(calls) - 1), relax.Var(str(variable.name), variable.ty)
         end = packed_call(END_OPERATOR, label, [lowered, *call.args], variable.ty)
         begin = discard(packed_call(BEGIN_OPERATOR, label, []))
         return [begin, relax.VarBinding(lowered, call), relax.VarBinding(variable, end)]
 
-    functions = {name: rebuild(item, expand=probed) for name, item in module.functions.items()}
+    functions = {
+        variable: rebuild(function, expand=partial(probed, within))
+        for variable, function, within in _functions(module)
+    }
     return tvm.IRModule(functions, global_infos=module.global_infos), calls
+
+
+def _functions(module: Any) -> Iterator[tuple[Any, Any, str | None]]:
+    """Yield each function, with its name if another calls it. Each has its own `lv` and `gv`."""
+    functions = dict(module.functions.items())
+    callers = functions.values() if len(functions) > 1 else ()
+    called = {name for function in callers for name in names_used(function)}
+    for variable, function in functions.items():
+        name = str(variable.name_hint)
+        yield variable, function, name if name in called else None
 
 
 def _tensors(expr: Any) -> list[Any]:

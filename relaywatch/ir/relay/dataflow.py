@@ -9,6 +9,7 @@ from typing import Any
 from relaywatch.data.graph import Graph, Node
 from relaywatch.data.snapshot import Kernel
 from relaywatch.ir.attributes import plain_attributes
+from relaywatch.ir.relay.names import RESULT
 from relaywatch.ir.relay.nodes import checked_type, model_name, op_name, to_type
 from relaywatch.ir.tir.nodes import attribute, kind_of
 from relaywatch.ir.weights import WeightTable
@@ -18,14 +19,17 @@ _ANONYMOUS = "function"
 
 
 def dataflow_of(
-    entry: str, functions: Mapping[str, Any], kernels: Mapping[str, Kernel], weights: WeightTable
+    entry: str,
+    functions: Mapping[str, Any],
+    kernels: Mapping[str, Kernel],
+    weights: WeightTable,
+    names: Mapping[Any, str],
 ) -> Graph:
-    """Return the graph of the function `entry`."""
-    builder = _Builder(functions, kernels, weights, entry)
-    scope = {
-        p: builder.add(Node("parameter", str(p.name_hint), "parameter", to_type(checked_type(p))))
-        for p in functions[entry].params
-    }
+    """Return the graph of the function `entry`. `names` are the module's `printed_names`."""
+    builder, scope = _Builder(functions, kernels, weights, names, entry), {}
+    for parameter in functions[entry].params:
+        name, ty = names.get(parameter, f"%{parameter.name_hint}"), checked_type(parameter)
+        scope[parameter] = builder.add(Node("parameter", name, "parameter", to_type(ty)))
     result = builder.visit(functions[entry].body, scope)
     return Graph(tuple(builder.nodes), (result,))
 
@@ -36,13 +40,14 @@ class _Builder:
         functions: Mapping[str, Any],
         kernels: Mapping[str, Kernel],
         weights: WeightTable,
+        names: Mapping[Any, str],
         entry: str,
     ) -> None:
         self.nodes: list[Node] = []
         self._functions, self._kernels, self._weights = functions, kernels, weights
         self._open = [entry]
         self._local_functions: dict[Any, Any] = {}
-        self._calls = 0
+        self._names, self._results = names, [RESULT]
         self._groups = 0
 
     def add(self, node: Node) -> int:
@@ -83,8 +88,7 @@ class _Builder:
         return tuple([self.visit(expr, scope) for expr in exprs])
 
     def _name(self, expr: Any) -> str:
-        self._calls += 1
-        return model_name(expr) or f"%{self._calls - 1}"
+        return self._names.get(expr, self._results[-1])
 
     def _call(self, call: Any, scope: _Scope) -> int:
         op, callee, arguments = op_name(call), call.op, call.args
@@ -97,25 +101,28 @@ class _Builder:
             if kind_of(callee) != "GlobalVar":  # shape arithmetic that is not lowered yet
                 op = "vm.invoke_tvm_op"
         inputs, ty = self._visit_all(arguments, scope), to_type(checked_type(call))
+        name, layer = self._name(call), model_name(call)
         if op is not None:
             attrs = plain_attributes(call.attrs)
-            return self.add(Node("operator", self._name(call), op, ty, inputs, attrs))
+            return self.add(Node("operator", name, op, ty, inputs, attrs, layer=layer))
         label = str(getattr(callee, "name_hint", _ANONYMOUS))
         is_kernel = label in self._kernels or label not in self._functions
         if kind_of(callee) == "GlobalVar" and is_kernel:
-            return self.add(Node("kernel", self._name(call), label, ty, inputs))
+            return self.add(Node("kernel", name, label, ty, inputs, layer=layer))
         function = callee if kind_of(callee) == "Function" else self._local_functions.get(callee)
         function = self._functions.get(label) if kind_of(callee) == "GlobalVar" else function
         if function is None or (label in self._open and label != _ANONYMOUS):
-            return self.add(Node("operator", self._name(call), label, ty, inputs))
+            return self.add(Node("operator", name, label, ty, inputs, layer=layer))
         outer = scope if callee in self._local_functions else {}
         start = len(self.nodes)
         self._groups += len(self._open) == 1
         self._open.append(label)
+        self._results.append(name)
         result = self.visit(
             function.body, {**outer, **dict(zip(function.params, inputs, strict=True))}
         )
         self._open.pop()
+        self._results.pop()
         if label == _ANONYMOUS and len(self._open) == 1:
             self._name_group(start, attribute(function, "Composite"))
         return result

@@ -23,6 +23,7 @@ from relaywatch.ir.relay.dataflow import dataflow_of
 from relaywatch.ir.relay.demo import DEMO
 from relaywatch.ir.relay.editor import RelayEditor
 from relaywatch.ir.relay.importers import RelayImporters
+from relaywatch.ir.relay.names import printed_names
 from relaywatch.ir.relay.nodes import checked_type, post_order, replace_constants, to_type
 from relaywatch.ir.relay.program import RelayProgram
 from relaywatch.ir.relay.repro_source import RelayReproSource
@@ -93,6 +94,10 @@ class LoadedRelay:
         return tvm.IRModule(self._saved, self._types)
 
     @cached_property
+    def _names(self) -> dict[Any, str]:
+        return printed_names(self.module)
+
+    @cached_property
     def _typed(self) -> dict[str, Any]:
         """The functions with their types, inferred if need be. Raises on a type error."""
         functions = self._saved
@@ -143,7 +148,14 @@ class LoadedRelay:
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`."""
-        return dataflow_of(function, self._typed, kernels, self._weights)
+        return dataflow_of(function, self._typed, kernels, self._weights, self._typed_names)
+
+    @cached_property
+    def _typed_names(self) -> dict[Any, str]:
+        """The same names for the copies that inferring types makes."""
+        typed = {variable: self._typed[str(variable.name_hint)] for variable in self._saved}
+        is_copy = any(not typed[variable].same_as(item) for variable, item in self._saved.items())
+        return printed_names(tvm.IRModule(typed, self._types)) if is_copy else self._names
 
     def attach_external_code(self, module: Any) -> Any:
         """Return the module as it is. A Relay snapshot keeps the source of external functions."""
@@ -154,7 +166,10 @@ class LoadedRelay:
     ) -> Program:
         """Return an evaluator of the module, which compiles each operator as it is reached."""
         saved = {str(variable.name_hint): item for variable, item in self._saved.items()}
-        return RelayProgram(saved, self._weights, self._tuned_layouts, traced, checks_operators)
+        names = self._names if traced or checks_operators else {}
+        return RelayProgram(
+            saved, self._weights, self._tuned_layouts, names, traced, checks_operators
+        )
 
 
 def _type_of(parameter: Any) -> Any | None:

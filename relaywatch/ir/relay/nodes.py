@@ -38,7 +38,9 @@ def model_name(expr: Any) -> str | None:
     span = getattr(expr, "span", None)
     while span is not None and kind_of(span) == "SequentialSpan":
         span = span.spans[0] if len(span.spans) else None
-    return (str(span.source_name.name) or None) if span is not None and span.source_name else None
+    if span is None or not span.source_name or span.line:  # a parser's span names a file
+        return None
+    return str(span.source_name.name) or None
 
 
 def to_type(ty: Any) -> Type:

@@ -20,6 +20,7 @@ from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value,
 from relaywatch.ir.protocol import Runtime
 from relaywatch.ir.relay import operators
 from relaywatch.ir.relay.lowered import BOOKKEEPING, allocate, call_kernel
+from relaywatch.ir.relay.names import RESULT
 from relaywatch.ir.relay.nodes import checked_type, model_name, op_name, to_type
 from relaywatch.ir.relay.tuned_layouts import plain_weight
 from relaywatch.ir.tir.nodes import kind_of
@@ -46,6 +47,7 @@ class RelayProgram:
     functions: Mapping[str, Any]
     weights: WeightTable
     tuned_layouts: Mapping[Any, str]
+    names: Mapping[Any, str]  # as printed; needed only to trace, or to check operators
     traced: bool
     checks_operators: bool
     calls_out: bool = False
@@ -54,7 +56,7 @@ class RelayProgram:
         """Evaluate a function, with `runtime` running each kernel."""
         entry, evaluation = self.functions[function], _Evaluation(self, runtime)
         for parameter, argument in zip(entry.params, arguments, strict=True):
-            evaluation.name(argument, str(parameter.name_hint))
+            evaluation.name(argument, self.names.get(parameter, f"%{parameter.name_hint}"))
         try:
             return evaluation.apply(_Closure(entry, ChainMap()), arguments)
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -68,7 +70,7 @@ class _Evaluation:
         self._program, self._runtime = program, runtime
         self._is_tracing, self._is_checking = program.traced, program.checks_operators
         self._names: dict[int, tuple[Any, str]] = {}
-        self._sites = self._operators = 0
+        self._results = [RESULT]  # the names of the calls of functions that are under way
 
     def apply(self, closure: _Closure, arguments: Sequence[Any]) -> Any:
         bound = dict(zip(closure.function.params, arguments, strict=True))
@@ -109,14 +111,20 @@ class _Evaluation:
     def _call(self, call: Any, arguments: tuple[Any, ...], scope: _Scope) -> Any:
         op = op_name(call)
         if op in BOOKKEEPING:
-            return BOOKKEEPING[op](call, self._runtime, *arguments)
+            result = BOOKKEEPING[op](call, self._runtime, *arguments)
+            if op == "memory.alloc_tensor":
+                self.name(result, self._name_of(call))
+            return result
         if op == "vm.invoke_tvm_op":
             return self._invoke(call, *arguments)
         if op is not None and op != "call_lowered":
             return self._traced(call, op, arguments, lambda: self._operator(call, arguments))
         callee, operands = arguments if op else (self._value(call.op, scope), arguments)
         if isinstance(callee, _Closure):
-            return self.apply(callee, operands)
+            self._results.append(self._name_of(call))
+            result = self.apply(callee, operands)
+            self._results.pop()
+            return result
         name = callee.name
         return self._traced(
             call, name, operands, lambda: call_kernel(name, call, operands, self._runtime), name
@@ -144,11 +152,13 @@ class _Evaluation:
         operator = operator_of(call)
         self._runtime.begin_operator(operator.name)
         result = self._lowered(call, arguments)
-        self._operators += 1
-        shown = tuple(getattr(argument, "name_hint", "...") for argument in call.args)
-        site = Site(model_name(call) or f"%{self._operators - 1}", operator.name, shown)
+        site = Site(
+            self._name_of(call), operator.name, self._shown(arguments), within=model_name(call)
+        )
         kept = self._runtime.end_operator(operator, site, arguments, list(arrays_in(result)))
-        return with_arrays(result, iter(kept))
+        result = with_arrays(result, iter(kept))
+        self.name(result, site.name)
+        return result
 
     def _defined(self, call: Any, arguments: tuple[Any, ...], problem: Unsupported) -> Any:
         dtypes = [leaf.dtype for leaf in to_type(checked_type(call)).leaves()]
@@ -184,25 +194,32 @@ class _Evaluation:
         return result
 
     def name(self, value: Any, name: str) -> None:
-        arrays = list(arrays_in(value)) if self._is_tracing else []
+        arrays = list(arrays_in(value)) if self._is_tracing or self._is_checking else []
         for index, array in enumerate(arrays):
             self._names[id(array)] = (array, name if len(arrays) == 1 else f"{name}.{index}")
+
+    def _name_of(self, call: Any) -> str:
+        return self._program.names.get(call, self._results[-1])
+
+    def _shown(self, value: Any) -> tuple[str, ...]:
+        """Return the name of each tensor in a value."""
+        return tuple(self._names.get(id(a), (None, "constant"))[1] for a in arrays_in(value))
 
     def _traced(
         self, call: Any, op: str, arguments: Any, run: Any, kernel: str | None = None
     ) -> Any:
         if not self._is_tracing:
             return run()
-        operands = list(arrays_in(arguments))
-        inputs = [self._runtime.read(array) for array in operands]
-        shown = tuple(self._names.get(id(array), (None, "constant"))[1] for array in operands)
-        result = run()
-        name = model_name(call) or f"%{self._sites}"
-        self._sites += 1
-        self.name(result, name)
+        inputs = [self._runtime.read(array) for array in arrays_in(arguments)]
+        shown, result = self._shown(arguments), run()
+        if op_name(call) == "vm.invoke_tvm_op":  # it fills tensors that have their names already
+            name = self._shown(result)[-1]
+        else:
+            self.name(result, name := self._name_of(call))
         layouts = (getattr(call.attrs, key, None) for key in ("dst_layout", "data_layout"))
         layout = next((str(item) for item in layouts if item), None) if kernel is None else None
-        self._runtime.observe(Site(name, op, shown, kernel, layout), inputs, [*arrays_in(result)])
+        site = Site(name, op, shown, kernel, layout, model_name(call))
+        self._runtime.observe(site, inputs, [*arrays_in(result)])
         return result
 
 
