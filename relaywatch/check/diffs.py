@@ -38,7 +38,13 @@ def diffs_of(
 
 def _facts(index: int, step: CheckedStep) -> StepFacts:
     outcome, values = step.outcome, step.outcome.compared_values
-    masks = ((item.slot.name, item.ruling.wrong) for item in (values.compared if values else ()))
+    # A kernel's wrong argument is shown under the name that it has in the model.
+    names = {outcome.tensor.figures.name: outcome.tensor.name} if outcome.tensor else {}
+    masks = {
+        names.get(item.slot.name, item.slot.name): item.ruling.wrong
+        for item in (values.compared if values else ())
+        if item.ruling.wrong is not None
+    }
     return StepFacts(
         index=index,
         pass_name=step.recorded.pass_name,
@@ -48,7 +54,7 @@ def _facts(index: int, step: CheckedStep) -> StepFacts:
         after=step.after,
         wrong_kernel=outcome.kernel,
         wrong_tensor=outcome.tensor,
-        wrong_elements=[(name, mask) for name, mask in masks if mask is not None],
+        wrong_elements=list(masks.items()),
         traces=values.traces if values else None,
     )
 

@@ -48,6 +48,8 @@ def diff_lines(diff: StepDiff) -> list[str]:
     for text in diff.texts:
         lines += ["", f"--- {text.name}, before", f"+++ {text.name}, after", *text.lines]
         lines += [f"@@ {text.omitted:,} more lines were not kept"] if text.omitted else []
+    for verb, names in (("added", diff.kernels_added), ("removed", diff.kernels_removed)):
+        lines += ["", f"@@ kernels {verb}: {', '.join(names)}"] if names else []
     if diff.kernels_omitted:
         lines += ["", f"@@ the text of {diff.kernels_omitted:,} more kernels was not kept"]
     return [visible(line) for line in lines]

@@ -58,8 +58,9 @@ class _SavedDiffs(Mapping[int, StepDiff]):
     """A run's diffs. Each is read when it is wanted, so a verdict can be shown without them."""
 
     def __init__(self, folder: Path, report: Report) -> None:
-        steps = [step.index for step in report.steps if step.changes is not None]
-        self._files = {index: folder.absolute() / diff_name(index) for index in steps}
+        files = ((step, folder.absolute() / diff_name(step.index)) for step in report.steps)
+        # `input`, and a pass that raised, have no changes but may have a file with their module.
+        self._files = {step.index: file for step, file in files if step.changes or file.is_file()}
 
     def __getitem__(self, step: int) -> StepDiff:
         file = self._files[step]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from relaywatch.explain.diff.maps import error_map
-from relaywatch.explain.diff.text import diff_texts
+from relaywatch.explain.diff.text import diff_texts, whole_diff
 
 KERNEL = """
 def main(A: T.Buffer((4, 4), "float32"), B: T.Buffer((4, 4), "float32")):
@@ -85,6 +85,34 @@ def test_a_constant_that_becomes_a_variable_is_a_difference():
 def test_a_long_diff_is_cut_and_says_so():
     diff = diff_texts("kernel", "", "\n".join(f"f({n})" for n in range(30)), 10)
     assert (len(diff.lines), diff.added, diff.omitted) == (10, 30, 20)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("D = T.alloc_buffer((4,))", "C_1 = T.decl_buffer((4,), data=C.data)"),
+        ("D = T.Buffer((4,), data=B.data)", "C_1 = T.Buffer((4,), data=C.data)"),
+    ],
+)
+def test_a_store_into_another_buffers_memory_is_not_a_renaming(old, new):
+    store = "    {}\n    for i in range(4):\n        {}[i, 0] = C[3 - i, 0]\n"
+    lines = changed_lines(KERNEL + store.format(old, "D"), KERNEL + store.format(new, "C_1"))
+    assert lines[-2:] == ["-D[i, 0] = C[3 - i, 0]", "+C_1[i, 0] = C[3 - i, 0]"]
+
+
+def test_each_cut_is_marked_with_its_line_or_its_size():
+    before = "# a comment\n\n" + "\n".join(f"f({n})" for n in range(20))
+    lines = diff_texts("kernel", before, before.replace("f(9)", "g" * 1200), 100).lines
+    assert (lines[0], lines[1], lines[-1]) == ("@@ line 9", " f(6)", "@@ 7 more lines, unchanged")
+    assert lines[5].endswith("g … 200 more characters")
+
+
+def test_a_whole_diff_has_every_line_of_the_new_text_up_to_a_size():
+    after = "# a comment\n" + KERNEL.replace("(2)", f"({'3' * 2000})").rstrip()
+    diff = whole_diff("kernel", KERNEL, after)
+    assert [line[1:] for line in diff.lines if line[0] != "-"] == after.split("\n")
+    assert (diff.added, diff.removed, diff.omitted) == (1, 1, 0)
+    assert whole_diff("kernel", "", "\n".join(["1" * 400_000] * 3)).omitted == 1
 
 
 def test_a_map_shows_the_batch_and_the_column_that_are_wrong():

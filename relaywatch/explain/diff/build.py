@@ -15,19 +15,24 @@ from typing import Protocol
 from relaywatch.data.graph import Event, Graph
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
 from relaywatch.data.tensors import Array
-from relaywatch.data.text import counted
 from relaywatch.explain.diff.compare import compare_flows
 from relaywatch.explain.diff.facts import changes_in
 from relaywatch.explain.diff.flow import Flow, flow_of, in_place_kernels
+from relaywatch.explain.diff.listings import MODULE, module_listing
 from relaywatch.explain.diff.maps import error_map
-from relaywatch.explain.diff.sentence import line_counts, text_sentence
-from relaywatch.explain.diff.text import diff_texts
+from relaywatch.explain.diff.sentence import (
+    kernels_sentence,
+    line_counts,
+    renamed_parameters,
+    text_sentence,
+)
+from relaywatch.explain.diff.text import diff_texts, whole_diff
 from relaywatch.explain.diff.values import Values, place_events
 from relaywatch.results import Changes, ErrorMap, Status, StepDiff, StepKind, TextDiff, WrongTensor
 
-MODULE = "module"
 _ONLY_NAMES = "only names or annotations changed"
 _UNSEEN = "a change that does not show in the printed IR"
+_UNFINISHED = "the step returned no module"
 _MOST_MAPS = 4
 # Printing is slow, so a step that is right and changes many kernels shows only a few of them.
 _FEW_KERNELS, _EXAMPLE_KERNELS, _MOST_KERNELS = 6, 2, 16
@@ -74,15 +79,32 @@ class DiffBuilder:
     def diff(self, step: StepFacts) -> StepDiff | None:
         """Return what the step did, or None if there is nothing to show."""
         with _collection_paused():
-            return self._diff(step)
+            diff = self._diff(step)
+            return diff and replace(diff, kernel=self._blamed_kernel(step), given=self._given(step))
+
+    def _blamed_kernel(self, step: StepFacts) -> TextDiff | None:
+        name = step.wrong_kernel
+        if name is None or step.before is None or not step.status.is_wrong:
+            return None
+        snapshots = step.before, step.after or step.before
+        old, new = (self._text(snapshot.kernels.get(name)) for snapshot in snapshots)
+        if new is None or not (old or new):
+            return None
+        return whole_diff(name, new if old is None else old, new)
+
+    def _given(self, step: StepFacts) -> TextDiff | None:
+        if step.before is None or not _shows_given(step):
+            return None
+        return module_listing(step.before, self._text, _MOST_LINES[step.status.is_wrong])
 
     def _diff(self, step: StepFacts) -> StepDiff | None:
         index, before, after = step.index, step.before, step.after
         name, maps = step.pass_name, _maps(step)
         if before is None or after is None:
-            if not maps:
+            if not maps and (before is None or not _shows_given(step)):
                 return None
-            return StepDiff(index, name, Changes("the module as it arrived", "graph"), maps=maps)
+            summary = "the module as it arrived" if step.kind is StepKind.INPUT else _UNFINISHED
+            return StepDiff(index, name, Changes(summary, "graph"), maps=maps)
         if step.kind is StepKind.CODEGEN:
             built = text_sentence(after.kernels_changed_since(before), "passed to code generation")
             return StepDiff(index, name, Changes(built, "loop"), maps=maps)
@@ -102,6 +124,7 @@ class DiffBuilder:
         omitted = len(names) - len(shown)
         changes = Changes(kernels.sentence(texts) or _nothing_visible(step), "loop")
         diff = StepDiff(index, name, changes, None, tuple(texts), maps, omitted)
+        diff = replace(diff, kernels_added=kernels.added, kernels_removed=kernels.removed)
         return diff if is_tir_only else self._with_graph(diff, step, kernels)
 
     def _with_graph(self, diff: StepDiff, step: StepFacts, kernels: _KernelChanges) -> StepDiff:
@@ -111,6 +134,8 @@ class DiffBuilder:
         text, is_printed = None, None not in sides
         if sides[0] is not None and sides[1] is not None:
             text = diff_texts(MODULE, sides[0], sides[1], _MOST_LINES[step.status.is_wrong])
+            if text is None and step.status.is_wrong and not diff.texts:  # a name may be the fault
+                text = diff_texts(MODULE, sides[0], sides[1], _MOST_LINES[True], with_names=True)
             diff = replace(diff, texts=(text, *diff.texts) if text else diff.texts)
         old, new = self._flow(step.before), self._flow(step.after)
         if old is None or new is None:
@@ -120,6 +145,7 @@ class DiffBuilder:
         changes = changes_in(graph, old, new)
         if not changes.summary:
             detail = f"in the text, {line_counts([text])}" if text else kernel_clause
+            detail = (step.status.is_wrong and renamed_parameters(graph)) or detail
             same = f"same dataflow; {detail}" if detail else _nothing_visible(step)
             changes = replace(changes, summary=same if is_printed else "same dataflow")
         traces = step.traces
@@ -164,17 +190,17 @@ class _KernelChanges:
     def __init__(self, before: Snapshot, after: Snapshot, suspect: str | None) -> None:
         changed = sorted(after.kernels_changed_since(before), key=lambda name: name != suspect)
         self.rewritten = [name for name in changed if name in before.kernels]
-        self._added = [name for name in changed if name not in before.kernels]
-        self._removed = [name for name in before.kernels if name not in after.kernels]
-        self.all = [*changed, *self._removed]
+        self.added = tuple(name for name in changed if name not in before.kernels)
+        self.removed = tuple(name for name in before.kernels if name not in after.kernels)
+        self.all = [*changed, *self.removed]
         self.renamed: set[str] = set()
 
     def sentence(self, texts: Sequence[TextDiff]) -> str:
         rewritten = [name for name in self.rewritten if name not in self.renamed]
         texts = [text for text in texts if text.name in rewritten]
         clauses = [text_sentence(rewritten, "rewritten", texts)] if rewritten else []
-        for names, verb in ((self._added, "added"), (self._removed, "removed")):
-            clauses += [f"{counted(len(names), 'kernel')} {verb}"] if names else []
+        for names, verb in ((self.added, "added"), (self.removed, "removed")):
+            clauses += [kernels_sentence(names, verb)] if names else []
         return "; ".join(clauses)
 
 
@@ -188,6 +214,10 @@ def _collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _shows_given(step: StepFacts) -> bool:
+    return step.kind is StepKind.INPUT or step.status is Status.CRASH
 
 
 def _nothing_visible(step: StepFacts) -> str:

@@ -43,6 +43,22 @@ def text_sentence(kernels: Sequence[str], verb: str, texts: Sequence[TextDiff] =
     return f"{subject} {verb}{lines}"
 
 
+def kernels_sentence(kernels: Sequence[str], verb: str) -> str:
+    """Return a phrase such as "5 kernels removed (add, exp and 3 more)"."""
+    rest = len(kernels) - _MOST_NAMED
+    names = ", ".join(kernels[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return text_sentence(kernels, verb) + (f" ({names})" if len(kernels) > 1 else "")
+
+
+def renamed_parameters(diff: GraphDiff) -> str:
+    """Return a phrase such as "parameters renamed: x → y, y → x", or "" if none was."""
+    kept = (node for node in diff.after if node.kind == "parameter")
+    pairs = ((diff.before[n.partner].name, n.name) for n in kept if n.partner is not None)
+    moves = [f"{was} → {now}" for was, now in pairs if was != now]
+    moves[_MOST_CLAUSES:] = ["and more"] if moves[_MOST_CLAUSES:] else []
+    return f"parameters renamed: {', '.join(moves)}" if moves else ""
+
+
 def line_counts(texts: Sequence[TextDiff]) -> str:
     """Return a phrase such as "4 lines added, 2 removed"."""
     added, removed = sum(text.added for text in texts), sum(text.removed for text in texts)
