@@ -1,8 +1,8 @@
 """`report.html` of a real run, in headless Chromium."""
 
-import os
 import shutil
-from importlib.util import find_spec
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,8 @@ from diff_kit import AWKWARD_NAMES
 from support.relax_networks import Weights, function
 from support.watching import watched
 from tvm.relax import op, transform
+
+from relaywatch.report.html.page import render_page
 
 pytestmark = pytest.mark.browser
 AWKWARD_PASS = '<img/src=x/onerror=alert(1)>"{[bold]模型</script>'
@@ -33,18 +35,6 @@ def network():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None or find_spec("playwright") is None:
-        give_up = pytest.fail if os.environ.get("RELAYWATCH_REQUIRE_ALL") == "1" else pytest.skip
-        give_up("needs chromium on PATH, and playwright")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture(scope="module")
 def report(browser, tmp_path_factory):
     passes = [
         tvm.transform.module_pass(lambda module, _: module, opt_level=0, name=AWKWARD_PASS),
@@ -55,18 +45,6 @@ def report(browser, tmp_path_factory):
     ]
     out = tmp_path_factory.mktemp("run")
     return watched(tvm.transform.Sequential(passes, name="Pipeline"), network(), out=out)
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    tab = browser.new_page(viewport={"width": 1400, "height": 1000})
-    tab.set_default_timeout(20_000)
-    tab.troubles = []
-    tab.on("pageerror", lambda error: tab.troubles.append(error.message))
-    tab.on("console", lambda message: tab.troubles.append(message.text))
-    tab.on("dialog", lambda dialog: (tab.troubles.append("a script ran"), dialog.dismiss()))
-    tab.on("request", lambda r: r.is_navigation_request() or tab.troubles.append(r.url))
-    return tab
 
 
 @pytest.fixture
@@ -140,6 +118,7 @@ def test_each_step_has_a_link_that_survives_a_reload_and_the_back_button(page):
     page.wait_for_selector("#panel h2:text('ConvertLayout')")
     page.goto(page.url + "#step-999")
     assert chosen(page) == "ConvertLayout"
+    assert page.inner_text(".notice") == "This run has no step 999. Its steps are 0 to 5."
 
 
 def test_the_keyboard_reaches_everything(page):
@@ -152,6 +131,8 @@ def test_the_keyboard_reaches_everything(page):
     assert chosen(page) == "s_tir.LowerInitBlock"
     page.keyboard.press("?")
     assert page.is_visible("#keys")
+    page.keyboard.press("c")
+    assert chosen(page) == "s_tir.LowerInitBlock"
 
 
 def test_the_graph_pans_and_zooms(page):
@@ -176,7 +157,8 @@ def test_a_search_finds_a_node_even_inside_a_fold(page):
     page.keyboard.type("slayer7")
     assert page.inner_text(".matches") == "1 of 2"
     assert page.locator(".fold.match").count() == 2
-    assert is_in_view(page, ".fold.chosen")
+    assert is_in_view(page, ".fold.chosen[id^=a]")
+    assert page.inner_text(".members [aria-current]").startswith("~ layer7 = tanh(")
     page.keyboard.press("Enter")
     assert page.inner_text(".matches") == "2 of 2"
 
@@ -203,12 +185,19 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
     page.emulate_media(color_scheme="light")
 
 
-def test_names_stay_text(page):
+def test_names_stay_text(page, report):
     page.keyboard.type("uk")
     assert chosen(page) == AWKWARD_PASS
     page.keyboard.press("c")
+    nodes = report.diff().graph.after
+    names = cycle(AWKWARD_NAMES)  # TVM prints none of these, but a saved run may have them
+    graph = replace(report.diff().graph, after=tuple(replace(n, name=next(names)) for n in nodes))
+    renamed = replace(report, diffs={2: replace(report.diff(), graph=graph)})
+    Path("report.html").write_text(render_page(renamed), encoding="utf-8")
+    page.reload()
     page.fill(".search", AWKWARD_NAMES[0])
-    assert all(name in page.text_content(".about") for name in AWKWARD_NAMES[:-1])
+    page.locator(".fold[id^=a]").first.press("Enter")
+    assert all(name in page.text_content(".members") for name in AWKWARD_NAMES)
     assert page.locator("img, script:not([type])").count() == 1
 
 

@@ -1,12 +1,19 @@
 """The exact diff of real Relay passes."""
 
+import re
+
 import numpy as np
 import pytest
 import tvm
 from diff_kit import fusions, layouts, marked, transforms
+from support.relay_networks import scaling_stores
 from support.watching import watched
 from tvm import relay
 from tvm.relay import transform
+
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.printing import module_text
+from relaywatch.ir.relay.dialect import RelayDialect
 
 TARGET = "llvm -mtriple=x86_64-linux-gnu"
 
@@ -85,3 +92,55 @@ def test_the_first_wrong_tensor_is_marked_and_those_before_it_are_measured():
     assert nodes[:3] == [("conv2d", 0, False), ("relu", 0, False), ("conv2d", 0, False)]
     assert nodes[3][::2] == ("tanh", True)
     assert diff.maps[0].shape == (1, 8, 5, 6)
+
+
+def test_a_tensor_has_its_printed_name_inside_and_after_a_fused_function():
+    fuse = transform.FuseOps(2)
+    wrong = transform.InferType()(fuse(network(last=relay.tanh)))
+    report = report_on(transform.InferType()(fuse(network())), becomes(wrong))
+    nodes = [node for node in report.diff().graph.after if node.computes]
+    text = module_text(wrong)
+    convolutions = re.findall(r"(%\d+) = nn\.conv2d", text)
+    (call,) = re.findall(r"(%\d+) = %\d+\(%image", text)
+    assert [n.name for n in nodes] == [convolutions[0], call, convolutions[1], "result"]
+    assert all(node.error is not None for node in nodes)  # so the trace has the same names
+    tensor = report.culprit.tensor
+    assert (tensor.name, tensor.expression) == ("result", f"tanh({convolutions[1]})")
+
+
+def test_names_follow_the_printer_through_lets_branches_and_other_functions():
+    module = relay.fromtext("""#[version = "0.0.5"]
+        def @helper(%x: Tensor[(4), float32]) -> Tensor[(4), float32] { exp(tanh(%x)) }
+        def @main(%x: Tensor[(4), float32], %c: bool) {
+            let %y = cos(%x);
+            %9 = if (%c) { sin(negative(%y)) } else { @helper(%y) };
+            abs(%9)
+        }""")
+    graph = RelayDialect().load(RelayDialect().save(ModuleView.of(module), None))
+    assert "%2 = if (%c)" in module_text(graph.module)
+    assert [f"{node.name} {node.op}" for node in graph.dataflow("main", {}).nodes] == [
+        *("%x1 parameter", "%c parameter", "%y cos", "%1 negative", "%2 sin"),
+        *("%0 tanh", "%2 exp", "%2 if", "result abs"),
+    ]
+
+
+def test_a_wrong_kernel_is_kept_whole_and_its_tensor_has_a_map():
+    x = relay.var("x", shape=(2, 4))
+    module = tvm.IRModule.from_expr(relay.nn.softmax(relay.exp(x)))
+    report = watched(relay.build, module, TARGET, config=scaling_stores("exp"))
+    diff, tensor = report.diff(), report.culprit.tensor
+    assert [found.name for found in diff.maps] == [tensor.name, "output 0"]
+    assert diff.kernel.name == report.culprit.kernel
+    assert any("@T.prim_func" in line for line in diff.kernel.lines)
+    scheduled = report.diff("schedule").texts[0].lines
+    assert any(f"{tensor.name} = call_lowered(@{diff.kernel.name}" in line for line in scheduled)
+
+
+def test_parameters_that_swap_names_show_in_the_sentence_and_the_text():
+    def difference(*names):
+        first, second = (relay.var(name, shape=(4,)) for name in names)
+        return tvm.IRModule.from_expr(relay.Function([first, second], first - second))
+
+    diff = report_on(difference("x", "y"), becomes(difference("y", "x"))).diff()
+    assert diff.changes.summary == "same dataflow; parameters renamed: %x → %y, %y → %x"
+    assert "+  subtract(%y, %x)" in diff.texts[0].lines

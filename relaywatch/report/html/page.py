@@ -12,6 +12,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from relaywatch.data.text import counted
 from relaywatch.report.html import plot
 from relaywatch.report.html.tree import duration, pass_tree
 from relaywatch.report.picture.inline import Picture, pictures_of
@@ -22,7 +23,7 @@ from relaywatch.report.visible import visible
 from relaywatch.results import GraphDiff, Report, State, Status, StepDiff, Transform
 
 _MOST_PICTURES = 60
-_SCRIPTS = ("text.js", "graph.js", "page.js")
+_SCRIPTS = ("text.js", "folds.js", "graph.js", "tree.js", "page.js")
 _STYLES = ("theme.css", "page.css", "step.css")
 _STATUS_MARKS = {
     Status.UNCHANGED: "·",
@@ -39,16 +40,19 @@ def render_page(report: Report) -> str:
     """Return the report as one self-contained HTML document."""
     diffs = _readable_diffs(report)
     wanted = [index for index, diff in diffs.items() if _is_worth_drawing(diff.graph)]
-    wrong = {finding.step for finding in report.findings}
-    drawn = sorted(wanted, key=lambda index: index not in wrong)[:_MOST_PICTURES]
+    findings = {finding.step: finding for finding in report.findings}
+    drawn = sorted(wanted, key=lambda index: index not in findings)[:_MOST_PICTURES]
     pictures: dict[int, Picture | None] = dict.fromkeys(wanted)
     graphs = [graph for index in drawn if (graph := diffs[index].graph)]
-    pictures.update(zip(drawn, pictures_of(graphs), strict=True))
+    made, phrases = pictures_of(graphs)
+    pictures.update(zip(drawn, made, strict=True))
     script = assets(_SCRIPTS)
     return template("report.html").render(
         report=report,
         diffs=diffs,
+        findings=findings,
         pictures=pictures,
+        phrases=phrases,
         first_step=_first_step(report, diffs),
         tree=pass_tree(report),
         chart=plot.error_plot(report),
@@ -101,6 +105,12 @@ def _alike_transforms(transforms: Iterable[Transform]) -> list[tuple[Transform, 
     return list(groups.values())
 
 
+def _bin_indices(number: int, bins: int, length: int) -> str:
+    """Return the indices that one bin of an `ErrorMap` covers, such as "5" or "8 to 15"."""
+    first, last = number * length // bins, (number + 1) * length // bins - 1
+    return str(first) if first == last else f"{first} to {last}"
+
+
 def _as_text(value: object) -> object:
     if type(value) is not str:
         return value
@@ -125,6 +135,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, plot=plot, marks=_STATUS_MARKS, palette=PALETTE)
-    environment.globals.update(tuning=tuning)
+    environment.globals.update(tuning=tuning, counted=counted, bin_indices=_bin_indices)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(duration=duration, alike=_alike_transforms, number=number)
     return environment

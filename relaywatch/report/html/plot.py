@@ -11,6 +11,7 @@ WIDTH, HEIGHT, LEFT = 1200, 176, 78
 _UNKNOWN_Y, _TOP, _BOTTOM, _ZERO_Y = 14, 36, 124, 144
 _MOST_TICKS = 5
 _MOST_NUMBERS = 45
+_LETTER_WIDTH = 6.7  # in the monospace font of the culprit's name
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Plot:
     total: str  # a path through the errors against the original
     ticks: list[tuple[float, str]]
     column: float
+
+
+def name_span(point: Point) -> tuple[float, float]:
+    """Return the x and the width of a step's name, beside its marker and inside the plot."""
+    width = min(_LETTER_WIDTH * len(point.step.pass_name), WIDTH - LEFT - 10)
+    x = point.x + 12 if point.x + 12 + width < WIDTH - 10 else point.x - 12 - width
+    return round(max(x, LEFT), 1), round(width, 1)
 
 
 def error_plot(report: Report) -> Plot | None:

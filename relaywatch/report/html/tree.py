@@ -18,10 +18,11 @@ class Branch:
 def pass_tree(report: Report) -> list[Branch | Step]:
     """Return the top-level branches and steps, in order."""
     has_modules = any(step.module for step in report.steps)
-    root = Branch("")
+    root, names = Branch(""), dict(enumerate(report.module_names))
     for step in report.steps:
         branch = root
-        for name in (f"module {step.module}", *step.parents) if has_modules else step.parents:
+        module = names.get(step.module, f"module {step.module}")
+        for name in (module, *step.parents) if has_modules else step.parents:
             last = branch.children[-1] if branch.children else None
             if not isinstance(last, Branch) or last.name != name:
                 last = Branch(name)

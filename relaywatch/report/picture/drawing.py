@@ -58,6 +58,8 @@ def _text_rows(diff: StepDiff) -> Iterator[str]:
             indent = line[:1] + " " * min(len(line[1:]) - len(line[1:].lstrip()) + 4, 60)
             for part in textwrap.wrap(line, _TEXT_WIDTH, subsequent_indent=indent):
                 yield span(part, colour)
+        if text.omitted:
+            yield span(f"@@ {text.omitted:,} more lines were not kept", "muted")
 
 
 def _digraph() -> Any:
@@ -111,12 +113,11 @@ def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
         name = labels.shortened(view.nodes[members[0]].group or "")
         is_regrouped = differs_in(view.nodes[members[-1]], Aspect.FUSED)
         repeats = view.repeats.get(members[-1], 1) if is_regrouped else 1
+        # Graphviz routes edges round nodes but through a cluster's label, so a node has the title.
+        titles = {members[0]: f"{name}  ×{repeats}" if repeats > 1 else name}
         with cluster.subgraph(name=f"cluster_{side}_{call}") as group:
             group.attr(
-                label=table(
-                    [span(f"{name}  ×{repeats}" if repeats > 1 else name, "group", bold=True)]
-                ),
-                labeljust="l",
+                label="",
                 style="rounded,filled",
                 color=PALETTE["group"],
                 fillcolor=PALETTE["group-wash"],
@@ -125,7 +126,7 @@ def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
             )
             for index in members:
                 own = 1 if is_regrouped else view.repeats.get(index, 1)
-                _add_node(group, side, index, view.nodes[index], own)
+                _add_node(group, side, index, view.nodes[index], own, titles.get(index, ""))
     for members in view.folds:
         name = fold_id(side, members)
         cluster.node(
@@ -141,14 +142,16 @@ def _add_nodes(cluster: Any, side: int, view: SideView) -> None:
         )
 
 
-def _add_node(graph: Any, side: int, index: int, node: DiffNode, repeats: int) -> None:
+def _add_node(
+    graph: Any, side: int, index: int, node: DiffNode, repeats: int, frame: str = ""
+) -> None:
     tone = (
         "wrong" if node.is_first_wrong else None if node.state is State.KEPT else node.state.value
     )
     style = ["filled", *([] if node.computes else ["rounded"])]
     graph.node(
         node_id(side, index),
-        labels.node_label(node, repeats),
+        labels.node_label(node, repeats, frame),
         id=node_id(side, index),
         style=",".join([*style, "dashed"] if node.state is State.REMOVED else style),
         color=PALETTE[tone or "line"],

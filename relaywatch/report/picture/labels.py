@@ -70,11 +70,15 @@ def error_text(node: DiffNode) -> str:
     return f"Δ {', '.join(parts)}" if parts else ""
 
 
-def node_label(node: DiffNode, repeats: int) -> str:
-    """Return the label of a node that is the example for `repeats` similar changes."""
+def node_label(node: DiffNode, repeats: int, frame: str = "") -> str:
+    """Return the label of a node that is the example for `repeats` similar changes.
+
+    `frame` is the title of the fused function that the node starts.
+    """
     is_named = node.kind == "parameter"
     title = MARKS[node.state] + shortened(node.name if is_named else node.op)
     rows = [span(f"{title}  ×{repeats}" if repeats > 1 else title, size=12, bold=node.computes)]
+    rows[:0] = [span(frame, "group", bold=True)] if frame else []
     name = shortened(node.name, 28) if node.computes else ""
     if detail := "  ".join(part for part in (name, error_text(node)) if part):
         rows.append(span(detail, "muted"))

@@ -1,6 +1,7 @@
 // Pan, zoom and search for one picture.
 
 const NATURAL_SCALE = 1.25;
+const READABLE_SCALE = 1; // at which the smallest labels have a 9 px font
 const ZOOM_STEP = 1.3;
 
 class GraphView {
@@ -10,8 +11,9 @@ class GraphView {
     this.field = root.querySelector(".search");
     this.counter = root.querySelector(".matches");
     this.about = root.querySelector(".about");
-    this.facts = JSON.parse(root.querySelector("script").textContent);
-    this.nodes = [...this.svg.querySelectorAll(".node")].filter((node) => node.id in this.facts);
+    this.nodes = readNodes(root);
+    this.members = new FoldList(root.querySelector(".members"), (node) => this.choose(node));
+    this.wrong = this.nodes.find((node) => node.box.matches(".first-wrong"));
     const { width, height } = this.svg.viewBox.baseVal;
     this.size = { width, height };
     this.matches = [];
@@ -19,18 +21,21 @@ class GraphView {
     this.open();
   }
 
-  // Fits the picture to the canvas's width, and scrolls to the first wrong tensor or first change.
+  // Fits the picture to the canvas's width as far as it stays readable, and puts the first wrong
+  // tensor or the first change in the part of the canvas that is on the screen.
   open() {
     const { width, height } = this.size;
-    const scale = Math.min(NATURAL_SCALE, Math.max(this.canvas.clientWidth / width, 0.5));
+    const scale = Math.min(NATURAL_SCALE, Math.max(this.canvas.clientWidth / width, READABLE_SCALE));
     this.canvas.style.height = `min(72vh, ${Math.ceil(height * scale)}px)`;
-    const half = this.canvas.clientHeight / scale / 2;
+    const [across, half] = [this.canvas.clientWidth / scale / 2, this.canvas.clientHeight / scale / 2];
     this.look({ x: width / 2, y: half, scale });
-    const changes = this.nodes.filter((node) => node.matches(".added, .removed, .changed"));
-    const wrong = this.svg.querySelector(".first-wrong");
-    const y = wrong ? this.centre(wrong).y : Math.min(...changes.map((node) => this.centre(node).y));
-    const x = wrong && width * scale > this.canvas.clientWidth + 1 ? this.centre(wrong).x : width / 2;
-    this.look({ x, y: Math.max(half, Math.min(y, height - half)) });
+    const changes = [...this.svg.querySelectorAll(".added, .removed, .changed")].map((box) => this.centre(box));
+    const target = this.wrong ? this.centre(this.wrong.box) : changes.sort((a, b) => a.y - b.y)[0];
+    if (!target) return;
+    const below = Math.max(0, this.canvas.getBoundingClientRect().bottom - innerHeight) / scale;
+    const unseen = below < 2 * half - 80 ? below : 0;
+    const x = width > 2 * across ? Math.max(across, Math.min(target.x, width - across)) : width / 2;
+    this.look({ x, y: Math.max(half, Math.min(target.y + unseen / 2, height - half + unseen)) });
   }
 
   look(change) {
@@ -43,8 +48,8 @@ class GraphView {
     return new DOMPoint(clientX, clientY).matrixTransform(this.svg.getScreenCTM().inverse());
   }
 
-  centre(node) {
-    const box = node.getBoundingClientRect();
+  centre(element) {
+    const box = element.getBoundingClientRect();
     const { x, y } = this.pointAt(box.left + box.width / 2, box.top + box.height / 2);
     return { x, y };
   }
@@ -67,27 +72,41 @@ class GraphView {
     this.look({ x: width / 2, y: height / 2, scale });
   }
 
+  // Marks a node and its partner, and opens the fold that holds the node.
   choose(node) {
-    const { about, partner } = this.facts[node.id];
-    for (const each of this.nodes) each.classList.toggle("chosen", each === node || each.id === partner);
-    this.about.textContent = about;
+    const boxes = [node.box, node.partner?.box];
+    for (const box of this.svg.querySelectorAll(".node")) box.classList.toggle("chosen", boxes.includes(box));
+    this.about.textContent = [node.text, node.changes || node.partner?.changes].join("\n").trim();
     this.about.classList.add("chosen");
+    this.members.show(node);
   }
 
   goTo(node) {
-    if (!node) return;
-    this.look({ ...this.centre(node), scale: Math.max(this.view.scale, 0.8) });
     this.choose(node);
+    this.look({ ...this.centre(node.box), scale: Math.max(this.view.scale, READABLE_SCALE) });
+    this.canvas.closest(".viewer").scrollIntoView({ block: "nearest" });
   }
 
+  // A node with exactly the name comes first. The rest go down the picture.
   search() {
     const query = this.field.value.trim().toLowerCase();
-    const isMatch = (node) => query !== "" && this.facts[node.id].words.toLowerCase().includes(query);
-    this.matches = this.nodes.filter(isMatch).sort((a, b) => this.centre(a).y - this.centre(b).y);
-    for (const node of this.nodes) node.classList.toggle("match", isMatch(node));
+    const found = this.nodes.filter((node) => query !== "" && node.words.includes(query));
+    const boxes = new Map([...new Set(found.map((node) => node.box))].map((box) => [box, this.centre(box).y]));
+    const rank = (node) => (node.name.toLowerCase() === query ? -1 - node.side : boxes.get(node.box));
+    this.matches = found.sort((a, b) => rank(a) - rank(b));
+    for (const box of this.svg.querySelectorAll(".node")) box.classList.toggle("match", boxes.has(box));
+    this.members.close();
+    this.members.matches = new Set(found);
     this.canvas.classList.toggle("searching", query !== "");
     this.counter.textContent = query ? "no match" : "";
     this.showMatch(0);
+  }
+
+  // Opening a fold narrows the canvas, so the fold is brought back into view.
+  chooseBox(box) {
+    const node = this.nodes.find((each) => each.box === box);
+    if (node?.fold) this.goTo(node);
+    else if (node) this.choose(node);
   }
 
   showMatch(number) {
@@ -107,8 +126,7 @@ class GraphView {
       if (event.key === "Enter") this.showMatch(this.match + (event.shiftKey ? -1 : 1));
     };
     svg.onpointerdown = (event) => {
-      const node = event.target.closest(".node");
-      if (node) this.choose(node);
+      this.chooseBox(event.target.closest(".node"));
       svg.setPointerCapture(event.pointerId);
       this.pointer = event;
     };
@@ -127,6 +145,7 @@ class GraphView {
       event.preventDefault();
     }, { passive: false });
     canvas.onkeydown = (event) => {
+      if (event.key === "Enter") this.chooseBox(event.target.closest(".node"));
       const way = { ArrowLeft: [-80, 0], ArrowRight: [80, 0], ArrowUp: [0, -80], ArrowDown: [0, 80] }[event.key];
       if (way) this.pan(...way);
       return !way;

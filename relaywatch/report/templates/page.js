@@ -1,8 +1,5 @@
-// Shows the chosen step, and handles the pass tree, the theme and the keyboard shortcuts.
+// Shows the chosen step, and handles the theme and the keyboard shortcuts.
 
-const byId = (id) => document.getElementById(id);
-const leaves = [...document.querySelectorAll(".leaf")];
-const stepOf = (link) => link.getAttribute("href").slice("#step-".length);
 let chosenStep = null;
 let graphView = null;
 
@@ -19,9 +16,6 @@ function showStep(step) {
     else link.removeAttribute("aria-current");
   }
   filterTree();
-  const [tree, row] = [byId("tree"), document.querySelector("#tree [aria-current]")];
-  const lowest = row.offsetTop + 2 * row.offsetHeight - tree.clientHeight;
-  tree.scrollTop = Math.max(lowest, Math.min(tree.scrollTop, row.offsetTop - row.offsetHeight));
   return true;
 }
 
@@ -30,28 +24,34 @@ function goToStep(step) {
   // In a notebook the page is a frame with no address of its own.
   if (location.protocol !== "about:") location.hash = `step-${step}`;
   if (byId("panel").getBoundingClientRect().top < 0) byId("panel").scrollIntoView();
+  revealChosenRow();
+}
+
+// Shows the fault of the chosen step if that is wrong, and otherwise the culprit's.
+function goToFault() {
+  if (!document.querySelector("#tree :is(.drift, .crash) > [aria-current]")) {
+    if (!document.body.dataset.culprit) return;
+    goToStep(document.body.dataset.culprit);
+  }
+  const find = (selector) => byId("panel").querySelector(selector);
+  const kernel = find("pre.whole");
+  if (graphView?.wrong && !find(".wrong-line")) return graphView.goTo(graphView.wrong);
+  if (kernel) {
+    kernel.parentElement.open = true;
+    scrollToFault(kernel);
+  }
+  (kernel?.parentElement ?? find(".traceback") ?? find(".maps") ?? find(".bar")).scrollIntoView({ block: "nearest" });
 }
 
 function followAddress() {
   const step = location.hash.startsWith("#step-") ? location.hash.slice("#step-".length) : null;
-  if (step === null || (step !== chosenStep && !showStep(step))) showStep(document.body.dataset.firstStep);
+  if (step !== null && (step === chosenStep || showStep(step))) return;
+  showStep(document.body.dataset.firstStep);
+  if (step === null) return;
+  const notice = Object.assign(document.createElement("p"), { className: "notice", role: "alert" });
+  notice.textContent = `This run has no step ${step}. Its steps are 0 to ${leaves.length - 1}.`;
+  byId("panel").querySelector(".bar").append(notice);
 }
-
-// A filter also searches the unchanged steps, so that a user can see whether a pass ran.
-function filterTree() {
-  const query = byId("filter").value.trim().toLowerCase();
-  for (const leaf of leaves) {
-    const link = leaf.firstElementChild;
-    const isQuiet = leaf.matches(".unchanged") && !byId("unchanged").checked && stepOf(link) !== chosenStep;
-    leaf.hidden = query ? !link.title.toLowerCase().includes(query) : isQuiet;
-  }
-  for (const branch of document.querySelectorAll(".branch")) {
-    branch.hidden = !branch.querySelector(".leaf:not([hidden])");
-  }
-  byId("no-match").hidden = leaves.some((leaf) => !leaf.hidden);
-}
-
-const visibleSteps = () => leaves.filter((leaf) => !leaf.hidden).map((leaf) => stepOf(leaf.firstElementChild));
 
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
@@ -70,19 +70,24 @@ const KEYS = {
   u: () => byId("unchanged")?.click(),
   "/": () => byId("filter")?.focus(),
   s: () => graphView?.field.focus(),
-  w: () => graphView?.goTo(graphView.svg.querySelector(".first-wrong")),
+  w: goToFault,
   "+": () => graphView?.command("in"),
   "=": () => graphView?.command("in"),
   "-": () => graphView?.command("out"),
   0: () => graphView?.command("fit"),
   t: toggleTheme,
+  Escape: () => graphView?.members.close(),
   "?": () => byId("keys").showModal(),
 };
 
 document.addEventListener("keydown", (event) => {
+  if (byId("keys").open) return;
   if (event.target.matches("input[type=search]")) {
-    if (event.key === "Enter" && event.target.id === "filter") goToStep(visibleSteps()[0]);
-    else if (event.key !== "Escape") return;
+    if (event.key === "Escape") {
+      event.target.value = "";
+      event.target.oninput();
+    } else if (event.key === "Enter" && event.target.id === "filter") goToStep(firstMatch());
+    else return;
     event.target.blur();
   } else if (Object.hasOwn(KEYS, event.key) && !(event.ctrlKey || event.metaKey || event.altKey)) {
     event.preventDefault();
@@ -95,6 +100,7 @@ document.addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   goToStep(stepOf(link));
+  if ("fault" in link.dataset) goToFault();
 });
 
 byId("theme").onclick = toggleTheme;
@@ -104,7 +110,12 @@ try {
   if (saved) setTheme(saved);
 } catch { /* as above */ }
 if (leaves.length) {
-  byId("filter").oninput = byId("unchanged").onchange = filterTree;
+  byId("filter").oninput = filterTree;
+  byId("unchanged").onchange = () => {
+    filterTree();
+    revealChosenRow();
+  };
+  for (const name of ["scroll", "resize"]) addEventListener(name, fitTree);
   addEventListener("hashchange", followAddress);
   followAddress();
 }

@@ -57,6 +57,33 @@ function markChanges(removed, added) {
   }
 }
 
+// Numbers the lines that a whole kernel has after the step, and puts the note on the wrong store
+// under its line.
+function numberLines(pre, rows) {
+  const lines = rows.filter((row) => !row.matches(".removed, .gap"));
+  lines.forEach((row, index) => { row.dataset.line = index + 1; });
+  const note = pre.parentElement.querySelector(".store");
+  const line = lines[note?.dataset.storeLine - 1];
+  line?.classList.add("wrong-line");
+  line?.after(note);
+}
+
+// Scrolls a whole kernel to its wrong store, or else to the first store or line that changed.
+function scrollToFault(pre) {
+  const changed = [...pre.querySelectorAll(".added, .removed")];
+  const row = pre.querySelector(".wrong-line") ?? changed.find((each) => /^.\s*\w+\[.*\] = /.test(each.textContent)) ?? changed[0];
+  if (!row) return;
+  const room = innerHeight - pre.getBoundingClientRect().top;
+  const wanted = row.offsetTop + 160 < Math.min(room, pre.clientHeight) ? 0 : row.offsetTop - 40;
+  // Space after the last line lets a late one rise to the part of the box that is on the screen.
+  const lacking = wanted + pre.clientHeight - pre.scrollHeight;
+  if (lacking > 0 && room > 0 && room < pre.clientHeight) {
+    pre.style.height = `${pre.clientHeight}px`;
+    pre.appendChild(document.createElement("hr")).style.height = `${lacking}px`;
+  }
+  pre.scrollTop = wanted;
+}
+
 function showTextDiff(pre) {
   const kinds = { "+": "added", "-": "removed", "@": "gap" };
   const rows = pre.textContent.split("\n").map((line) => {
@@ -75,4 +102,8 @@ function showTextDiff(pre) {
     run[row.className]?.push(row);
   }
   pre.replaceChildren(...rows);
+  if (pre.matches(".whole")) {
+    numberLines(pre, rows);
+    scrollToFault(pre);
+  }
 }
