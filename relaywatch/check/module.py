@@ -16,7 +16,14 @@ from relaywatch.check.steps.outcome import Outcome, crashed, skipped, worst
 from relaywatch.data.device import Device
 from relaywatch.data.recording import CODEGEN, Interruption, RecordedStep, Skip
 from relaywatch.data.snapshot import Snapshot
-from relaywatch.results import Coverage, FindingKind, SkipCode, Status, StepDiff, StepKind, WrongRewrite
+from relaywatch.results import (
+    Coverage,
+    FindingKind,
+    SkipCode,
+    Status,
+    StepDiff,
+    StepKind,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,6 @@ class CheckedStep:
     before: Snapshot | None = None
     after: Snapshot | None = None  # None unless the step changed the module
     suspects: tuple[int, ...] = ()  # as in `Finding`, but by position
-    rewrite: WrongRewrite | None = None
 
 
 @dataclass(frozen=True)

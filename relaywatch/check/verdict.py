@@ -141,6 +141,6 @@ def _finding(step: Step, checked: CheckedStep, suspects: tuple[int, ...]) -> Fin
         call=outcome.call_text,
         instruction=step.instruction,
         traceback=getattr(checked.recorded, "traceback", None),
-        rewrite=checked.rewrite,
+        rewrite=outcome.rewrite,
         store=outcome.store,
     )

@@ -10,7 +10,15 @@ from typing import Generic, TypeVar
 from relaywatch.data.constants import Constants
 from relaywatch.data.cost import Cost
 from relaywatch.data.device import Device, Remote
-from relaywatch.data.execution import PLAIN, Call, Corrections, KernelCall, KernelResult, Run, Variation
+from relaywatch.data.execution import (
+    PLAIN,
+    Call,
+    Corrections,
+    KernelCall,
+    KernelResult,
+    Run,
+    Variation,
+)
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot

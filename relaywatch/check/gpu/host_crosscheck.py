@@ -8,7 +8,7 @@ from relaywatch.check.executions.program import FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.steps.comparison import History, compare, largest_error
-from relaywatch.check.steps.graph import with_first_wrong
+from relaywatch.check.steps.inner_fault import with_first_wrong
 from relaywatch.check.steps.outcome import ComparedValues, Outcome
 from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.data.execution import Run

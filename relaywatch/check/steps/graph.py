@@ -16,7 +16,7 @@ from relaywatch.check.steps.comparison import (
     largest_error,
     restores_original,
 )
-from relaywatch.check.steps.corrected_runs import corrected_runs
+from relaywatch.check.steps.inner_fault import with_divergence, with_inner_fault
 from relaywatch.check.steps.outcome import ComparedValues, Outcome, confirmed, outcome_of, skipped
 from relaywatch.check.steps.symptoms import (
     LIKELY_RACE,
@@ -27,15 +27,13 @@ from relaywatch.check.steps.symptoms import (
     with_symptom,
 )
 from relaywatch.data.execution import PLAIN, WIDE, Run, Variation
-from relaywatch.data.graph import Event, plain_op_name
+from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
 from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.explain.localize.first_wrong import Divergence, first_wrong
+from relaywatch.explain.localize.first_wrong import Divergence
 from relaywatch.explain.localize.hidden_faults import HiddenFaults, has_discontinuous_op
-from relaywatch.judge.distance import Distance, classes, distance, floor, scaled_errors
-from relaywatch.judge.metrics import figures
-from relaywatch.judge.rule import Ruling, describe_class_change
-from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
+from relaywatch.judge.distance import distance, floor
+from relaywatch.results import FindingKind, SkipCode, Status
 
 RESTORED = "it restores the original's results"
 _LEAK = DriftCause(
@@ -47,7 +45,6 @@ _INTERIM = Skip(
 )
 _DILUTED = "an inner tensor is wrong, and later layers dilute the error to the size of rounding"
 _FLOAT64_NOISE = 1e-12
-_INNER_MARGIN = 8  # inner tensors are noisier than outputs
 
 
 class GraphSteps:
@@ -120,12 +117,7 @@ class GraphSteps:
             outcome = with_symptom(outcome, _LEAK)
         if before is None:
             return outcome
-        if (values := outcome.compared_values) is not None and outcome.kind is None:
-            rerun = corrected_runs(self._runner, position, comparison, _inner_tolerance(comparison))
-            outcome = replace(outcome, compared_values=replace(values, rerun=rerun))
-        return with_first_wrong(
-            outcome, comparison, *self._traces(before, position, first.slot.call)
-        )
+        return with_inner_fault(outcome, comparison, self._runner, before, position)
 
     def _traces(
         self, before: int, after: int, call: int, variation: Variation = PLAIN
@@ -166,7 +158,7 @@ class GraphSteps:
         if divergence is None:
             return outcome
         outcome = replace(outcome, status=Status.DRIFT, reason=_DILUTED)
-        return _with_divergence(outcome, divergence, rounding)
+        return with_divergence(outcome, divergence, rounding)
 
     def _differs_in_float64(self, before: int, after: int) -> bool:
         snapshots = [self.runs_at(position) for position in (before, after)]
@@ -175,45 +167,3 @@ class GraphSteps:
         old, new = (snapshot.tensors(WIDE) for snapshot in snapshots)
         gaps = (distance(new[slot].array, old[slot].array) for slot in old.keys() & new.keys())
         return any(gap.worst > _FLOAT64_NOISE for gap in gaps)
-
-
-def with_first_wrong(
-    outcome: Outcome, comparison: Comparison, old: Sequence[Event], new: Sequence[Event]
-) -> Outcome:
-    """Return the outcome with the first inner tensor that differs between two traces."""
-    if not comparison.wrong:
-        return outcome
-    tolerance = _inner_tolerance(comparison)
-    pairs = [(compared.before, compared.after) for compared in comparison.wrong]
-    return _with_divergence(outcome, first_wrong(old, new, pairs, tolerance), tolerance)
-
-
-def _inner_tolerance(comparison: Comparison) -> Distance:
-    """Tight enough for the error that the outputs show, and no tighter than rounding."""
-    first, rounding = comparison.wrong[0], floor(comparison.precision.computed)
-    shown = first.before.shape == first.after.shape and distance(
-        first.after.array, first.before.array
-    )
-    scale = shown.typical / 10 / rounding.typical if shown and rounding.typical else 0
-    return rounding * min(max(scale or _INNER_MARGIN, 1), _INNER_MARGIN)
-
-
-def _with_divergence(outcome: Outcome, found: Divergence | None, tolerance: Distance) -> Outcome:
-    if found is None:
-        return outcome
-    site, got, want = found.site, found.got, found.want
-    if got.shape == want.shape:
-        errors = scaled_errors(got, want)
-        limit = tolerance.worst if (errors > tolerance.worst).any() else tolerance.typical
-        flipped = classes(got) != classes(want)
-        note = describe_class_change(got[flipped]) or None
-        kind = FindingKind.NOT_FINITE if note else FindingKind.WRONG_VALUES
-        ruling = Ruling(Status.DRIFT, flipped if note else errors > limit, note=note, kind=kind)
-    else:
-        ruling = Ruling(
-            Status.DRIFT, note=f"its shape was {list(want.shape)}", kind=FindingKind.WRONG_SHAPE
-        )
-    numbers = figures(site.name, got, want, ruling)
-    tensor = WrongTensor(site.name, site.expression, numbers, found.cause)
-    op = site.op if site.kernel is None else plain_op_name(site.op)
-    return replace(outcome, op=op, kernel=site.kernel, tensor=tensor, wrong_arrays=(want, got))

@@ -14,7 +14,6 @@ from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Array
 from relaywatch.execute.failure import Failure, FailureKind
-from relaywatch.explain.diff.rewrites import Rerun
 from relaywatch.results import (
     FindingKind,
     OutputFigures,
@@ -62,7 +61,6 @@ class ComparedValues:
 
     compared: Sequence[TensorComparison]
     traces: Callable[[], tuple[Sequence[Event], Sequence[Event]]] | None = None
-    rerun: Rerun | None = None  # for a graph step that drifts
 
 
 @dataclass(frozen=True)
@@ -93,6 +91,7 @@ class Outcome:
     witness_calls: Sequence[RecordedCall] = ()  # that call, after those that made its state
     wrong_arrays: tuple[Array, Array] | None = None  # of `tensor`: as expected, and as it is
     is_intended: bool = False
+    rewrite: WrongRewrite | None = None
     store: WrongStore | None = None
 
 

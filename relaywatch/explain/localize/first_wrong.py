@@ -66,6 +66,13 @@ def first_wrong(
     return earliest and search.explain(*earliest)
 
 
+def explain_pair(
+    in_old: Matcher, in_new: Matcher, want: TracedTensor, got: TracedTensor
+) -> Divergence:
+    """Return the divergence of a tensor that is known to have been meant to equal another."""
+    return _Search(in_old, in_new).explain(want, got)
+
+
 class _Search:
     """Walks back from the wrong outputs. Each pair is an earlier tensor and a later one."""
 
