@@ -21,7 +21,7 @@ from relaywatch.judge.rule import Ruling, describe_class_change
 from relaywatch.results import FindingKind, Status, WrongTensor
 
 _INNER_MARGIN = 8  # inner tensors are noisier than outputs
-_MOST_RERUNS = {False: 16, True: 3}  # by whether a run is slow
+_MOST_RERUNS = {False: 24, True: 3}  # by whether a run is slow
 
 
 def with_inner_fault(
@@ -47,9 +47,7 @@ def with_inner_fault(
         attributes = _attributes(runner, before, call), _attributes(runner, after, call)
         search = RewriteSearch(old, rerun, attributes, tolerance, _MOST_RERUNS[runner.is_slow])
         if confirmed := search.find(found):
-            sites = [event.site for event in new]
-            found = min(found, confirmed[1], key=lambda each: sites.index(each.site))
-            outcome = replace(outcome, rewrite=confirmed[0])
+            outcome, found = replace(outcome, rewrite=confirmed[0]), confirmed[1]
     return with_divergence(outcome, found, tolerance)
 
 

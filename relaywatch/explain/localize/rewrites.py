@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from relaywatch.data.execution import Corrections
-from relaywatch.data.graph import Event
+from relaywatch.data.graph import Event, Site
 from relaywatch.data.tensors import Tensor
 from relaywatch.explain.localize.alignment import align
 from relaywatch.explain.localize.first_wrong import Divergence, explain_pair
@@ -23,6 +23,7 @@ from relaywatch.judge.distance import Distance
 from relaywatch.results import WrongRewrite
 
 _MOST_TRIED = 4  # on each side, of the earliest tensors that have no equal
+_MOST_COMPARED = 8
 _Fixes = Mapping[int, tuple[TracedTensor, Tensor]]  # by event: an earlier tensor, laid out to fit
 
 
@@ -40,7 +41,7 @@ class RewriteSearch:
     runs_left: int
 
     def find(self, known: Divergence | None) -> tuple[WrongRewrite, Divergence] | None:
-        """Return the first wrong rewrite and its result, or None unless a rerun confirms one.
+        """Return the first wrong rewrite and tensor, or None unless a rerun confirms one.
 
         `known` is the first wrong tensor, as far as it is found without running anything.
         """
@@ -63,6 +64,10 @@ class RewriteSearch:
         is_kept = start.in_new.match(want.tensor) is not None
         right = len(run.rewritten - run.fixes.keys()) if run.is_right else None
         rewrite = WrongRewrite(() if is_kept else old, new, len(run.fixes), right)
+        # `known` stands unless it comes later, or is only an inner value of the rewrite.
+        sites, inner = [event.site for event in start.events], new[:-1]
+        if known and sites.index(known.site) <= first and _binding(known.site) not in inner:
+            return rewrite, known
         return rewrite, explain_pair(self.in_old, start.in_new, want, got)
 
     @cached_property
@@ -76,9 +81,14 @@ class RewriteSearch:
         return Matcher(self.old, self.tolerance)
 
     def _improved(self, run: _Run) -> _Run | None:
-        """The run with one more correction, which makes some later tensor right."""
-        for number, want, got in run.candidates():
-            if self.runs_left <= 0:
+        """The run with one more correction, which makes the outputs or some later tensor right.
+
+        Layers repeat, so a wrong correction may make a tensor right by chance. The first is
+        therefore taken only if none of a few others is enough by itself.
+        """
+        found = None
+        for count, (number, want, got) in enumerate(run.candidates()):
+            if self.runs_left <= 0 or (found and (run.fixes or count >= _MOST_COMPARED)):
                 break
             self.runs_left -= 1
             array = want.tensor.array
@@ -87,9 +97,10 @@ class RewriteSearch:
             with np.errstate(all="ignore"):
                 fix = want, Tensor.of(array.astype(got.tensor.array.dtype))
             tried = _Run(self, {**run.fixes, number: fix})
-            if tried.is_right or tried.right - run.right - {number}:
+            if tried.is_right:
                 return tried
-        return None
+            found = found or (tried if tried.right - run.right - {number} else None)
+        return found
 
 
 class _Run:
@@ -167,4 +178,8 @@ def _with_sources(last: TracedTensor, counts: Callable[[TracedTensor], bool]) ->
         found |= new
         pending += new
     sites = (t.event.site for t in sorted(found, key=lambda t: t.position) if t.event)
-    return tuple(dict.fromkeys(f"{site.name} = {site.expression}" for site in sites))
+    return tuple(dict.fromkeys(map(_binding, sites)))
+
+
+def _binding(site: Site) -> str:
+    return f"{site.name} = {site.expression}"
