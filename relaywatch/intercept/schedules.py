@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 from typing import Any, Protocol
@@ -37,6 +37,7 @@ class _Followed:
     start: ModuleView | None  # None if the schedule was made unseen
     last: ModuleView
     instructions: int
+    is_new: bool = True  # no pass has begun or returned since it was first seen
 
 
 class _Thread(threading.local):
@@ -62,13 +63,25 @@ def listening_to_schedules(listener: Callable[[], ScheduleListener | None]) -> I
         release()
 
 
-def notice_changes(*, is_last: bool = False) -> None:
-    """Report what C++ has done to this thread's schedules. With `is_last`, forget them then."""
+def notice_changes() -> None:
+    """Report what C++ has done to this thread's schedules."""
     for schedule in [] if _THREAD.is_busy else list(_THREAD.followed):
         with suppress(Exception):
-            _catch_up(schedule)
-    if is_last:
-        _THREAD.followed.clear()
+            _catch_up(schedule).is_new = False
+
+
+def notice_changes_in_pass() -> None:
+    """Do the same as a pass returns, and stop following the schedules that it made."""
+    own = [schedule for schedule, followed in _THREAD.followed.items() if followed.is_new]
+    notice_changes()
+    for schedule in own:
+        del _THREAD.followed[schedule]
+
+
+def notice_last_changes() -> None:
+    """Do the same as a watch ends, and stop following any."""
+    notice_changes()
+    _THREAD.followed.clear()
 
 
 def _patch(patches: ExitStack) -> None:
@@ -96,6 +109,8 @@ def _busy() -> Iterator[None]:
 
 def _is_ignored() -> bool:
     """Whether the caller is another primitive, a replay, or MetaSchedule with a candidate."""
+    if isinstance(threading.current_thread(), threading._DummyThread):  # one of TVM's own
+        return True
     frame: FrameType | None = sys._getframe()
     while frame is not None and not _THREAD.is_busy:
         module = str(frame.f_globals.get("__name__"))
@@ -117,7 +132,7 @@ def _copy(copy: Any, schedule: Any) -> Any:
     made = copy(schedule)
     with suppress(Exception):
         if not _is_ignored():
-            _follow(made, _Followed(**vars(_catch_up(schedule))))
+            _follow(made, replace(_catch_up(schedule), is_new=True))
     return made
 
 

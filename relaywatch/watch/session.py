@@ -23,7 +23,12 @@ from relaywatch.intercept import intercepted
 from relaywatch.intercept.calls import listening_to_calls
 from relaywatch.intercept.imports import is_importing, models_in
 from relaywatch.intercept.interrupts import INTERRUPTS
-from relaywatch.intercept.schedules import listening_to_schedules, notice_changes
+from relaywatch.intercept.schedules import (
+    listening_to_schedules,
+    notice_changes,
+    notice_changes_in_pass,
+    notice_last_changes,
+)
 from relaywatch.intercept.tuning import TuningWatch
 from relaywatch.ir.compat.registry import function_names
 from relaywatch.ir.modules import ModuleView
@@ -114,7 +119,7 @@ class Session:
         """Note that a pass has returned."""
         with INTERRUPTS.in_hook():
             self._tuning.after_pass(module, info)
-            notice_changes()
+            notice_changes_in_pass()
             self._record(lambda recorder: recorder.after_pass(module, info))
 
     def note_primitive(self, change: Primitive, split: Callable[[], Sequence[Primitive]]) -> None:
@@ -227,7 +232,7 @@ class Session:
                 elif journal.recording.stray_error is None:
                     script_error = reason
 
-        notice_changes(is_last=True)
+        notice_last_changes()
         with self._while_recording, self._lock:
             if not self.was_interrupted:
                 self._record(end)

@@ -24,7 +24,7 @@ require_tvm()
 
 from relaywatch.intercept.everywhere import Everywhere  # noqa: E402
 from relaywatch.intercept.interrupts import INTERRUPTS  # noqa: E402
-from relaywatch.intercept.schedules import notice_changes  # noqa: E402
+from relaywatch.intercept.schedules import notice_last_changes  # noqa: E402
 from relaywatch.watch.crash_guard import GuardProcess  # noqa: E402
 from relaywatch.watch.session import Session  # noqa: E402
 
@@ -144,7 +144,7 @@ class WatchedTest:
                 self._discard(report)
 
     def _finish(self) -> Report | None:
-        notice_changes(is_last=True)  # which may start the session
+        notice_last_changes()  # which may start the session
         was_listening, self._is_listening = self._is_listening, False
         session, self._session = self._session, None
         try:

@@ -81,3 +81,9 @@ def test_only_the_c_librarys_own_functions_are_trusted_to_stay_the_same(
 ):
     kernel, _ = save_kernel(calling(function, imported)(doubling())["main"], {})
     assert load(kernel).calls_out == calls_out
+
+
+def test_a_pass_that_calls_a_function_that_is_not_linked_is_not_blamed():
+    report = watched(calling("from_a_library"), doubling())
+    assert (report.verdict, statuses(report)) == ("inconclusive", {"Outline": "skipped"})
+    assert "from_a_library, which is not linked" in report.reason

@@ -14,6 +14,7 @@ from relaywatch.data.execution import UndefinedOperation
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
+from relaywatch.errors import Unsupported
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
 from relaywatch.ir.tir.analysis.normal_form import normal_form
@@ -34,6 +35,7 @@ from relaywatch.ir.tir.source import load_kernel, save_kernel
 
 _Cells = TypeVar("_Cells")
 _CACHED_KERNELS = 4096
+_RESOLVED_BY_TVM = ("TVM", "__tvm", "llvm.")
 _IMPORTS = frozenset({"pragma_import_llvm", "pragma_import_c"})
 _CALLS_OUT = (
     "call_extern",
@@ -125,6 +127,7 @@ class LoadedKernel:
         return self._builds[opt_level, asserts]
 
     def _find_build(self, opt_level: int, asserts: bool) -> Build:
+        self._require_symbols()
         names_instructions = self.contents.calls("call_llvm_intrin") or any(
             name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.contents.strings
         )
@@ -217,12 +220,26 @@ class LoadedKernel:
             return True
         if not self.contents.calls("call_pure_extern") or is_gpu_code(self.contents):
             return False
-        return not all(
-            _is_in_c_library(str(node.args[0].value))
-            for function in (self.function, *self.callees.values())
+        return not all(map(_is_in_c_library, self._symbols("call_pure_extern")))
+
+    def _symbols(self, *ops: str) -> list[str]:
+        """The C functions that it calls by these operators."""
+        functions = (self.function, *self.callees.values()) if self.contents.calls(*ops) else ()
+        return [
+            str(node.args[0].value)
+            for function in functions
             for node in post_order(function.body)
-            if kind_of(node) == "Call" and getattr(node.op, "name", "").endswith("call_pure_extern")
-        )
+            if kind_of(node) == "Call" and getattr(node.op, "name", "").endswith(ops)
+        ]
+
+    def _require_symbols(self) -> None:
+        """LLVM's JIT may leave an unknown function at address 0, and the crash would be blamed."""
+        if self.imports_code or is_gpu_code(self.contents):
+            return
+        for symbol in self._symbols("call_extern", "call_pure_extern"):
+            is_tvms = symbol.startswith(_RESOLVED_BY_TVM) or symbol in self.callee_names
+            if not (is_tvms or _is_in_c_library(symbol) or hasattr(ctypes.CDLL(None), symbol)):
+                raise Unsupported(f"it calls the C function {symbol}, which is not linked here")
 
     @property
     def imports_code(self) -> bool:

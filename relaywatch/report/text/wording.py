@@ -94,7 +94,7 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
         rows.append(("in", report.module_names[step.module]))
     if finding.call:
         rows.append(("call", finding.call))
-    elif finding.function and (finding.function != "main" or _has_several_functions(report)):
+    elif finding.function and (finding.function != "main" or _has_several_functions(report, step)):
         rows.append(("function", finding.function))
     if finding.reason:
         rows.append(("what happened", finding.reason))
@@ -129,8 +129,9 @@ def finding_rows(report: Report, finding: Finding) -> list[Row]:
     return rows
 
 
-def _has_several_functions(report: Report) -> bool:
-    return report.coverage is not None and len(report.coverage.functions) > 1
+def _has_several_functions(report: Report, step: Step | None) -> bool:
+    functions = report.coverage.functions if report.coverage else ()
+    return sum(step is None or each.module == step.module for each in functions) > 1
 
 
 def _same_figures(first: OutputFigures, second: OutputFigures) -> bool:
