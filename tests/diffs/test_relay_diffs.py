@@ -124,6 +124,20 @@ def test_names_follow_the_printer_through_lets_branches_and_other_functions():
     ]
 
 
+def test_an_importers_layer_is_given_beside_the_name():
+    def layer(op):
+        x, span = relay.var("x", shape=(4,)), tvm.ir.Span(tvm.ir.SourceName("act"), 0, 0, 0, 0)
+        inner = relay.Call(relay.op.get(op), [x], span=span)
+        return tvm.IRModule.from_expr(relay.Function([x], relay.exp(inner)))
+
+    report = report_on(layer("sin"), becomes(layer("cos")))
+    assert (report.culprit.tensor.name, report.culprit.tensor.expression) == (
+        "%0",
+        "cos(%x) in act",
+    )
+    assert [node.layer for node in report.diff().graph.after if node.is_first_wrong] == ["act"]
+
+
 def test_a_wrong_kernel_is_kept_whole_and_its_tensor_has_a_map():
     x = relay.var("x", shape=(2, 4))
     module = tvm.IRModule.from_expr(relay.nn.softmax(relay.exp(x)))

@@ -74,7 +74,9 @@ function scrollToFault(pre) {
   const row = pre.querySelector(".wrong-line") ?? changed.find((each) => /^.\s*\w+\[.*\] = /.test(each.textContent)) ?? changed[0];
   if (!row) return;
   const room = innerHeight - pre.getBoundingClientRect().top;
-  const wanted = row.offsetTop + 160 < Math.min(room, pre.clientHeight) ? 0 : row.offsetTop - 40;
+  let last = row;
+  while (last.nextElementSibling?.matches(".added, .removed, .store")) last = last.nextElementSibling;
+  const wanted = last.offsetTop + last.offsetHeight < Math.min(room, pre.clientHeight) ? 0 : row.offsetTop - 40;
   // Space after the last line lets a late one rise to the part of the box that is on the screen.
   const lacking = wanted + pre.clientHeight - pre.scrollHeight;
   if (lacking > 0 && room > 0 && room < pre.clientHeight) {
