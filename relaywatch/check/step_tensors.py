@@ -75,8 +75,11 @@ def _side(runner: FunctionRunner, position: int, call: int | None) -> Side:
 
 def _by_name(events: Sequence[Event]) -> dict[str, Array]:
     arrays, counts = {}, Counter[str]()
+    homes = Counter(name for name, _ in {(event.site.name, event.site.within) for event in events})
     for event in events:
-        counts[name := event.site.name] += 1
+        name, within = event.site.name, event.site.within
+        name = f"{within}.{name}" if within and homes[name] > 1 else name
+        counts[name] += 1
         name += f"#{counts[name]}" if counts[name] > 1 else ""
         for index, output in enumerate(event.outputs):
             arrays[f"{name}[{index}]" if len(event.outputs) > 1 else name] = output.array

@@ -112,7 +112,7 @@ def _step(index: int, module: int, checked: CheckedStep, diff: StepDiff | None) 
         outputs=outcome.outputs,
         error=outcome.error,
         total_error=outcome.total_error,
-        changes=diff.changes if diff else None,
+        changes=diff.changes if diff and (checked.after or diff.maps) else None,
         kind=recorded.kind,
         skip_code=outcome.skip_code if outcome.status is Status.SKIPPED else None,
         instruction=getattr(recorded, "instruction", None),

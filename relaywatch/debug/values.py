@@ -17,7 +17,7 @@ from relaywatch.execute.pool import Pool
 from relaywatch.explain.localize.alignment import align
 from relaywatch.ir.editing.rebuild import restore
 from relaywatch.ir.modules import on_deep_stack
-from relaywatch.results import Report, Step, StepModules, StepTensors
+from relaywatch.results import DiffNode, Report, Step, StepModules, StepTensors
 
 _MOST_NAMES = 30
 
@@ -52,7 +52,8 @@ def tensors_of(report: Report, step: Step, name: str | None, output: int | None)
         known = [*after.outputs, *after.inner]
         listed = ", ".join(known[:_MOST_NAMES]) + (", …" if known[_MOST_NAMES:] else "")
         raise LookupError(f"Step {step.index} leaves no tensor {name!r}. It has: {listed}.")
-    expected, actual = before.inner.get(_name_before(report, step, name)), after.inner[name]
+    expected = before.inner.get(_name_before(report, step, name, before.inner))
+    actual = after.inner[name]
     if expected is not None and expected.shape != actual.shape and expected.size == actual.size:
         expected = align(expected, actual).apply(expected, actual.shape)
     return _copied(expected, actual)
@@ -117,15 +118,20 @@ def _first_to_differ(traced: TracedStep) -> str:
     return min(outputs, key=is_same.__getitem__)
 
 
-def _name_before(report: Report, step: Step, name: str) -> str:
+def _name_before(report: Report, step: Step, name: str, before: Mapping[str, Array]) -> str:
     """The name of a tensor's partner in the graph diff, since passes number their results anew."""
     graph = report.diffs[step.index].graph if step.index in report.diffs else None
     plain = name.partition("#")[0].partition("[")[0]
-    nodes = [node for node in graph.after if node.name == plain and node.computes] if graph else []
-    if graph is None or not nodes:
+    after = [n for n in graph.after if n.computes and plain in _names_of(n)] if graph else []
+    if graph is None or not after:
         return name
-    partner = nodes[0].partner
-    return "" if partner is None else graph.before[partner].name + name.removeprefix(plain)
+    partner = min(after, key=lambda node: node.group is not None).partner
+    names = [] if partner is None else _names_of(graph.before[partner])
+    return next((n for each in names if (n := each + name.removeprefix(plain)) in before), "")
+
+
+def _names_of(node: DiffNode) -> list[str]:
+    return [f"{node.group}.{node.name}", node.name] if node.group else [node.name]
 
 
 def _copied(expected: Array | None, actual: Array) -> StepTensors:

@@ -63,7 +63,8 @@ def check_recording(
             keep_calls=calls.__setitem__,
             states_before=states_before,
         )
-    write_settings(folder, _saved_options(options))
+    if recording.modules:
+        write_settings(folder, _saved_options(options))
     for finding in report.findings:
         if finding.step in calls:
             later = None if finding is report.culprit else finding.step

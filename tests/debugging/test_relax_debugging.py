@@ -1,6 +1,7 @@
 """`compare`, `intended`, and a step's modules and tensors."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import tvm_ffi
 from schedule_kit import matmul, padded, tiled, without_border
 from support import relax_faults as faults
 from support.relax_networks import compile_llvm, function
-from support.watching import blame, watched
+from support.watching import TESTS, blame, watched
 from tvm import relax
 from tvm.relax import op
 from typer.testing import CliRunner
@@ -72,6 +73,23 @@ def test_tensors_of_a_kernel_and_of_inputs_that_a_search_found():
     rare = compare(wide, function({"x": (2, 4)}, lambda _, x: op.clip(op.abs(x), 0.0, 50.0)))
     expected, actual = rare.tensors()
     assert (expected.max() > 50, actual.max(), rare.culprit.condition is None) == (True, 50, False)
+
+
+def test_a_tensor_is_paired_with_its_match_through_fusion():
+    fusion = [relax.transform.LegalizeOps(), relax.transform.AnnotateTIROpPattern()]
+    passes = tvm.transform.Sequential([*fusion, relax.transform.FuseOps()])
+    report = watched(passes, network(), inputs=[X])
+    (node,) = (node for node in report.diff("FuseOps").graph.after if "sin" in node.op)
+    pair = report.tensors("FuseOps", name=node.name)
+    np.testing.assert_allclose(pair, [np.sin(np.tanh(X))] * 2, rtol=1e-5)
+
+
+def test_a_released_run_gives_its_modules_and_tensors():
+    report = open_run(shutil.copytree(TESTS / "saved_runs/format-1", "old"))
+    if not tvm.__version__.startswith(report.environment["tvm"][:4]):
+        pytest.skip("another TVM saved it")
+    assert not tvm_ffi.structural_equal(*report.modules())
+    assert not np.allclose(*report.tensors())
 
 
 def test_a_pass_that_raised_has_its_module_and_traceback_but_no_tensors():

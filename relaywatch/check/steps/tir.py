@@ -207,7 +207,8 @@ class TirSteps:
         is_wrong = comparison.status.is_wrong
         outcome = replace(outcome, outputs=figures_of(comparison))
         if comparison.status is not Status.EXACT:
-            values = ComparedValues(comparison.worst_call)
+            in_kernel = outcome.compared_values.compared if outcome.compared_values else ()
+            values = ComparedValues([*in_kernel, *comparison.worst_call])
             outcome = replace(outcome, compared_values=values, call=comparison.call)
         if tolerance is not None and outcome.status is not Status.CRASH:
             if is_wrong:

@@ -19,7 +19,7 @@ from relaywatch.data.tensors import Tensor
 from relaywatch.explain.localize.alignment import align
 from relaywatch.explain.localize.first_wrong import Divergence, explain_pair
 from relaywatch.explain.localize.matching import Matcher, Trace, TracedTensor
-from relaywatch.judge.distance import Distance
+from relaywatch.judge.distance import Distance, classes
 from relaywatch.results import WrongRewrite
 
 _MOST_TRIED = 4  # on each side, of the earliest tensors that have no equal
@@ -64,11 +64,21 @@ class RewriteSearch:
         is_kept = start.in_new.match(want.tensor) is not None
         right = len(run.rewritten - run.fixes.keys()) if run.is_right else None
         rewrite = WrongRewrite(() if is_kept else old, new, len(run.fixes), right)
-        # `known` stands unless it comes later, or is only an inner value of the rewrite.
-        sites, inner = [event.site for event in start.events], new[:-1]
-        if known and sites.index(known.site) <= first and _binding(known.site) not in inner:
+        if known is not None and self._stands(known, start, first, new[:-1]):
             return rewrite, known
         return rewrite, explain_pair(self.in_old, start.in_new, want, got)
+
+    def _stands(self, known: Divergence, start: _Run, end: int, inner: Sequence[str]) -> bool:
+        """Whether `known` is still the first wrong tensor, given the rewrite that ends at `end`.
+
+        One inside the rewrite may be meant to differ. Putting it right then mends nothing.
+        """
+        number = [event.site for event in start.events].index(known.site)
+        if number >= end or _binding(known.site) not in inner or classes(known.got).any():
+            return number <= end
+        if known.want.shape != known.got.shape:
+            return True
+        return self.rerun(((number, (Tensor.of(known.want.astype(known.got.dtype)),)),))[1]
 
     @cached_property
     def old(self) -> Trace:

@@ -10,6 +10,7 @@ from relaywatch.report.text.coverage import coverage_rows, has_several_modules
 from relaywatch.report.text.numbers import number, percent
 from relaywatch.results import (
     Finding,
+    FindingKind,
     OutputFigures,
     Report,
     SkipCode,
@@ -52,9 +53,15 @@ def _has_unchecked_step(report: Report) -> bool:
     return any(step.skip_code is not SkipCode.BISECTED for step in skipped)
 
 
+def _unfinished(report: Report) -> set[int]:
+    """The steps that raised or died, and so returned no module."""
+    kinds = (FindingKind.RAISED, FindingKind.DIED, FindingKind.BUILD_FAILED)
+    return {finding.step for finding in report.findings if finding.kind in kinds}
+
+
 def _changed(report: Report) -> str:
     steps = [step for step in report.steps if step.kind is not StepKind.INPUT]
-    changed = sum(step.status is not Status.UNCHANGED for step in steps)
+    changed = sum(step.status is not Status.UNCHANGED for step in steps) - len(_unfinished(report))
     modules = len({step.module for step in report.steps})
     target = f"{modules} modules" if modules > 1 else "the module"
     return f"{changed} of {len(steps)} steps changed {target}"
@@ -179,13 +186,16 @@ def describe_figures(figures: OutputFigures) -> str:
 def tally(report: Report) -> str:
     """Return how many steps changed the module, and how many of those have each status."""
     steps = (step for step in report.steps if step.kind is not StepKind.INPUT)
+    unfinished = _unfinished(report)
+    steps = (step for step in steps if step.index not in unfinished)
     counts = Counter(step.status for step in steps if not _is_checked_later(step))
     apart = (Status.UNCHANGED, Status.SKIPPED)
     parts = [f"{counts[s]} {s}" for s in Status if counts[s] and s not in apart]
     if together := sum(map(_is_checked_later, report.steps)):
         parts.append(f"{together} checked with a later primitive")
     parts.append(f"{counts[Status.SKIPPED]} skipped")
-    return f"{_changed(report)}: {', '.join(parts)}"
+    rest = f"; {len(unfinished)} did not finish" if unfinished else ""
+    return f"{_changed(report)}: {', '.join(parts)}{rest}"
 
 
 def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
