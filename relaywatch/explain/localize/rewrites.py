@@ -76,8 +76,9 @@ class RewriteSearch:
         number = [event.site for event in start.events].index(known.site)
         if number >= end or _binding(known.site) not in inner or classes(known.got).any():
             return number <= end
-        if known.want.shape != known.got.shape:
-            return True
+        values = [np.sort(a, axis=None) for a in (known.got, start.result_of(end).tensor.array)]
+        if known.want.shape != known.got.shape or np.array_equal(*values):
+            return True  # the rest of the rewrite only moves its elements
         return self.rerun(((number, (Tensor.of(known.want.astype(known.got.dtype)),)),))[1]
 
     @cached_property
@@ -138,20 +139,23 @@ class _Run:
         """Those of `right` that get their results in a new way. Each ends one rewrite."""
         search = self._search
 
+        def equals(tensors: Sequence[Tensor]) -> tuple[TracedTensor | None, ...]:
+            return tuple(m.traced if m else None for m in map(search.in_old.match, tensors))
+
         def way(event: Event, side: int) -> Hashable:
-            matches = map(search.in_old.match, (*event.inputs, *event.outputs))
-            tensors = tuple(each and each.traced for each in matches)
+            tensors = equals((*event.inputs, *event.outputs))
             return event.site.op, search.attributes[side].get(event.site.name), tensors
 
         known = {way(event, 0) for event in search.before}
-        # An operator that happens to leave these inputs as they are would count as an end.
-        idle = {event.outputs for event in search.before if _is_idle(event)}
-        events = {number: self.events[number] for number in self.right}
-        return {
-            number
-            for number, event in events.items()
-            if way(event, 1) not in known and (event.outputs in idle or not _is_idle(event))
-        }
+        # A new transpose ends no rewrite, nor does an operator that happens to change nothing.
+        idle = {event.outputs for event in search.before if set(event.outputs) <= set(event.inputs)}
+
+        def computes(event: Event) -> bool:
+            inputs, outputs = (set(equals(side)) for side in (event.inputs, event.outputs))
+            return event.outputs in idle or not outputs <= inputs
+
+        events = ((number, self.events[number]) for number in self.right)
+        return {n for n, event in events if way(event, 1) not in known and computes(event)}
 
     def candidates(self) -> Iterator[tuple[int, TracedTensor, TracedTensor]]:
         """Yield an event, what it may have been meant to give, and what it gave."""
@@ -165,10 +169,6 @@ class _Run:
             is_single = got.event is not None and len(got.event.outputs) == 1
             if is_single and want.tensor.size == got.tensor.size:
                 yield self._numbers[id(got.event)], want, got
-
-
-def _is_idle(event: Event) -> bool:
-    return all(output in event.inputs for output in event.outputs)
 
 
 def _leading_to_nothing_right(trace: Trace, other: Matcher) -> list[TracedTensor]:
