@@ -77,7 +77,7 @@ class RewriteSearch:
         if number >= end or _binding(known.site) not in inner or classes(known.got).any():
             return number <= end
         values = [np.sort(a, axis=None) for a in (known.got, start.result_of(end).tensor.array)]
-        if known.want.shape != known.got.shape or np.array_equal(*values):
+        if known.want.shape != known.got.shape or np.array_equal(values[0], values[1]):
             return True  # the rest of the rewrite only moves its elements
         return self.rerun(((number, (Tensor.of(known.want.astype(known.got.dtype)),)),))[1]
 
