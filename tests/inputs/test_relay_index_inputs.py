@@ -17,10 +17,10 @@ IMAGE = relay.var("image", shape=(3, 2, 9, 21))
 def generated(body):
     """Return the generated arrays by the names of the parameters."""
     module = relay.transform.InferType()(tvm.IRModule.from_expr(body))
-    graph = dataflow_of("main", {"main": module["main"]}, {}, WeightTable({}))
+    graph = dataflow_of("main", {"main": module["main"]}, {}, WeightTable({}), {})
     generator = Generator([0], {}, Style(), 0)
     pairs = zip(graph.nodes, parameter_constraints(graph), strict=False)
-    return {node.name: generator.value(node.type, constraint).array for node, constraint in pairs}
+    return {node.name[1:]: generator.value(node.type, limit).array for node, limit in pairs}
 
 
 def joined(batch, boxes):

@@ -164,7 +164,8 @@ class _Run:
         pairs = [(float(i + j), w, g) for i, w in enumerate(lost) for j, g in enumerate(gained)]
         for rank, got in enumerate(gained):  # an operator may have been added to a right result
             matches = filter(None, (self._search.in_old.match(s.tensor) for s in got.sources))
-            pairs += [(rank + 0.5, match.traced, got) for match in matches]
+            alike = (m.traced for m in matches if m.traced.tensor.dtype == got.tensor.dtype)
+            pairs += [(rank + 0.5, want, got) for want in alike]
         for _, want, got in sorted(pairs, key=lambda pair: pair[0]):
             is_single = got.event is not None and len(got.event.outputs) == 1
             if is_single and want.tensor.size == got.tensor.size:

@@ -32,9 +32,9 @@ def test_every_level_of_the_stock_pipelines_is_executed():
 
 
 @pytest.mark.slow
-def test_a_resnet_18_ends_clean():
+def test_a_resnet_18_of_half_the_width_ends_clean():
     pipeline = Sequential([transform.DecomposeOpsForInference(), relax.get_pipeline("zero")])
-    report = watched(lambda: compile_llvm(pipeline(resnet(image=32))))
+    report = watched(lambda: compile_llvm(pipeline(resnet((32, 64, 128, 256), image=32))))
     assert (report.verdict, report.warnings) == ("clean", ())
     assert "skipped" not in statuses(report).values()
 

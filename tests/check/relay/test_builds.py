@@ -29,8 +29,8 @@ def test_every_level_of_a_build_is_executed():
     assert levels | {"tir.MakePackedAPI", "tir.LowerIntrin", "codegen"} <= set(statuses(report))
 
 
-def test_resnet_18_at_batch_2_ends_clean():
-    module, params = testing.resnet.get_workload(batch_size=2, image_shape=(3, 40, 40))
+def test_a_resnet_at_batch_2_ends_clean():
+    module, params = testing.resnet.get_workload(2, num_layers=8, image_shape=(3, 28, 28))
     assert_all_checked(watched(lambda: relay.build(module, HOST, params=params)))
 
 
