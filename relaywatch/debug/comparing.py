@@ -58,7 +58,8 @@ def compare_quietly(a: Any, b: Any, parsed: Options) -> Report:
     if before != first.original:  # only the original says what its inputs must be
         steps.append(RecordedStep(_FIRST_RUN, snapshot=before))
         parsed = replace(parsed, intended=(*parsed.intended, _FIRST_RUN))
-    steps.append(RecordedStep(StepKind.COMPARE.value, snapshot=after, kind=StepKind.COMPARE))
+    changed = None if after == before else after
+    steps.append(RecordedStep(StepKind.COMPARE.value, snapshot=changed, kind=StepKind.COMPARE))
     session = Session(parsed)
     session.add_module(
         RecordedModule(first.original, [*steps], target=second.target or first.target)

@@ -206,6 +206,12 @@ def test_compare_refuses_what_is_no_module(other, message):
         compare(network(), other)
 
 
+def test_a_module_is_the_same_as_itself(capsys):
+    module = matmul()
+    assert compare(module, module, effort="quick").verdict == "clean"
+    assert "the two modules are the same" in capsys.readouterr().err
+
+
 def test_compare_is_inconclusive_for_other_parameters():
     assert compare(matmul(), matmul(4), effort="quick").reason_code == "signature changed"
 

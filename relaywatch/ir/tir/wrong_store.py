@@ -52,7 +52,7 @@ def first_wrong_store(
     for right, store, at in sorted(pairs, key=lambda pair: pair[1].time)[:_MOST_STARTS]:
         found.append(_earliest(right, store, known) if right else (want[at].item(), store))
     expected, store = min(found, key=lambda pair: pair[1].time)
-    is_result = store.memory is new.arguments[argument].data
+    is_result = buffer is not None and store.memory is new.arguments[argument].data
     place = (name, indices(store.offset // got.itemsize)) if is_result else None
     return WrongStore(
         *(place or (store.buffer, store.indices)),

@@ -38,7 +38,9 @@ def sentence(report: Report) -> str:
     if report.verdict is Verdict.INCONCLUSIVE:
         return str(report.reason)
     if compared := [step for step in report.steps if step.kind is StepKind.COMPARE]:
-        beyond = "" if compared[0].status is Status.EXACT else ", but for rounding"
+        if compared[0].status is Status.UNCHANGED:
+            return "the two modules are the same"
+        beyond = ", but for rounding" * (compared[0].status in (Status.ROUNDING, Status.LOSSY))
         return f"the two modules give the same results{beyond}"
     if all(s.status is Status.UNCHANGED or s.kind is StepKind.INPUT for s in report.steps):
         return f"no pass changed the module{tuning.caveat(report)}"
