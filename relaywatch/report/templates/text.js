@@ -76,7 +76,9 @@ function scrollToFault(pre) {
   const room = innerHeight - pre.getBoundingClientRect().top;
   let last = row;
   while (last.nextElementSibling?.matches(".added, .removed, .store")) last = last.nextElementSibling;
-  const wanted = last.offsetTop + last.offsetHeight < Math.min(room, pre.clientHeight) ? 0 : row.offsetTop - 40;
+  // No further than shows them all, since the loops above a store say what its indices mean.
+  const hidden = last.offsetTop + last.offsetHeight - Math.min(room, pre.clientHeight);
+  const wanted = hidden < 0 ? 0 : Math.min(hidden + 24, row.offsetTop - 40);
   // Space after the last line lets a late one rise to the part of the box that is on the screen.
   const lacking = wanted + pre.clientHeight - pre.scrollHeight;
   if (lacking > 0 && room > 0 && room < pre.clientHeight) {
