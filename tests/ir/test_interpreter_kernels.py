@@ -146,11 +146,6 @@ def test_a_loop_that_never_ends_gets_no_opinion():
         result(kernel("while a[0] > 0:", "    T.evaluate(0)"), max_stores=10)
 
 
-def test_gpu_threads_get_no_opinion():
-    with pytest.raises(NoOpinion, match="GPU threads"):
-        result(kernel("i = T.launch_thread('threadIdx.x', 4)", "out[i] = a[i]"))
-
-
 @pytest.mark.parametrize("wrong", [np.zeros(5, "int32"), np.zeros(4, "float32"), 3])
 def test_arguments_that_do_not_fit_the_signature_get_no_opinion(wrong):
     with pytest.raises(NoOpinion, match="argument a"):

@@ -267,7 +267,7 @@ def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) ->
             wide=wide,
         )
     except interpreter.Fault as error:
-        is_stray = isinstance(error, interpreter.OutOfBoundsWrite)
+        is_stray = isinstance(error, interpreter.OutOfBounds)
         kind = FailureKind.OUT_OF_BOUNDS if is_stray else FailureKind.RAISED
         raise Failed(Failure(kind, f"has a fault: {error}", name, str(error))) from error
     except interpreter.NoOpinion as error:

@@ -38,7 +38,7 @@ def first_wrong_store(
     name = f"argument {argument}" if buffer is None else str(buffer.name)
 
     def last(log: StoreLog, at: int) -> Store | None:
-        return log.last_store(log.arguments[argument].data, at * got.itemsize)
+        return log.last_store(log.arguments[argument].allocation, at * got.itemsize)
 
     def indices(at: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(at, results[1].shape)))
@@ -52,7 +52,7 @@ def first_wrong_store(
     for right, store, at in sorted(pairs, key=lambda pair: pair[1].time)[:_MOST_STARTS]:
         found.append(_earliest(right, store, known) if right else (want[at].item(), store))
     expected, store = min(found, key=lambda pair: pair[1].time)
-    is_result = buffer is not None and store.memory is new.arguments[argument].data
+    is_result = buffer is not None and store.memory is new.arguments[argument].allocation
     place = (name, indices(store.offset // got.itemsize)) if is_result else None
     return WrongStore(
         *(place or (store.buffer, store.indices)),

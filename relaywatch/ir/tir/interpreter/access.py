@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
-from . import nodes
-from .errors import NoOpinion, OutOfBoundsWrite
+from . import batch_access, nodes
+from .errors import NoOpinion, OutOfBounds
+from .history import Site
 from .machine import Layout, Machine, Thunk, always, refusal
 from .memory import Pointer, poison_value
 from .nodes import Buffer
@@ -45,10 +46,10 @@ def element(layout: Layout, indices: Sequence[Thunk]) -> Thunk:
         raise NoOpinion("a buffer is indexed with the wrong number of indices")
     terms, offset = list(zip(indices, layout.strides, strict=True)), layout.offset or always(0)
 
-    def position() -> int:
-        total: int = offset()
+    def position() -> Any:
+        total = offset()
         for index, stride in terms:
-            total += index() * stride()
+            total = total + index() * stride()
         return total
 
     return position
@@ -65,12 +66,19 @@ def _lane_positions(machine: Machine, buffer: Buffer, indices: Sequence[Any]) ->
     width = buffer.lanes
     if not indices or nodes.type_of(indices[-1])[1] == 1:
         position = _scalar_position(machine, buffer, indices)
-        return lambda: range(start := position() * width, start + width)
+
+        def consecutive() -> list[Any]:
+            start = position() * width
+            return [start + lane for lane in range(width)]
+
+        return consecutive
     layout, (*outer, last) = layout_of(machine, buffer), machine.translate_all(indices)
     row, stride = element(layout, [*outer, always(0)]), layout.strides[-1]
 
     def positions() -> list[int]:
         start, step = row(), stride()
+        if width == 1 and type(start) is type(step) is int and (start, step) == (0, 1):
+            return list(last())
         return [(start + index * step) * width + lane for index in last() for lane in range(width)]
 
     return positions
@@ -113,8 +121,8 @@ def address(machine: Machine, node: Any, indices: Sequence[Any]) -> Thunk:
 def load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -> Thunk:
     """Translate a load from the buffer `node`.
 
-    A read outside the allocation gives the poison value. It is no fault, since `Select` may load a
-    value and discard it.
+    On a CPU, a read outside the allocation gives the poison value. It is no fault, since `Select`
+    may load a value and discard it.
     """
     read, log = _load(machine, node, indices, predicate), machine.log
     if log is None:
@@ -149,18 +157,27 @@ def _unlogged(
     machine: Machine, buffer: Buffer, indices: Sequence[Any]
 ) -> tuple[Thunk, list[Thunk]]:
     """Thunks for an access's positions and its indices, whose own loads are not noted again."""
-    quiet = replace(machine, log=None)
-    return _lane_positions(quiet, buffer, indices), quiet.translate_all(indices)
+    with machine.translating(log=None):
+        return _lane_positions(machine, buffer, indices), machine.translate_all(indices)
 
 
 def _load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -> Thunk:
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
     outside, mask = poison_value(scalar, machine.poison_byte), _mask(machine, predicate, lanes)
+    site = Site(buffer.name, machine.statement)
+    in_batch = partial(
+        batch_access.load_if_inside if machine.may_discard else batch_access.load,
+        machine,
+        site,
+        scalar,
+    )
     if lanes == 1:
         position = _scalar_position(machine, buffer, indices)
 
         def load_scalar() -> Any:
+            if machine.batch is not None:
+                return in_batch(pointer(), position())
             cells, first, count = pointer().view(scalar)
             at = first + position()
             return cells[at] if 0 <= at < count else outside
@@ -169,32 +186,54 @@ def _load(machine: Machine, node: Any, indices: Sequence[Any], predicate: Any) -
     positions = _lane_positions(machine, buffer, indices)
 
     def load_vector() -> list[Any]:
-        cells, first, count = pointer().view(scalar)
+        lanes, start = zip(positions(), mask(), strict=True), pointer()
+        if machine.batch is not None:
+            return [
+                in_batch(start, at)
+                if active is True
+                else batch_access.load_if(machine, site, scalar, start, at, active)
+                for at, active in lanes
+            ]
+        cells, first, count = start.view(scalar)
         return [
             cells[first + at] if active and 0 <= first + at < count else outside
-            for at, active in zip(positions(), mask(), strict=True)
+            for at, active in lanes
         ]
 
     return load_vector
 
 
 def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predicate: Any) -> Thunk:
-    """Translate a store to the buffer `node`. One outside it raises `OutOfBoundsWrite` when run."""
+    """Translate a store to the buffer `node`. One outside it raises `OutOfBounds` when run."""
+    buffer = nodes.buffer_of(node)
+    if nodes.type_of(value) != (buffer.scalar, _lanes(buffer, indices)):
+        name = nodes.dtype_name(value)
+        raise NoOpinion(f"a {name} is stored to {buffer.scalar.name} {buffer.name}")
+    return store_of(machine, node, indices, machine.translate(value), predicate)
+
+
+def store_of(
+    machine: Machine, node: Any, indices: Sequence[Any], compute: Thunk, predicate: Any = None
+) -> Thunk:
+    """Return a thunk that stores what `compute` gives, which must have the right type."""
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
-    if nodes.type_of(value) != (scalar, lanes):
-        raise NoOpinion(f"a {nodes.dtype_name(value)} is stored to {scalar.name} {buffer.name}")
-    compute, mask = machine.translate(value), _mask(machine, predicate, lanes)
+    mask, site = _mask(machine, predicate, lanes), Site(buffer.name, machine.statement)
+    in_batch = partial(
+        batch_access.store, machine, site, scalar, machine.gpu.write or batch_access.write
+    )
 
     def stray(at: int, count: int) -> NoReturn:
-        raise OutOfBoundsWrite(
-            f"write to element {at} of {buffer.name}, whose allocation holds {count}"
-        )
+        raise OutOfBounds(f"write to element {at} of {buffer.name}, whose allocation holds {count}")
 
     if lanes == 1:
         position = _scalar_position(machine, buffer, indices)
 
         def store_scalar() -> None:
+            if machine.group is not None:
+                machine.group.between_statements()
+                in_batch(pointer(), [compute()], [position()], [True])
+                return
             machine.stores += 1
             if machine.stores > machine.max_stores:
                 machine.refuse_more_stores()
@@ -209,11 +248,13 @@ def store(machine: Machine, node: Any, indices: Sequence[Any], value: Any, predi
     positions = _lane_positions(machine, buffer, indices)
 
     def store_vector() -> None:
+        if machine.group is not None:
+            machine.group.between_statements()
+            in_batch(pointer(), compute(), positions(), mask())
+            return
         # Each lane counts, so that vectorizing a kernel does not move it across `max_stores`.
         flags = mask()
-        machine.stores += sum(flags)
-        if machine.stores > machine.max_stores:
-            machine.refuse_more_stores()
+        machine.count_stores(sum(flags))
         results = compute()
         cells, first, count = pointer().view(scalar)
         for at, result, active in zip(positions(), results, flags, strict=True):

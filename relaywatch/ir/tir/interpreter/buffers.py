@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from . import access, nodes
+from .batch import defined, held, hold, uniform
 from .dtypes import parse
 from .errors import NoOpinion
 from .machine import Layout, Machine, Thunk, always
-from .memory import point_at
+from .memory import Pointer, point_at
 from .nodes import Buffer
 
 
 def _allocation(machine: Machine, data: Any, cell_size: int, shape: Sequence[Any]) -> Thunk:
-    extents = machine.translate_all(shape)
-    return machine.variables.binder(
-        data, lambda: machine.allocate(cell_size * math.prod(extent() for extent in extents))
-    )
+    extents, scope = machine.translate_all(shape), nodes.scope_of(data)
+    machine.gpu.scopes.add(scope)
+
+    def reserve() -> Pointer:
+        cells = math.prod(uniform(extent(), "the size of a buffer") for extent in extents)
+        return machine.allocate(cell_size * cells, scope)
+
+    return machine.variables.binder(data, reserve)
 
 
 def allocate(machine: Machine, node: Any) -> Thunk:
@@ -30,7 +35,7 @@ def allocate_constant(machine: Machine, node: Any) -> Thunk:
     """Translate `AllocateConst`, which binds a variable to the constant's data."""
     if node.data is None:
         raise NoOpinion("a constant that is stored outside the function")
-    pointer = point_at(node.data.numpy(), {} if machine.wide else None)
+    pointer = point_at(node.data.numpy(), machine.wide)
     return machine.variables.binder(node.buffer_var, always(pointer))
 
 
@@ -52,14 +57,8 @@ def declare(machine: Machine, node: Any) -> Thunk:
     return machine.variables.binder(node.buffer, machine.translate(node.data))
 
 
-@contextmanager
-def _laid_out(machine: Machine, buffer: Buffer, layout: Layout) -> Iterator[None]:
-    outer = machine.layouts
-    machine.layouts = {**outer, buffer.identity: layout}
-    try:
-        yield
-    finally:
-        machine.layouts = outer
+def _laid_out(machine: Machine, buffer: Buffer, layout: Layout) -> AbstractContextManager[None]:
+    return machine.translating(layouts={**machine.layouts, buffer.identity: layout})
 
 
 def realize(machine: Machine, node: Any) -> Thunk:
@@ -95,7 +94,7 @@ def matched(
     offset = [0]
 
     def locate() -> None:
-        offset[0] = corner()
+        offset[0] = hold(machine.batch, defined(corner()))
 
     fields = [
         (target.data, variables.reader(source.data)),
@@ -104,7 +103,7 @@ def matched(
         *zip(target.shape, machine.translate_all(extents[dropped:]), strict=True),
     ]
     steps = [variables.binder(field, value) for field, value in fields if _is_bindable(field)]
-    with _laid_out(machine, target, Layout(strides, lambda: offset[0])):
+    with _laid_out(machine, target, Layout(strides, lambda: held(machine.batch, offset[0]))):
         yield [locate, *steps]
 
 

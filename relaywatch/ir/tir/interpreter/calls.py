@@ -1,10 +1,26 @@
 """Translates calls: builtins, intrinsics, C functions and other PrimFuncs."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from . import access, arithmetic, control, expressions, functions, nodes, packed
+import numpy as np
+
+from . import (
+    access,
+    arithmetic,
+    array_arithmetic,
+    control,
+    expressions,
+    functions,
+    jumps,
+    nodes,
+    packed,
+)
+from .batch import defined, uniform
 from .errors import NoOpinion, UndefinedValue
+from .gpu import async_copies, atomics, matrices, reductions, threads, warps
 from .intrinsics import FLOAT_FUNCTIONS, intrinsic
 from .machine import Machine, Thunk, Translator, always
 from .memory import Pointer
@@ -12,6 +28,10 @@ from .memory import Pointer
 _C_FUNCTIONS = {*FLOAT_FUNCTIONS, "nextafter"}
 # tir.round took ties away from zero, and later to even; tirx.round takes them to even.
 _RENAMED = {"tir.round": "round_either_way", "tirx.round": "nearbyint"}
+# A GPU's names for a function of half, float or double, such as `hexp`, `__expf` and `exp`.
+_GPU_FUNCTION = re.compile(r"(?:__|precise::|fast::|native_)?h?(\w+?)f?")
+_GPU_NAMES = {"abs": "fabs", "popc": "popcount", "popcll": "popcount", "clzll": "clz"}
+_SET_DEVICE = "__tvm_set_device"
 
 
 def translate_call(machine: Machine, call: Any) -> Thunk:
@@ -32,7 +52,9 @@ def _pure(machine: Machine, name: str, call: Any, operands: Sequence[Any]) -> Th
         result, scalars = nodes.type_of(call)[0], [nodes.type_of(each)[0] for each in operands]
     except NoOpinion:
         raise NoOpinion(f"unsupported call to {name}") from None
-    return expressions.lanewise(machine, intrinsic(name, scalars, result, machine.wide), operands)
+    operation = intrinsic(name, scalars, result, machine.wide)
+    on_arrays = array_arithmetic.intrinsic(name, result, machine.wide)
+    return expressions.lanewise(machine, call, operands, operation, on_arrays)
 
 
 def _llvm_intrinsic(machine: Machine, call: Any) -> Thunk:
@@ -54,6 +76,8 @@ def _extern(machine: Machine, call: Any) -> Thunk:
     name = str(symbol.value)
     if name in machine.functions:
         return functions.call(machine, name, operands)
+    if machine.gpu.extents and (found := _gpu_function(machine, name, call, operands)):
+        return found
     types = {nodes.dtype_name(expr) for expr in (call, *operands)}
     if types == {"float64"} and name in _C_FUNCTIONS:
         return _pure(machine, name, call, operands)
@@ -62,9 +86,36 @@ def _extern(machine: Machine, call: Any) -> Thunk:
     raise NoOpinion(f"unsupported call to {name}")
 
 
-def _if_then_else(machine: Machine, call: Any) -> Thunk:
-    is_vector = nodes.type_of(call.args[0])[1] > 1
-    return (expressions.select if is_vector else control.branch)(machine, *call.args)
+def _gpu_function(machine: Machine, name: str, call: Any, operands: Sequence[Any]) -> Thunk | None:
+    if name in atomics.C_ATOMICS:
+        return atomics.atomic(atomics.C_ATOMICS[name], machine, operands)
+    if name in warps.C_SHUFFLES:
+        return warps.shuffle(*warps.C_SHUFFLES[name], machine, call, operands)
+    if name == "__activemask":
+        return warps.BUILTINS["tvm_warp_activemask"](machine, call)
+    match = _GPU_FUNCTION.fullmatch(name)
+    for stem in (name, name.removesuffix("f"), *([match[1], f"{match[1]}f"] if match else ())):
+        plain = _GPU_NAMES.get(stem, stem)
+        if plain in _C_FUNCTIONS or plain in ("popcount", "clz"):
+            return _pure(machine, plain, call, operands)
+    return None
+
+
+def _packed_call(machine: Machine, call: Any) -> Thunk:
+    """The only packed functions that are known choose a device, or launch a kernel on it."""
+    symbol, *operands = call.args
+    name = str(nodes.optional(symbol, "value"))
+    if name == _SET_DEVICE:
+        return always(0)
+    if name not in machine.functions:
+        raise NoOpinion("the kernel makes a packed call")
+    if str(call.op.name).endswith("lowered"):
+        values = packed.stacked_arguments(machine, operands)
+    else:
+        thunks = machine.translate_all(operands)
+        values = lambda: [thunk() for thunk in thunks]  # noqa: E731
+    machine.gpu.extents.append((name, always(1)))  # so that no loop round it runs as a batch
+    return lambda: threads.launch_by_name(machine, name, values())
 
 
 def _reinterpret(machine: Machine, call: Any) -> Thunk:
@@ -75,7 +126,10 @@ def _reinterpret(machine: Machine, call: Any) -> Thunk:
         return always(None)
     source, target = nodes.type_of(value)[0], nodes.type_of(call)[0]
     operation = arithmetic.reinterpret(source, target, machine.wide)
-    return expressions.lanewise(machine, operation, [value])
+    if nodes.type_of(value)[1] != nodes.type_of(call)[1]:
+        raise NoOpinion("unsupported reinterpret that changes the number of lanes")
+    on_arrays = array_arithmetic.reinterpret(source, target) if source is not target else operation
+    return expressions.lanewise(machine, call, [value], operation, on_arrays)
 
 
 def _moved(machine: Machine, base: Any, count: Any, cell_size: int) -> Thunk:
@@ -100,7 +154,7 @@ def _access_pointer(machine: Machine, call: Any) -> Thunk:
 
 def _address_of(machine: Machine, call: Any) -> Thunk:
     (load,) = call.args
-    if nodes.kind(load) not in ("BufferLoad", "TensorLoad"):
+    if not nodes.is_load(load):
         raise NoOpinion("unsupported address of something that is not a buffer element")
     return access.address(machine, nodes.accessed_buffer(load), list(load.indices))
 
@@ -112,7 +166,7 @@ def _is_null(machine: Machine, call: Any) -> Thunk:
 
 def _allocate_workspace(machine: Machine, call: Any) -> Thunk:
     size = machine.translate(call.args[2])
-    return lambda: machine.allocate(size())
+    return lambda: machine.allocate(uniform(size(), "the size of a workspace"))
 
 
 def _masked_load(machine: Machine, call: Any) -> Thunk:
@@ -129,8 +183,8 @@ def _active_lanes(machine: Machine, call: Any) -> Thunk:
     lanes, (base, limit) = nodes.type_of(call)[1], machine.translate_all(call.args)
 
     def mask() -> list[bool]:
-        start, end = base(), limit()
-        if min(start, end) < 0:  # LLVM compares them as unsigned.
+        start, end = defined(base()), defined(limit())
+        if min(np.min(start), np.min(end)) < 0:  # LLVM compares them as unsigned.
             raise UndefinedValue("a lane mask with a negative bound")
         return [start + lane < end for lane in range(lanes)]
 
@@ -150,13 +204,8 @@ def _combine(machine: Machine, call: Any) -> Thunk:
 
 
 def _assume(machine: Machine, call: Any) -> Thunk:
-    condition = machine.translate(call.args[0])
-
-    def check() -> None:
-        if not condition():
-            raise NoOpinion("the arguments break an assumption of the kernel")
-
-    return check
+    error = partial(NoOpinion, "the arguments break an assumption of the kernel")
+    return control.requirement(machine.translate(call.args[0]), error)
 
 
 def _first_operand(machine: Machine, call: Any) -> Thunk:
@@ -168,20 +217,25 @@ def _nothing(machine: Machine, call: Any) -> Thunk:
 
 
 _BUILTINS: dict[str, Translator] = {
+    **async_copies.BUILTINS,
+    **atomics.BUILTINS,
+    **matrices.BUILTINS,
+    **warps.BUILTINS,
     "TVMBackendAllocWorkspace": _allocate_workspace,
     "TVMBackendFreeWorkspace": _nothing,
     "address_of": _address_of,
     "assume": _assume,
-    "break_loop": lambda machine, call: control.jump(control.Break),
+    "break_loop": lambda machine, call: control.jump(jumps.Break),
     "buffer_data": _first_operand,
     "call_extern": _extern,
+    "call_ffi_kernel": _packed_call,
     "call_llvm_intrin": _llvm_intrinsic,
     "call_llvm_pure_intrin": _llvm_intrinsic,
     "call_pure_extern": _extern,
-    "continue_loop": lambda machine, call: control.jump(control.Continue),
+    "continue_loop": lambda machine, call: control.jump(jumps.Continue),
     "get_active_lane_mask": _active_lanes,
     "handle_add_byte_offset": lambda machine, call: _moved(machine, call.args[0], call.args[1], 1),
-    "if_then_else": _if_then_else,
+    "if_then_else": lambda machine, call: expressions.if_then_else(machine, *call.args),
     "ignore_loop_partition": _first_operand,
     "isnullptr": _is_null,
     "likely": _first_operand,
@@ -189,10 +243,15 @@ _BUILTINS: dict[str, Translator] = {
     "masked_store": _masked_store,
     "prefetch": _nothing,
     "reinterpret": _reinterpret,
-    "ret": lambda machine, call: control.jump(control.Return, _first_operand(machine, call)),
+    "ret": lambda machine, call: control.jump(jumps.Return, _first_operand(machine, call)),
+    "thread_return": lambda machine, call: control.jump(jumps.Return),
     "tvm_access_ptr": _access_pointer,
+    "tvm_call_packed": _packed_call,
+    "tvm_call_packed_lowered": _packed_call,
+    "tvm_stack_alloca": packed.stack,
     "tvm_struct_get": packed.struct_get,
     "tvm_struct_set": packed.struct_set,
+    "tvm_thread_allreduce": reductions.allreduce,
     "tvm_thread_invariant": _first_operand,
     "vectorcombine": _combine,
     "vectorhigh": _half,

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from . import arithmetic, control, nodes, packed
+from . import arithmetic, jumps, nodes, packed
+from .batch import PartlyUndefined
 from .dtypes import parse
 from .errors import Fault, NoOpinion
 from .machine import Machine, Thunk
@@ -17,7 +19,10 @@ def run_entry(machine: Machine, name: str, arguments: Sequence[Any], values: Seq
     """Run the entry function. `values` are the arguments with each array replaced by a pointer."""
     function = machine.functions[name]
     if nodes.is_packed(function):
-        _bind_parameters(machine, function, packed.parameter_values(function, arguments, values))
+        target = nodes.gpu_target(machine.functions.values())
+        _bind_parameters(
+            machine, function, packed.parameter_values(function, arguments, values, target)
+        )
     else:
         _bind_parameters(machine, function, values)
         buffers = [nodes.parameter_buffer(function, parameter) for parameter in function.params]
@@ -37,34 +42,41 @@ def call(machine: Machine, name: str, operands: Sequence[Any]) -> Thunk:
     # These take DLTensors, which only a packed call can build.
     if nodes.is_packed(function) or len(nodes.optional(function, "buffer_map") or ()):
         raise NoOpinion("the kernel makes a packed call")
-    arguments, variables = machine.translate_all(operands), machine.variables.values
+    arguments = machine.translate_all(operands)
+    return lambda: run_callee(machine, name, [argument() for argument in arguments])
 
-    def run() -> Any:
-        machine.step()
-        values, caller = [argument() for argument in arguments], variables.copy()
+
+def run_callee(machine: Machine, name: str, values: Sequence[Any]) -> Any:
+    """Run another function on these values, and return what it returns."""
+    machine.step()
+    variables = machine.variables.values
+    caller = variables.copy()
+    variables.clear()
+    try:
+        _bind_parameters(machine, machine.functions[name], values)
+        return _run_body(machine, name)
+    finally:
         variables.clear()
-        try:
-            _bind_parameters(machine, function, values)
-            return _run_body(machine, name)
-        finally:
-            variables.clear()
-            variables.update(caller)
-
-    return run
+        variables.update(caller)
 
 
-def _run_body(machine: Machine, name: str) -> Any:
+def body_of(machine: Machine, name: str) -> Thunk:
+    """Return the thunk of a function's body, which is translated once."""
     if name not in machine.bodies:
         function = machine.functions[name]
         attrs = function.attrs
         if attrs is not None and "layout_transform_map" in attrs:
             raise NoOpinion("a layout transform is pending on the kernel's buffers")
         machine.bodies[name] = machine.translate(function.body)
+    return machine.bodies[name]
+
+
+def _run_body(machine: Machine, name: str) -> Any:
     try:
-        machine.bodies[name]()
-    except control.Return as returned:
+        body_of(machine, name)()
+    except jumps.Return as returned:
         return returned.args[0]
-    except (control.Break, control.Continue):
+    except jumps.Jump:
         raise NoOpinion("a jump outside any loop") from None
     return 0
 
@@ -72,19 +84,20 @@ def _run_body(machine: Machine, name: str) -> Any:
 def _bind_parameters(machine: Machine, function: Any, values: Sequence[Any]) -> None:
     if len(values) != len(function.params):
         raise NoOpinion(f"the kernel takes {len(function.params)} arguments, not {len(values)}")
-    variables = machine.variables.values
+    bind = machine.variables.bind
     for parameter, value in zip(function.params, values, strict=True):
         buffer = nodes.parameter_buffer(function, parameter)
         is_number = isinstance(value, int | float)
-        if is_number == (buffer is not None or nodes.is_pointer(parameter)):
+        is_data = is_number or isinstance(value, np.ndarray | list | PartlyUndefined)
+        if is_data == (buffer is not None or nodes.is_pointer(parameter)):
             raise NoOpinion(f"argument {parameter.name} is of the wrong kind")
         if buffer is not None:
             machine.parameter_buffers.add(buffer.identity)
-            variables[nodes.identity(buffer.data)] = value
+            bind(nodes.identity(buffer.data), value)
         elif is_number:
-            variables[nodes.identity(parameter)] = _converted(machine, parameter, value)
+            bind(nodes.identity(parameter), _converted(machine, parameter, value))
         else:
-            variables[nodes.identity(parameter)] = value
+            bind(nodes.identity(parameter), value)
         if buffer is not None and not buffer.is_variable:
             machine.variables.undefined[nodes.identity(parameter)] = "a DLTensor is read directly"
 

@@ -35,27 +35,31 @@ _SPELLED_ALIKE = (
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "trunc", "fabs", "rint"),
 )
 _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-FLOAT_FUNCTIONS: dict[str, Operation] = {
+ARRAY_FUNCTIONS: dict[str, Operation] = {
     **{name: getattr(np, name) for name in _SPELLED_ALIKE},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _INVERSES},
-    "copysign": _copysign,
-    "erf": math.erf,
+    "erf": np.vectorize(math.erf, [np.float64]),
     "exp10": lambda x: np.power(10.0, x),
     "nearbyint": np.rint,
     "pow": np.power,
-    "round": _round_half_away,
-    "round_either_way": _round_either_way,
     "roundeven": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
-_PREDICATES: dict[str, Operation] = {
+FLOAT_FUNCTIONS: dict[str, Operation] = {
+    **ARRAY_FUNCTIONS,
+    "copysign": _copysign,
+    "erf": math.erf,
+    "round": _round_half_away,
+    "round_either_way": _round_either_way,
+}
+PREDICATES: dict[str, Operation] = {
     "isnan": math.isnan,
     "isinf": math.isinf,
     "isfinite": math.isfinite,
 }
 # Calls before TVM 0.27, and nodes since.
-_OPERATORS = {
+OPERATORS = {
     "bitwise_and": "BitwiseAnd",
     "bitwise_or": "BitwiseOr",
     "bitwise_xor": "BitwiseXor",
@@ -66,10 +70,10 @@ _OPERATORS = {
 
 def intrinsic(name: str, operands: Sequence[Scalar], result: Scalar, wide: bool) -> Operation:
     """Return the function for an intrinsic. Raises `NoOpinion` if it is not supported."""
-    if name in _PREDICATES:
-        return _PREDICATES[name]
-    if name in _OPERATORS:
-        return arithmetic.binary(_OPERATORS[name], result, wide)
+    if name in PREDICATES:
+        return PREDICATES[name]
+    if name in OPERATORS:
+        return arithmetic.binary(OPERATORS[name], result, wide)
     if operands and result.is_float:
         return _float_intrinsic(name, operands, result, wide)
     if operands and not any(operand.is_float for operand in operands):

@@ -1,7 +1,10 @@
 """Reads TIR nodes the same way on every TVM version."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from relaywatch.ir.compat.nodes import post_order
 
 from .dtypes import Scalar, parse
 from .errors import NoOpinion
@@ -60,6 +63,75 @@ def is_pointer(expr: Any) -> bool:
 def type_of(expr: Any) -> tuple[Scalar, int]:
     """Return an expression's element type and number of lanes."""
     return parse(dtype_name(expr))
+
+
+def has_number_type(expr: Any) -> bool:
+    """Return whether an expression is a number, and neither a handle nor void."""
+    return dtype_name(expr) not in ("handle", "void", "")
+
+
+def is_load(node: Any) -> bool:
+    """Return whether a node is a buffer's element."""
+    return kind(node) in ("BufferLoad", "TensorLoad")
+
+
+def variables_in(expr: Any) -> list[int]:
+    """Return the identity of each variable that an expression uses."""
+    return [identity(node) for node in post_order(expr) if is_variable(node)]
+
+
+def _pointed_at(pointer: Any) -> Any:
+    """The variable or the buffer that a pointer is made from."""
+    while kind(pointer) in ("Call", "Cast") or is_load(pointer):
+        if kind(pointer) == "Call":
+            pointer = pointer.args[str(pointer.op.name).endswith("tvm_access_ptr")]
+        else:
+            pointer = accessed_buffer(pointer) if is_load(pointer) else pointer.value
+    return pointer
+
+
+def pointer_name(pointer: Any) -> str:
+    """Return the name of the buffer that a pointer is into."""
+    return str(optional(_pointed_at(pointer), "name") or "a buffer")
+
+
+def _declared_type(data: Any) -> Any:
+    return data.ty if has(data, "ty") else optional(data, "type_annotation")
+
+
+def pointee(pointer: Any) -> tuple[Scalar, int]:
+    """Return the element type and lane count that a pointer is declared with."""
+    element = optional(_declared_type(pointer), "element_type")
+    return parse(str(optional(element, "dtype") or ""))
+
+
+def scope_of(data: Any) -> str:
+    """Return the storage scope of a buffer's data, such as "shared"."""
+    return str(optional(_declared_type(data), "storage_scope") or "global")
+
+
+def _attribute(function: Any, name: str) -> Any:
+    attrs = function.attrs
+    return next(
+        (
+            attrs[key]
+            for key in (name, f"tir.{name}", f"tirx.{name}")
+            if attrs is not None and key in attrs
+        ),
+        None,
+    )
+
+
+def launch_parameters(function: Any) -> list[str] | None:
+    """Return what a device kernel is launched with besides its arguments, if it is one."""
+    found = _attribute(function, "kernel_launch_params")
+    return None if found is None else [str(each) for each in found]
+
+
+def gpu_target(functions: Iterable[Any]) -> Any | None:
+    """Return the target of the first function that is bound to a GPU."""
+    targets = (_attribute(function, "target") for function in functions)
+    return next((t for t in targets if t is not None and "gpu" in map(str, t.keys)), None)
 
 
 def is_packed(function: Any) -> bool:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import calls, expressions, statements
-from .dtypes import parse
+from . import calls, expressions, nodes, statements
+from .dtypes import Scalar, parse
 from .errors import NoOpinion
 from .functions import run_entry
-from .machine import Machine
-from .memory import Pointer, Shadow, point_at
+from .machine import GpuState, Machine
+from .memory import Indices, Memory, Pointer, aligned, point_at_all
 from .store_log import StoreLog
 
 Argument = NDArray[Any] | int | float
@@ -28,23 +28,32 @@ def interpret(
     wide: bool = False,
     max_stores: int = 20_000,
     log: StoreLog | None = None,
+    unrounded: Mapping[int, NDArray[Any]] | None = None,
+    synced: frozenset[str] = frozenset(),
 ) -> list[Argument]:
     """Call `functions[entry]`, updating its arrays in place, and return the arguments.
 
     Arrays are C-contiguous and may overlap. Scratch memory starts filled with `poison_byte`, and so
-    does anything read from outside an allocation. With `wide`, every float is computed in float64
-    and float arrays are returned as unrounded float64 copies. Each lane of a vector store counts
-    towards `max_stores`. `log` is filled with the stores.
+    does anything that a CPU reads from outside an allocation. With `wide`, every float is computed
+    in float64, starting from the `unrounded` values of the arguments at those places, and float
+    arrays are returned as float64 copies. Each lane of a vector store counts towards `max_stores`,
+    and a batch counts as `Machine.count_batch` says. `log` is filled with the stores. `synced` are
+    the scopes of a GPU's memory whose barriers have been placed.
 
     Raises `Fault` if the kernel certainly misbehaves, and `NoOpinion` if there is no one right
     answer or it cannot be found. Either may leave the arrays partly written.
     """
-    shadow: Shadow | None = {} if wide else None
-    values = [_value(argument, shadow) for argument in arguments]
-    machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores, log)
+    values, gpu = _values(arguments, wide), GpuState(synced)
+    if (target := nodes.gpu_target(functions.values())) is not None:
+        # Some targets give 1 for a size that is not known, and then use no warp intrinsic.
+        gpu.warp_size = max(int(target.attrs.get("thread_warp_size", 1)), 1)
+    machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores, log, gpu)
     if log is not None:
         log.arguments = values
     with np.errstate(all="ignore"):
+        for place, exact in (unrounded or {}).items():
+            memory, at, scalar = _elements(arguments[place], values[place])
+            memory.write(at, scalar, exact.reshape(-1))
         try:
             run_entry(machine, entry, arguments, values)
         except RecursionError:
@@ -54,23 +63,25 @@ def interpret(
         return [_unrounded(*pair) for pair in zip(arguments, values, strict=True)]
 
 
-def _value(argument: Argument, shadow: Shadow | None) -> Any:
-    if isinstance(argument, np.ndarray):
-        parse(argument.dtype.name)  # Refuses a type that is not supported.
-        return point_at(argument, shadow)
+def _values(arguments: Sequence[Argument], wide: bool) -> list[Any]:
+    arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
+    for array in arrays:
+        parse(array.dtype.name)  # Refuses a type that is not supported.
+    pointers = iter(point_at_all(arrays, wide))
+    return [next(pointers) if isinstance(each, np.ndarray) else _number(each) for each in arguments]
+
+
+def _number(argument: Any) -> int | float:
     return int(argument) if isinstance(argument, int | np.integer | np.bool_) else float(argument)
 
 
+def _elements(array: Any, pointer: Pointer) -> tuple[Memory, Indices, Scalar]:
+    scalar, allocation = parse(array.dtype.name)[0], pointer.allocation
+    return allocation.memory, np.arange(array.size) + aligned(allocation.origin, scalar), scalar
+
+
 def _unrounded(argument: Argument, pointer: Pointer) -> Argument:
-    if not isinstance(argument, np.ndarray):
+    if not (isinstance(argument, np.ndarray) and parse(argument.dtype.name)[0].is_float):
         return argument
-    scalar = parse(argument.dtype.name)[0]
-    if not scalar.is_float:
-        return argument
-    result = argument.astype(np.float64)
-    flat, cells = result.reshape(-1), pointer.view(scalar)[0]
-    # A large argument is mostly unwritten, so visit only the cells that have a shadow.
-    offsets = (address - pointer.origin for address in pointer.shadow or ())
-    for index in {offset // scalar.size for offset in offsets if 0 <= offset < argument.nbytes}:
-        flat[index] = cells[index]
-    return result
+    memory, at, scalar = _elements(argument, pointer)
+    return memory.read(at, scalar).reshape(argument.shape)

@@ -47,7 +47,9 @@ class StoreLog:
         """Note the value, or the lanes, that a load gave."""
         offsets = (pointer.offset + at * buffer.scalar.size for at in positions)
         pairs = zip(loaded if isinstance(loaded, list) else [loaded], offsets, strict=True)
-        self._loads.append([Load(value, self.last_store(pointer.data, at)) for value, at in pairs])
+        self._loads.append(
+            [Load(value, self.last_store(pointer.allocation, at)) for value, at in pairs]
+        )
 
     def note_store(
         self, statement: Any, buffer: Buffer, pointer: Pointer, positions: Any, indices: list[Any]
@@ -59,7 +61,14 @@ class StoreLog:
                 own = tuple(i[lane % len(i)] if isinstance(i, list) else i for i in indices)
                 fed = [lanes[lane % len(lanes)] for lanes in loads]
                 value, offset = cells[first + at], pointer.offset + at * buffer.scalar.size
-                self._writers[id(pointer.data), offset] = Store(
-                    len(self.values), statement, buffer.name, own, value, fed, pointer.data, offset
+                self._writers[id(pointer.allocation), offset] = Store(
+                    len(self.values),
+                    statement,
+                    buffer.name,
+                    own,
+                    value,
+                    fed,
+                    pointer.allocation,
+                    offset,
                 )
                 self.values.append(value)
