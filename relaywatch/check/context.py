@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from relaywatch.data.execution import Run
@@ -80,6 +80,7 @@ class Context:
     warnings: WarningLog
     checked_from: int = 0  # the position of the baseline. Steps up to it are not checked.
     on_checked: OnChecked | None = None
+    simulated: set[str] = field(default_factory=set)  # the kernels that the simulator has run
 
     def seconds_allowed(self, usual: float | None) -> float:
         """Return a snapshot's time limit. `usual` is the original's time, if that is known."""
@@ -97,7 +98,9 @@ class Context:
                 f"still {doing} {kernel}{step}, after {waited:.0f} s of at most {limit:.0f} s"
             )
 
-        return self.pool.ask(job, seconds, on_wait)
+        run = self.pool.ask(job, seconds, on_wait)
+        self.simulated.update(run.simulated if isinstance(run, Run) else ())
+        return run
 
     def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
         """Return the dataflow graph of a function, or None if it cannot be read."""

@@ -113,4 +113,5 @@ def joined(modules: Sequence[Coverage]) -> Coverage:
         tuple(function for each in modules for function in each.functions),
         tuple(name for each in modules for name in each.kernels_run),
         tuple(name for each in modules for name in each.kernels_not_run),
+        tuple(name for each in modules for name in each.kernels_simulated),
     )

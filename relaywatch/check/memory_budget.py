@@ -10,7 +10,7 @@ import psutil
 from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep
 from relaywatch.data.cost import Cost
-from relaywatch.data.device import Device
+from relaywatch.data.device import Device, real
 from relaywatch.data.recording import Skip
 from relaywatch.data.signature import Signature
 from relaywatch.data.text import describe_seconds, describe_size
@@ -63,7 +63,7 @@ def fit_to_machine(
     is_only_scheduled = len(changes) > 1 and all(change.is_primitive for change in changes[1:])
     if is_only_scheduled and context.options.timeout is None:
         allowed = _UNBUILT_SCHEDULE_SECONDS
-    if device is not None or iterations <= allowed * _MOST_ITERATIONS_PER_SECOND:
+    if real(device) or iterations <= allowed * _MOST_ITERATIONS_PER_SECOND:
         return None
     return Skip(
         SkipCode.TOO_SLOW,

@@ -69,7 +69,11 @@ def check_module(
         steps = _with_codegen_crash(context, plan, steps, stray_error)
     steps = [_with_suspects(steps, at, results) for at in range(len(steps))]
     device = plan.device if entries.chosen else None
-    return CheckedModule(steps, device, unchecked_reason, results.coverage())
+    coverage = results.coverage()
+    simulated = tuple(name for name in coverage.kernels_run if name in context.simulated)
+    context.simulated.clear()
+    coverage = replace(coverage, kernels_simulated=simulated)
+    return CheckedModule(steps, device, unchecked_reason, coverage)
 
 
 def _with_suspects(
@@ -132,12 +136,12 @@ def _missing_device(
     if plan.device_problem is None:
         return None
     if context.options.device.remote is not None:
-        effect = "snapshots ran on this machine's CPU"
+        reason = f"{plan.device_problem}, so snapshots ran on this machine's CPU"
     elif unchecked_reason is not None and unchecked_reason.code is SkipCode.NEEDS_GPU:
-        effect = "only the steps that a CPU can run were checked"
+        reason = f"{plan.device_problem}, and {unchecked_reason.reason}"
     else:
         return None
-    return Skip(SkipCode.NO_DEVICE, f"{plan.device_problem}, so {effect}")
+    return Skip(SkipCode.NO_DEVICE, reason)
 
 
 def _with_codegen_hint(plan: ModulePlan, outcome: Outcome) -> Outcome:

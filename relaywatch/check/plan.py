@@ -83,15 +83,16 @@ def plan_module(
     device, device_problem = choose_device(context, module)
     recorded = module.steps
     same = frozenset(at for at, s in enumerate(recorded, 1) if not getattr(s, "snapshot", True))
-    if module.original is not None and device is not None and device.is_gpu:
-        recorded = with_histories(module.original, recorded)
+    original = module.original
+    if original is not None and device is not None and device.is_gpu:
+        original, recorded = with_histories(original, recorded)
     steps = [RecordedStep(INPUT, kind=StepKind.INPUT), *recorded]
     problem = None if module.problem is None else Skip(SkipCode.NOT_RECORDED, module.problem)
-    if module.original is None:
+    if original is None:
         return _named(
             ModulePlan(number, steps, (), {}, same, device, device_problem, problem), module
         )
-    changes, signatures, not_loaded = _read_snapshots(context, module.original, steps, first_index)
+    changes, signatures, not_loaded = _read_snapshots(context, original, steps, first_index)
     if isinstance(steps[-1], RecordedStep) and (built := _for_codegen(context, changes[-1])):
         changes.append(
             ChangedStep(len(steps), CODEGEN, built, first_index + len(steps), is_tir_only=True)

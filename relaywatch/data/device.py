@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-CPU = "cpu"
+CPU, SIMULATOR = "cpu", "sim"
 GPUS = ("cuda", "opencl", "metal", "vulkan", "rocm")
 GPU_LIBRARY = re.compile(
     r"tvm\.contrib\.(cublas|cudnn|curand|cutlass|thrust|rocblas|hipblas|miopen|mps)\b"
@@ -59,7 +59,7 @@ class DeviceChoice:
 
 @dataclass(frozen=True)
 class Device:
-    """The GPU or the remote machine on which a check runs its kernels."""
+    """The GPU, the simulator or the remote machine on which a check runs its kernels."""
 
     kind: str
     index: int = 0
@@ -73,5 +73,20 @@ class Device:
         """Whether it is anything but a remote machine's CPU."""
         return self.kind != CPU
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether it is the GPU simulator. Kernels with no threads then run on this CPU."""
+        return self.kind == SIMULATOR
+
     def __str__(self) -> str:
+        if self.is_simulated:
+            return SIMULATOR
         return f"{'remote ' if self.is_remote else ''}{self.kind}:{self.index}"
+
+
+SIMULATED = Device(SIMULATOR, takes_unscheduled=False)
+
+
+def real(device: Device | None) -> Device | None:
+    """Return the device, unless it is the simulator, whose runs repeat as the CPU's do."""
+    return None if device is None or device.is_simulated else device

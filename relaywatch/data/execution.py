@@ -138,6 +138,8 @@ class KernelResult:
     is_widened: bool = False  # if so, the floats in `written` are float64
     undefined: tuple[UndefinedOperation, ...] = ()
     branches: tuple[tuple[Branch, Gaps], ...] = ()
+    is_simulated: bool = False
+    stores: int = 0  # the interpreter's count of its work
 
     @property
     def size(self) -> int:
@@ -178,6 +180,8 @@ class Run:
     operators: OperatorChecks = field(default_factory=OperatorChecks)
     # Why results were made up, each with what tells that call apart, such as its types.
     stand_ins: frozenset[tuple[str, str]] = frozenset()
+    # The kernels that ran on the GPU simulator, with the interpreter's count of their work.
+    simulated: Mapping[str, int] = field(default_factory=dict)
 
 
 def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:

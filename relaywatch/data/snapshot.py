@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 
 from relaywatch.data.tensors import Blob, Tensor
 
 SYNC_SCOPES = ("shared", "shared.dyn", "warp")
+_THREAD_TAG = re.compile(rb'Idx\.[xyz]"')
 
 
 def sync_mark(scope: str) -> str:
@@ -32,6 +35,20 @@ class Kernel:
     source: Blob
     engine: Engine = Engine.MINIMAL
     lowered_by: frozenset[str] = frozenset()  # the passes that have run, if it is for a GPU
+    # Its last version with no threads. A whole function runs that if this one cannot be run, so
+    # that the graph and the other kernels are still checked.
+    unscheduled: Kernel | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def has_threads(self) -> bool:
+        """Whether it, or a kernel that it launches, is bound to a GPU's threads."""
+        return _THREAD_TAG.search(self.source.data.data) is not None
+
+    @property
+    def synced_scopes(self) -> frozenset[str]:
+        """The scopes of memory whose barriers have been placed, or else never will be."""
+        is_final = self.engine is Engine.CODEGEN
+        return frozenset(s for s in SYNC_SCOPES if is_final or sync_mark(s) in self.lowered_by)
 
     def run_by(self, engine: Engine) -> Kernel:
         """Return the kernel with another engine. That of a `codegen` step is never replaced."""

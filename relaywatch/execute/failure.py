@@ -27,6 +27,8 @@ class FailureKind(Enum):
     DIED = auto()
     DEVICE_FAULT = auto()
     OUT_OF_BOUNDS = auto()
+    RACE = auto()
+    NEVER_WRITTEN = auto()
     TIMED_OUT = auto()
 
 

@@ -6,15 +6,15 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from relaywatch.data.device import CPU, GPUS, DeviceChoice, Remote, device_kind
+from relaywatch.data.device import CPU, GPUS, SIMULATOR, DeviceChoice, Remote, device_kind
 from relaywatch.errors import UsageError
 
 _NAME = re.compile(r"([a-z]+)(?::(\d+)|\((\d+)\))?")
 _DLPACK_TYPES = {1: CPU, 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _TYPES_PER_SESSION = 128  # a remote device's type also says which session it belongs to
 _FORMS = (
-    f"Give {', '.join((CPU, *GPUS))}, with an index as in cuda:1; or rpc://HOST:PORT[/DEVICE]; "
-    "or tracker://HOST:PORT/KEY[/DEVICE]."
+    f"Give {', '.join((CPU, *GPUS))}, with an index as in cuda:1; or {SIMULATOR}; "
+    "or rpc://HOST:PORT[/DEVICE]; or tracker://HOST:PORT/KEY[/DEVICE]."
 )
 
 
@@ -38,7 +38,7 @@ def parse_device(device: Any) -> DeviceChoice:
 
 def _named(text: str, given: object) -> DeviceChoice:
     match = _NAME.fullmatch(text)
-    if match is None or device_kind(match[1]) not in (CPU, *GPUS):
+    if match is None or device_kind(match[1]) not in (CPU, SIMULATOR, *GPUS):
         raise UsageError(f"Bad `device`: {given!r} is not one that RelayWatch knows. {_FORMS}")
     return DeviceChoice(device_kind(match[1]), int(match[2] or match[3] or 0))
 
@@ -57,6 +57,7 @@ def _address(text: str) -> DeviceChoice:
         "it needs a host and a port": not host or not port,
         "a tracker needs the device's key": is_tracker and not key,
         "it has more parts than it should": len(parts) > 1 or url.query or url.fragment,
+        "the simulator runs on this machine": [part.lower() for part in parts] == [SIMULATOR],
     }
     if problem := next((words for words, applies in problems.items() if applies), None):
         raise UsageError(f"Bad `device` {text!r}: {problem}. {_FORMS}")

@@ -52,6 +52,7 @@ class Coverage:
     functions: tuple[FunctionCoverage, ...] = ()
     kernels_run: tuple[str, ...] = ()
     kernels_not_run: tuple[str, ...] = ()
+    kernels_simulated: tuple[str, ...] = ()  # those of `kernels_run` that the GPU simulator ran
 
     @property
     def functions_run(self) -> tuple[str, ...]:

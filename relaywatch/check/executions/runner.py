@@ -10,6 +10,7 @@ import numpy as np
 
 from relaywatch.check.executions.program import FunctionProgram, is_slow
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
+from relaywatch.data.device import real
 from relaywatch.data.dtypes import narrowest
 from relaywatch.data.execution import PLAIN, Call, Run, Variation
 from relaywatch.data.graph import Event, Graph, Node
@@ -81,7 +82,7 @@ class FunctionRunner:
 
         Any other is rerun only once a step's results differ.
         """
-        if not self.is_slow or self.program.device is not None or self.original.result.calls_out:
+        if not self.is_slow or real(self.program.device) or self.original.result.calls_out:
             return True
         arrays = (tensor.array for tensor in self.original.tensors().values())
         return any(
@@ -130,7 +131,7 @@ class FunctionRunner:
     @property
     def can_run_ahead(self) -> bool:
         """Whether snapshots can run on several workers at once, with no effect on each other."""
-        has_effects = self.program.device is not None or self.original.result.calls_out
+        has_effects = real(self.program.device) or self.original.result.calls_out
         return self.context.pool.size > 1 and not has_effects
 
     def run_ahead(self, positions: Sequence[int]) -> None:

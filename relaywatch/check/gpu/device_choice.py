@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from relaywatch.check.context import Context
-from relaywatch.data.device import CPU, GPUS, Device
+from relaywatch.data.device import CPU, GPUS, SIMULATED, Device
 from relaywatch.data.recording import RecordedModule
 from relaywatch.errors import UsageError
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import FindDevice
-from relaywatch.ir.compat.devices import libraries_providing
+from relaywatch.ir.compat.devices import has_runtime, libraries_providing
 
 _SEARCH_SECONDS = 60.0
 
@@ -16,15 +16,30 @@ _SEARCH_SECONDS = 60.0
 def choose_device(context: Context, module: RecordedModule) -> tuple[Device | None, str | None]:
     """Return the device, or None for this machine's CPU; and why a wanted device is not used.
 
+    Kernels with threads are simulated if there is no GPU for them, unless the user chose the CPU.
     Raises `UsageError` if the user named a local device that is not there.
     """
+    choice = context.options.device
+    device, problem = _find(context, module)
+    may_simulate = choice.remote is None and choice.kind != CPU
+    return SIMULATED if device is None and may_simulate and _has_threads(
+        module
+    ) else device, problem
+
+
+def _has_threads(module: RecordedModule) -> bool:
+    snapshots = (module.original, *(getattr(step, "snapshot", None) for step in module.steps))
+    return any(k.has_threads for each in snapshots if each for k in each.kernels.values())
+
+
+def _find(context: Context, module: RecordedModule) -> tuple[Device | None, str | None]:
     choice = context.options.device
     kind = choice.kind or (module.target.device_kind if module.target else CPU)
     if kind not in (CPU, *GPUS) or (kind == CPU and choice.remote is None):
         return None, None
     libraries = libraries_providing(kind)
     device = Device(kind, choice.index, choice.remote is not None, module.target, libraries)
-    if not device.is_remote:
+    if not device.is_remote and has_runtime(kind):
         context.pool.prepare_for_gpu()
     asked = context.pool if choice.remote is None else context.pool.rpc_owner(choice.remote)
     answer = asked.ask(FindDevice(device), _SEARCH_SECONDS)

@@ -11,6 +11,7 @@ from relaywatch.check.steps.comparison import History, compare, largest_error
 from relaywatch.check.steps.inner_fault import with_first_wrong
 from relaywatch.check.steps.outcome import ComparedValues, Outcome
 from relaywatch.check.steps.symptoms import figures_of
+from relaywatch.data.device import real
 from relaywatch.data.execution import Run
 from relaywatch.execute.failure import Failure
 from relaywatch.results import Status, WarningCode
@@ -41,7 +42,7 @@ def crosscheck_on_host(runner: FunctionRunner) -> tuple[FunctionRunner, Outcome 
     Steps are compared on the device, where a fault that all snapshots share would not show.
     """
     program, tolerance = runner.program, runner.context.options.tolerance
-    if program.device is None:
+    if real(program.device) is None:
         return runner, None
     on_host = replace(program, device=None)
     host = FunctionRunner(on_host, on_host.run(program.start), runner.updated)

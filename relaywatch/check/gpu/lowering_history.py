@@ -15,11 +15,12 @@ from relaywatch.data.snapshot import SYNC_SCOPES, Kernel, Snapshot, sync_mark
 THREAD_SYNC = "ThreadSync"
 _BARRIER = "tvm_storage_sync"
 _ADD_BARRIERS_OF_THEIR_OWN = ("LowerThreadAllreduce", "InjectSoftwarePipeline", "LowerAutoCopy")
+_ALL_SYNCED = frozenset(map(sync_mark, SYNC_SCOPES))
 _Step = RecordedStep | Interruption
 
 
-def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
-    """Return the steps with `lowered_by` set on each kernel, as it was when it last changed.
+def with_histories(original: Snapshot, steps: Sequence[_Step]) -> tuple[Snapshot, list[_Step]]:
+    """Return both with `lowered_by` and `unscheduled` set on each kernel, as when it last changed.
 
     A `ThreadSync` that should have added a barrier and added none counts as a change, since from
     there on the kernel must do without one.
@@ -27,7 +28,14 @@ def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
     scopes = _scopes_synced(steps)
     passes: set[str] = set()
     annotated: list[_Step] = []
-    plain, known = original, dict(original.kernels)
+    # With no `ThreadSync` to come, the barriers that a kernel starts with are all that it gets.
+    start = {
+        name: replace(kernel, lowered_by=_ALL_SYNCED)
+        for name, kernel in original.kernels.items()
+        if not scopes and _BARRIER in kernel.source.text
+    }
+    plain, first = original, original.with_kernels(start)
+    known = dict(first.kernels)
     for position, step in enumerate(steps):
         if isinstance(step, Interruption):
             annotated.append(step)
@@ -38,17 +46,22 @@ def with_histories(original: Snapshot, steps: Sequence[_Step]) -> list[_Step]:
             old = before.kernels.get(name)
             marks = {mark for mark in known.get(name, kernel).lowered_by if THREAD_SYNC in mark}
             if not scopes and old is not None and _is_synced_by(step, old, kernel):
-                marks |= set(map(sync_mark, SYNC_SCOPES))
+                marks |= _ALL_SYNCED
             is_new = old != kernel or any(_uses(kernel, s) for s in scopes.get(position, ()))
-            kernels[name] = (
-                replace(kernel, lowered_by=frozenset(passes | marks)) if is_new else known[name]
-            )
+            if not is_new:
+                kernels[name] = known[name]
+                continue
+            # Only a step that is judged kernel by kernel shows that one could not be run.
+            last = known.get(name) if kernel.has_threads and plain.graph == before.graph else None
+            unscheduled = last.unscheduled if last and last.has_threads else last
+            lowered_by = frozenset(passes | marks)
+            kernels[name] = replace(kernel, lowered_by=lowered_by, unscheduled=unscheduled)
         is_changed = step.snapshot is not None or kernels != known
         annotated.append(
             replace(step, snapshot=replace(plain, kernels=kernels) if is_changed else None)
         )
         known = kernels
-    return annotated
+    return first, annotated
 
 
 def codegen_hint(kernel: Kernel, steps: Sequence[_Step]) -> str | None:

@@ -10,6 +10,7 @@ from relaywatch.execute.jobs import EstimateCost
 # Work is counted in iterations of an innermost loop.
 _WORK_OF_A_NODE = 400_000  # to dispatch its kernel, and to evaluate its definition
 _WORK_OF_A_BYTE = 4
+_WORK_OF_A_SIMULATED_STORE = 5_000
 _WORK, _MORE_FOR_EACH_NODE = 1_000_000_000, 1_000_000
 _CALLS = 128
 _THOROUGH_WORK, _THOROUGH_CALLS = 24, 4  # times as much
@@ -28,6 +29,7 @@ class Budget:
         self._program, self._nodes = program, nodes
         self._total = self._work = work
         self._calls = calls
+        self.simulated_stores = 0  # in one call of the last snapshot, at the usual sizes
         self._costs: dict[frozenset[tuple[str, int]], Cost] = {}
 
     @staticmethod
@@ -38,7 +40,9 @@ class Budget:
 
     def to_explain(self) -> Budget:
         """Return a new budget, for finding what a witness needs."""
-        return Budget(self._program, self._nodes, _WORK_TO_EXPLAIN, _CALLS_TO_EXPLAIN)
+        budget = Budget(self._program, self._nodes, _WORK_TO_EXPLAIN, _CALLS_TO_EXPLAIN)
+        budget.simulated_stores = self.simulated_stores
+        return budget
 
     def cost(self, sizes: Sizes) -> Cost:
         """Return the cost of one call of the original."""
@@ -50,14 +54,22 @@ class Budget:
         return self._costs[key]
 
     def work(self, sizes: Sizes) -> int:
-        """Return the work of one call."""
+        """Return the work of one call of the original."""
         cost = self.cost(sizes)
         memory = cost.parameters + cost.inner_tensors + cost.scratch
         return cost.iterations + memory * _WORK_OF_A_BYTE + self._nodes * _WORK_OF_A_NODE
 
+    def _price(self, sizes: Sizes) -> int:
+        """The work of one call, with that of simulating its GPU kernels."""
+        if not self.simulated_stores:
+            return self.work(sizes)
+        usual = self.cost(self._program.argument_sets.sizes[-1]).iterations
+        growth = max(1, self.cost(sizes).iterations / max(1, usual))
+        return self.work(sizes) + int(self.simulated_stores * growth) * _WORK_OF_A_SIMULATED_STORE
+
     def affords(self, sizes: Sizes) -> bool:
         """Whether a call at these sizes fits in what is left."""
-        work, usual = self.work(sizes), self.work(self._program.argument_sets.sizes[-1])
+        work, usual = self._price(sizes), self._price(self._program.argument_sets.sizes[-1])
         if work > max(usual, self._total // _SIZE_SHARE):
             return False
         return self._calls > 0 and (work <= self._work or self._work == self._total)
@@ -66,4 +78,4 @@ class Budget:
         """Count one call. Raises `OutOfWork` if it does not fit."""
         if not self.affords(sizes):
             raise OutOfWork
-        self._work, self._calls = self._work - max(1, self.work(sizes)), self._calls - 1
+        self._work, self._calls = self._work - max(1, self._price(sizes)), self._calls - 1

@@ -26,6 +26,7 @@ from relaywatch.check.steps.symptoms import (
     mismatch_symptom,
     with_symptom,
 )
+from relaywatch.data.device import real
 from relaywatch.data.execution import PLAIN, WIDE, Run, Variation
 from relaywatch.data.graph import Event
 from relaywatch.data.recording import Skip
@@ -70,7 +71,7 @@ class GraphSteps:
         outcome = replace(outcome, call=failure.call)
         if change.is_interim and outcome.status is Status.CRASH:
             return skipped(_INTERIM)
-        if is_ill_formed or runner.program.device is not None:  # the first is TVM's own word
+        if is_ill_formed or real(runner.program.device):  # the first is TVM's own word
             return outcome
         return confirmed(outcome, history, self.runs_at(position))
 
@@ -78,7 +79,7 @@ class GraphSteps:
         """Compare the snapshot with the one before, and find the first wrong tensor of a drift."""
         runner, after = self._runner, self.runs_at(position)
         tolerance = runner.context.options.tolerance
-        device = runner.program.device
+        device = real(runner.program.device)
         race = racing(history, after, tolerance) if device and device.is_gpu else None
         comparison = race or compare(history, after, tolerance)
         outcome = Outcome(

@@ -10,6 +10,7 @@ from relaywatch.check.context import Context
 from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.check.gpu.races import KNOWN_FAULT, may_be_known_fault, racing
+from relaywatch.check.gpu.second_opinion import with_second_opinion
 from relaywatch.check.steps.comparison import History, compare, restores_original
 from relaywatch.check.steps.graph import RESTORED
 from relaywatch.check.steps.outcome import (
@@ -27,12 +28,13 @@ from relaywatch.check.steps.symptoms import (
     mismatch_symptom,
     with_symptom,
 )
-from relaywatch.data.device import Device
+from relaywatch.data.device import SIMULATED, Device, real
 from relaywatch.data.execution import KernelCall, Run, Variation
 from relaywatch.data.recording import Skip
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.jobs import RunKernel
+from relaywatch.options import Mode
 from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
 
 _INTERPRETED_CALLS = 4
@@ -80,9 +82,15 @@ def check_kernel(
 
     compiled = steps_on(Engine.MINIMAL)
     interpreted = compiled.interpreted
-    if device is not None:
-        on_device = steps_on(Engine.MINIMAL, place=device).search()
-        return _with_cpu_result(on_device, compiled, device), Engine.MINIMAL
+    has_threads = any(kernel.has_threads for kernel in kernels.values() if kernel)
+    if device is not None and device.is_simulated and has_threads:
+        return steps_on(Engine.MINIMAL, place=device).search(), Engine.MINIMAL
+    if device is not None and not device.is_simulated:
+        found = _with_cpu_result(steps_on(Engine.MINIMAL, place=device).search(), compiled, device)
+        if device.is_gpu and has_threads and recorded.are_small:
+            simulated = steps_on(Engine.MINIMAL, recorded.first(1), SIMULATED)
+            found = with_second_opinion(found, simulated.search("bisect"))
+        return found, Engine.MINIMAL
     few = recorded.first(_INTERPRETED_CALLS)
     first_calls = [steps_on(Engine.MINIMAL, few), steps_on(Engine.INTERPRETER, few)]
     if (
@@ -171,7 +179,7 @@ class _KernelSteps:
         same = self._context, self._name, self._kernels, self._steps, self._recorded
         return _KernelSteps(*same, Engine.INTERPRETER, None)
 
-    def search(self) -> dict[int, Outcome]:
+    def search(self, mode: Mode | None = None) -> dict[int, Outcome]:
         start = self.runs_at(_START)
         positions = [position for position in self._kernels if position != _START]
         if failure := start.failure:
@@ -179,7 +187,7 @@ class _KernelSteps:
             return dict.fromkeys(positions, skipped(why))
         self._usual_seconds = start.result.seconds
         primitives = {at for at, step in self._steps.items() if step.is_primitive}
-        search = StepSearch(self, start, self._context.options.mode, primitives)
+        search = StepSearch(self, start, mode or self._context.options.mode, primitives)
         search.visit(positions)
         return search.outcomes
 
@@ -222,7 +230,7 @@ class _KernelSteps:
     def judge(self, position: int, history: History) -> Outcome:
         after = self.runs_at(position)
         is_on_gpu = self._device is not None and self._device.is_gpu
-        race = racing(history, after) if is_on_gpu else None
+        race = racing(history, after) if is_on_gpu and real(self._device) else None
         comparison = race or compare(history, after)
         if comparison.status is Status.EXACT:
             return Outcome(Status.EXACT)

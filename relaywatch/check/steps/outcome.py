@@ -32,6 +32,11 @@ _CRASHES_WHEN_RUN = {
     FailureKind.DIED: FindingKind.DIED_WHEN_RUN,
     FailureKind.DEVICE_FAULT: FindingKind.DEVICE_FAULT,
 }
+_DRIFTS = {
+    FailureKind.OUT_OF_BOUNDS: FindingKind.OUT_OF_BOUNDS,
+    FailureKind.RACE: FindingKind.RACE,
+    FailureKind.NEVER_WRITTEN: FindingKind.UNINITIALISED,
+}
 _SKIPS = {
     FailureKind.UNSUPPORTED: SkipCode.UNSUPPORTED,
     FailureKind.OTHER_STAND_INS: SkipCode.UNSUPPORTED,
@@ -43,6 +48,8 @@ _SKIPS = {
 _BASELINE_SKIPS = {
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
+    FailureKind.RACE: SkipCode.UNDEFINED_ORIGINAL,
+    FailureKind.NEVER_WRITTEN: SkipCode.UNDEFINED_ORIGINAL,
     FailureKind.OWN_ERROR: SkipCode.INTERNAL_ERROR,
     FailureKind.TIMED_OUT: SkipCode.TIMED_OUT,
     FailureKind.BUILD_TIMED_OUT: SkipCode.TIMED_OUT,
@@ -143,9 +150,10 @@ def outcome_of(failure: Failure, usual_seconds: float | None, context: Context) 
     """
     kind, kernel = failure.kind, failure.kernel
     subject = "it" if kernel is None else f"kernel {kernel}"
-    if kind is FailureKind.OUT_OF_BOUNDS:
-        reason = f"{subject} {failure.reason}"
-        return Outcome(Status.DRIFT, reason, kernel=kernel, kind=FindingKind.OUT_OF_BOUNDS)
+    if kind in _DRIFTS:
+        return Outcome(
+            Status.DRIFT, f"{subject} {failure.reason}", kernel=kernel, kind=_DRIFTS[kind]
+        )
     if kind is FailureKind.ILL_FORMED:
         reason = f"the module is ill-formed: {failure.reason}"
         return crashed(FindingKind.ILL_FORMED, reason, kernel, failure.reason)

@@ -16,6 +16,7 @@ from relaywatch.check.steps.outcome import ComparedValues, Outcome, baseline_ski
 from relaywatch.check.steps.search import StepSearch
 from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.check.steps.wrong_store import with_wrong_store
+from relaywatch.data.device import SIMULATED
 from relaywatch.data.execution import FRESH, KernelCall, Run, other_poison_byte
 from relaywatch.data.graph import Graph, plain_op_name
 from relaywatch.data.recording import Skip
@@ -126,7 +127,11 @@ class TirSteps:
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
             return found
 
-        by_kernel = self._context.pool.map(check_one, called, is_heavy=self._runner.is_slow)
+        by_kernel = self._context.pool.map(
+            check_one,
+            called,
+            is_heavy=self._runner.is_slow or self._runner.program.device == SIMULATED,
+        )
         return dict(self._merged(by_kernel, history))
 
     def _in_the_programs_call(self, recorded: KernelCalls, outcome: Outcome) -> Outcome:

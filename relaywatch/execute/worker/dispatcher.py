@@ -42,6 +42,7 @@ from relaywatch.ir.tir.kernel import load
 from relaywatch.ir.tir.nodes import is_packed
 
 _CANNOT_BE_RUN = (FailureKind.NOT_BUILT, FailureKind.UNSUPPORTED)
+_LACKS_SUPPORT = (*_CANNOT_BE_RUN, FailureKind.NEEDS_GPU)
 _LARGEST_EXACT_CONSTANT = 16  # scales, bounds and the like are not perturbed
 
 
@@ -57,6 +58,7 @@ class RunStatistics:
         self._has_unchecked_kernels = False
         self._branches: dict[Branch, Gaps] = {}
         self._calls: Counter[str] = Counter()
+        self._simulated: Counter[str] = Counter()
         self.calls_out = False
         self.kernels: set[str] = set()
         self.call_digests: set[str] = set()
@@ -75,6 +77,10 @@ class RunStatistics:
         for branch, gaps in result.branches:
             self._branches[replace(branch, kernel=name, call=self._calls[name])] = gaps
         self._calls[name] += 1
+        if result.is_simulated:
+            self._simulated.update(
+                dict.fromkeys(load(kernel).callee_names, 0), **{name: result.stores}
+            )
         if result.is_widened:
             self._widened += 1
         elif any(map(is_float, contents.dtypes)) and contents.narrowest_rounding:
@@ -119,6 +125,7 @@ class RunStatistics:
             self._branches,
             frozenset(self.call_digests),
             stand_ins=frozenset(self.stand_ins),
+            simulated=dict(self._simulated),
         )
 
 
@@ -175,7 +182,7 @@ class Dispatcher:
         if stays_narrow:
             variation = replace(variation, wide=False)
         try:
-            result = self._runner.run(name, kernel, call, variation, self._device, wide)
+            kernel, result = self._run(name, kernel, call, variation, wide)
         except Failed as error:
             if own or not (self.stands_in and error.failure.kind in _CANNOT_BE_RUN):
                 raise
@@ -187,6 +194,17 @@ class Dispatcher:
             if written is not None:
                 self._write(array, written)
         return result.returned
+
+    def _run(
+        self, name: str, kernel: Kernel, call: KernelCall, variation: Variation, wide: Any
+    ) -> tuple[Kernel, KernelResult]:
+        """Runs a kernel, or else its version from before it had threads. Returns which ran."""
+        try:
+            return kernel, self._runner.run(name, kernel, call, variation, self._device, wide)
+        except Failed as error:
+            if kernel.unscheduled is None or error.failure.kind not in _LACKS_SUPPORT:
+                raise
+            return self._run(name, kernel.unscheduled, call, variation, wide)
 
     def _stand_in(self, name: str, kernel: Kernel, arguments: Sequence[Any], error: Failed) -> None:
         """Makes up what a kernel writes. If that does not show, it is its last tensor."""

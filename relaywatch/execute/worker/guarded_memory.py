@@ -79,3 +79,9 @@ class GuardedMemory:
                 edge = "the start" if side == "before" else "the end"
                 return f"writes out of bounds: {count} bytes {side} {edge} of argument {index}"
         return None
+
+
+def changes(call: KernelCall, after: Sequence[Any]) -> tuple[Tensor | None, ...]:
+    """Return the new content of each argument that is no longer what the call gave."""
+    now = [Tensor.of(item) if isinstance(item, np.ndarray) else None for item in after]
+    return tuple(None if new == old else new for new, old in zip(now, call.arguments, strict=True))

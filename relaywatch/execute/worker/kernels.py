@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from relaywatch.data.device import Device
+from relaywatch.data.device import Device, real
 from relaywatch.data.dtypes import is_float, numpy_dtype
 from relaywatch.data.execution import KernelCall, KernelResult, Variation
 from relaywatch.data.snapshot import Engine, Kernel
@@ -22,19 +21,27 @@ from relaywatch.execute.device.offload import Offloader
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
-from relaywatch.execute.worker.guarded_memory import GuardedMemory
+from relaywatch.execute.worker.guarded_memory import GuardedMemory, changes
 from relaywatch.execute.worker.in_place import InPlaceTensors
+from relaywatch.execute.worker.interpreted import Interpreted
 from relaywatch.execute.worker.perturb import widened_tensor
 from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
 from relaywatch.ir.compat.values import to_tvm_value
 from relaywatch.ir.stock import stock_kernel
-from relaywatch.ir.tir import interpreter
 from relaywatch.ir.tir.instrumenting.branches import EMPTY_LOG, gaps_in
 from relaywatch.ir.tir.instrumenting.checks import empty_log, undefined_in
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
-from relaywatch.ir.tir.lowering.device_builds import CannotWork, DeviceBuild, build_as_user
+from relaywatch.ir.tir.lowering.cpu import is_gpu_code, needs_gpu
+from relaywatch.ir.tir.lowering.device_builds import (
+    CannotWork,
+    DeviceBuild,
+    build_as_user,
+    require_scheduled,
+)
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere
+
+_NOT_COMPILED = "the kernels were simulated, so the device's compiler was not run"
 
 
 class KernelRunner:
@@ -46,6 +53,7 @@ class KernelRunner:
         self._offloader = Offloader(user, user_functions)
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
         self.results, self.in_place = ResultCache(), InPlaceTensors()
+        self._interpreted = Interpreted(self.results, self.announce)
         self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
 
     def run(
@@ -62,9 +70,45 @@ class KernelRunner:
         `wide_arguments` are the unrounded values of `call`'s arguments, where those are known.
         """
         loaded = load(kernel)
+        wide = (wide_arguments or call.arguments) if variation.wide else None
+        is_for_gpu = is_gpu_code(loaded.contents) and not variation.stock
+        if is_for_gpu and device is not None and device.is_simulated:
+            try:
+                return self._simulate(name, kernel, call, wide)
+            except Failed as error:
+                if error.failure.kind is not FailureKind.NEEDS_GPU or needs_gpu(loaded.contents):
+                    raise
+        elif is_for_gpu and device is not None and device.is_gpu and wide is not None:
+            # Few GPU kernels can be built in float64: wmma cannot, and shared memory runs out.
+            with suppress(Failed):
+                return self._interpreted.simulated(name, kernel, call, wide)
         if kernel.engine is Engine.INTERPRETER and not variation.stock:
-            interpret = partial(_interpret, name, loaded, call, variation.wide)
-            return self.results.result((kernel.source.digest, variation.wide), call, interpret)
+            if is_for_gpu:
+                raise Failed(Failure(FailureKind.NEEDS_GPU, "it is GPU code", name))
+            return self._interpreted.on_cpu(name, kernel, call, wide)
+        return self._run_compiled(name, kernel, call, variation, real(device), wide)
+
+    def _simulate(
+        self, name: str, kernel: Kernel, call: KernelCall, wide: tuple[Value, ...] | None
+    ) -> KernelResult:
+        """Of `codegen`, the simulator can show only that the kernel was not ready for it."""
+        if kernel.engine is not Engine.CODEGEN:
+            return self._interpreted.simulated(name, kernel, call, wide)
+        with self._building(name):
+            require_scheduled(load(kernel))
+        self._interpreted.simulated(name, kernel, call, wide)
+        raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, _NOT_COMPILED, name))
+
+    def _run_compiled(
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        variation: Variation,
+        device: Device | None,
+        wide: tuple[Value, ...] | None,
+    ) -> KernelResult:
+        loaded = load(kernel)
         self._provide(loaded.contents.strings)
         if loaded.imports_code:
             self.announce(Activity(is_running=False, kernel=name, imports_code=True))
@@ -75,9 +119,9 @@ class KernelRunner:
             return self._run_checked(name, loaded, call, variation)
         if variation.logs_branches:
             return self._run_logging_branches(name, loaded, call)
-        is_widened = False
-        if variation.wide and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
-            wide_call = _widened(call, wide_arguments or call.arguments)
+        is_widened, narrow_call = False, call
+        if wide is not None and kernel.engine is not Engine.CODEGEN and loaded.widened is not None:
+            wide_call = _widened(call, wide)
             if wide_call is not None:
                 loaded, call, is_widened = loaded.widened, wide_call, True
         fresh = variation.fresh or loaded.calls_out
@@ -93,9 +137,9 @@ class KernelRunner:
         except Failed as error:
             # The minimal lowering or LLVM may be what is broken. The interpreter needs neither.
             is_ours = kernel.engine is not Engine.CODEGEN and call.is_small
-            if is_ours and error.failure.kind is FailureKind.NOT_BUILT:
+            if is_ours and not kernel.has_threads and error.failure.kind is FailureKind.NOT_BUILT:
                 with suppress(Failed):
-                    return replace(_interpret(name, loaded, call, False), is_widened=is_widened)
+                    return self._interpreted.on_cpu(name, kernel, narrow_call, wide)
             raise
         return replace(result, is_widened=is_widened)
 
@@ -218,7 +262,7 @@ class KernelRunner:
             in_place.require_unchanged()  # at once, or a wrong result might be cached
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
-        return KernelResult(_changes(call, memory.copies), returned, seconds)
+        return KernelResult(changes(call, memory.copies), returned, seconds)
 
 
 def raised_when_run(error: Exception, kernel: str | None = None) -> Failure:
@@ -249,28 +293,3 @@ def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:
                 arguments[index] = widened_tensor(value)
                 places[index] = (place[0], place[1] * 8 // numpy_dtype(narrow.dtype).itemsize)
     return KernelCall(tuple(arguments), tuple(places), call.poison_byte)
-
-
-def _changes(call: KernelCall, after: list[Any]) -> tuple[Tensor | None, ...]:
-    now = [Tensor.of(item) if isinstance(item, np.ndarray) else None for item in after]
-    return tuple(None if new == old else new for new, old in zip(now, call.arguments, strict=True))
-
-
-def _interpret(name: str, loaded: LoadedKernel, call: KernelCall, wide: bool) -> KernelResult:
-    started = time.perf_counter()
-    try:
-        after = interpreter.interpret(
-            loaded.functions,
-            "",
-            GuardedMemory(call).arguments,
-            poison_byte=call.poison_byte,
-            wide=wide,
-        )
-    except interpreter.Fault as error:
-        is_stray = isinstance(error, interpreter.OutOfBounds)
-        kind = FailureKind.OUT_OF_BOUNDS if is_stray else FailureKind.RAISED
-        raise Failed(Failure(kind, f"has a fault: {error}", name, str(error))) from error
-    except interpreter.NoOpinion as error:
-        reason = f"the interpreter has no opinion ({error})"
-        raise Failed(Failure(FailureKind.UNSUPPORTED, reason, name)) from error
-    return KernelResult(_changes(call, after), None, time.perf_counter() - started, wide)

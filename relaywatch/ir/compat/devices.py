@@ -17,7 +17,7 @@ from typing import Any
 
 import tvm
 
-from relaywatch.data.device import CPU, Device, DeviceChoice, Remote, TargetText
+from relaywatch.data.device import CPU, SIMULATOR, Device, DeviceChoice, Remote, TargetText
 from relaywatch.data.tensors import Array
 from relaywatch.errors import UsageError
 from relaywatch.ir.compat.build_info import mapped_files
@@ -70,8 +70,8 @@ def has_runtime(kind: str) -> bool:
 
 def require_device(choice: DeviceChoice) -> None:
     """Raise `UsageError` if the user chose a local device that cannot be used."""
-    if choice.remote is None and choice.kind is not None:
-        problem = absence(Device(choice.kind, choice.index))
+    if choice.remote is None and choice.kind not in (None, SIMULATOR):
+        problem = absence(Device(str(choice.kind), choice.index))
         if problem is not None:
             raise UsageError(f"Bad `device`: {problem}. Leave it out, or see `relaywatch doctor`.")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from relaywatch.data.device import SIMULATOR
 from relaywatch.data.text import counted
 from relaywatch.report.text.numbers import number, percent
 from relaywatch.results import (
@@ -31,7 +32,7 @@ _SOURCES = {
 
 
 def coverage_rows(report: Report) -> list[tuple[str, str]]:
-    """Return those of `functions`, `inputs`, `original`, `never true` and `not run` that apply."""
+    """Return the rows `functions`, `inputs`, `original`, `never true`, `not run` and `ran on`."""
     coverage = report.coverage or Coverage()
     changed = _changed(report)
     names = [name for number, name in enumerate(report.module_names) if number in changed]
@@ -57,7 +58,22 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
     lines = [f"{_listed(names)}: {reason}" for reason, names in reasons.items()]
     if ran and (unused := coverage.kernels_not_run):
         lines.append(f"{'kernel' if len(unused) == 1 else 'kernels'} {_listed(unused)}")
-    return rows + ([("not run", "\n".join(lines))] if lines else [])
+    rows += [("not run", "\n".join(lines))] if lines else []
+    return rows + ([("ran on", places)] if (places := _places(report, coverage)) else [])
+
+
+def _places(report: Report, coverage: Coverage) -> str:
+    devices = [name for name in report.environment.get("device", "").split(", ") if name]
+    real, count = (
+        ", ".join(name for name in devices if name != SIMULATOR),
+        len(coverage.kernels_simulated),
+    )
+    if not count:
+        return real
+    simulated = f"the GPU simulator, for {counted(count, 'kernel')}"
+    if SIMULATOR in devices:
+        simulated = f"{simulated}; the device's compiler was not run"
+    return f"{real}; and {simulated}" if real else simulated
 
 
 def has_several_modules(report: Report) -> bool:

@@ -202,8 +202,7 @@ def tally(report: Report) -> str:
 
 def aside_rows(report: Report, *, with_kernels: bool = True) -> list[Row]:
     """Return what qualifies the verdict: coverage, lossy and skipped steps, logs and warnings."""
-    device = report.environment.get("device")
-    rows = coverage_rows(report) + ([("ran on", device)] if device else [])
+    rows = coverage_rows(report)
     for step in report.steps:
         if step.status is Status.LOSSY:
             size = "" if step.error is None else f": relative L2 {number(step.error)}"

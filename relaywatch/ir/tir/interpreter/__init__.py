@@ -9,7 +9,7 @@ on plain numbers, or on arrays for a batch of GPU threads or of independent iter
 """
 
 from .errors import Fault, NeverWritten, NoOpinion, OutOfBounds, Race, TooMuchWork
-from .program import interpret
+from .program import Work, interpret
 from .store_log import Store, StoreLog
 
 __all__ = [
@@ -21,5 +21,6 @@ __all__ = [
     "Store",
     "StoreLog",
     "TooMuchWork",
+    "Work",
     "interpret",
 ]

@@ -1,6 +1,7 @@
 """Runs one call of a kernel."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ Argument = NDArray[Any] | int | float
 _TRANSLATORS = {**expressions.TRANSLATORS, **statements.TRANSLATORS, "Call": calls.translate_call}
 
 
+@dataclass
+class Work:
+    """How much a call took, in the count that `max_stores` limits."""
+
+    stores: int = 0
+
+
 def interpret(
     functions: Mapping[str, Any],
     entry: str,
@@ -30,6 +38,7 @@ def interpret(
     log: StoreLog | None = None,
     unrounded: Mapping[int, NDArray[Any]] | None = None,
     synced: frozenset[str] = frozenset(),
+    work: Work | None = None,
 ) -> list[Argument]:
     """Call `functions[entry]`, updating its arrays in place, and return the arguments.
 
@@ -37,8 +46,8 @@ def interpret(
     does anything that a CPU reads from outside an allocation. With `wide`, every float is computed
     in float64, starting from the `unrounded` values of the arguments at those places, and float
     arrays are returned as float64 copies. Each lane of a vector store counts towards `max_stores`,
-    and a batch counts as `Machine.count_batch` says. `log` is filled with the stores. `synced` are
-    the scopes of a GPU's memory whose barriers have been placed.
+    and a batch counts as `Machine.count_batch` says. `log` is filled with the stores, and `work`
+    with their count. `synced` are the scopes of a GPU's memory whose barriers have been placed.
 
     Raises `Fault` if the kernel certainly misbehaves, and `NoOpinion` if there is no one right
     answer or it cannot be found. Either may leave the arrays partly written.
@@ -58,6 +67,8 @@ def interpret(
             run_entry(machine, entry, arguments, values)
         except RecursionError:
             raise NoOpinion("the kernel nests too deeply") from None
+        if work is not None:
+            work.stores = machine.stores
         if not wide:
             return list(arguments)
         return [_unrounded(*pair) for pair in zip(arguments, values, strict=True)]

@@ -36,6 +36,7 @@ _ARGUMENTS = {"StorageFlatten": (64,), "NarrowDataType": (32,)}
 _IGNORED_ATTRIBUTES = ("op_pattern", "tirx.is_entry_func", "tir.is_entry_func")
 _DEVICE_MARKS = {"thread_extent", "__tvm_set_device"}
 _DEVICE_CALLS = ("tvm_storage_sync", "tvm_thread_allreduce", "call_ffi_kernel")
+_TILE_CALLS = ("tvm_mma_sync", "simdgroup_multiply_accumulate")
 
 
 def is_gpu_code(contents: KernelContents) -> bool:
@@ -53,14 +54,18 @@ def calls_gpu_library(contents: KernelContents) -> bool:
     return any(map(GPU_LIBRARY.match, contents.strings))
 
 
-def require_host_only(contents: KernelContents) -> None:
-    """Raise `NeedsGpu` unless the kernel can run on a CPU.
+def needs_gpu(contents: KernelContents) -> bool:
+    """Whether it is wrong to compile the kernel for a CPU.
 
     Threads can be run as plain loops only while the blocks still have their iterators.
     """
-    if _is_lowered_for_gpu(contents) or (
-        is_gpu_code(contents) and not contents.block_has("iter_vars")
-    ):
+    is_opaque = is_gpu_code(contents) and not contents.block_has("iter_vars")
+    return is_opaque or _is_lowered_for_gpu(contents) or contents.calls(*_TILE_CALLS)
+
+
+def require_host_only(contents: KernelContents) -> None:
+    """Raise `NeedsGpu` unless the kernel can run on a CPU."""
+    if needs_gpu(contents):
         raise NeedsGpu("it is GPU code that cannot soundly run on a CPU")
 
 

@@ -68,8 +68,7 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
     if not device.is_gpu:
         require_host_only(loaded.contents)
     if kernel.engine is Engine.CODEGEN:
-        if _is_unbound(loaded):  # running it would corrupt the driver's memory
-            raise CannotWork("would touch the GPU's memory from the host: it was never scheduled")
+        require_scheduled(loaded)
         return build_as_user(loaded, device) if has_threads or device.is_remote else None
     if not device.is_gpu:
         target = _host(device)
@@ -85,6 +84,12 @@ def build_for_device(loaded: LoadedKernel, kernel: Kernel, device: Device) -> De
         return function and _lowered_build(function, loaded, frozenset(), device)
     except Exception:  # the fallback schedule fails on some kernels, which then run on the CPU
         return None
+
+
+def require_scheduled(loaded: LoadedKernel) -> None:
+    """Raise `CannotWork` for a lowered kernel that would corrupt the driver's memory if run."""
+    if _is_unbound(loaded):
+        raise CannotWork("would touch the GPU's memory from the host: it was never scheduled")
 
 
 def _is_unbound(loaded: LoadedKernel) -> bool:

@@ -53,7 +53,8 @@ def shuffle(
     mode: str, has_mask: bool, machine: Machine, call: Any, operands: Sequence[Any]
 ) -> Thunk:
     """Translate a shuffle. Its operands are a mask if it has one, a value, a lane and a width."""
-    mask = machine.translate(operands[0]) if has_mask else always(-1)
+    is_masked = has_mask and nodes.constant(operands[0]) != 0  # a target with no masks is given 0
+    mask = machine.translate(operands[0]) if is_masked else always(-1)
     value, lane, *widths = machine.translate_all(operands[has_mask:])
     dtype, site = nodes.type_of(call)[0].array_type, Site("", machine.statement)
 
