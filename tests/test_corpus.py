@@ -11,12 +11,10 @@ import tvm
 from support.watching import blame, run_script
 
 from relaywatch import RelayWatch
-from relaywatch.execute.pool.idle import IDLE_WORKERS
 
 VERSION = ".".join(tvm.__version__.split(".")[:2])
 KILLS_ITS_PROCESS = "crash_layout_after_batch_norm_fold"
 SLOW = ("invalid_integer_division_by_zero", "shared_kernel_wrong_on_earlier_call")
-NEED_SIGFPE = ("invalid_integer_division_by_zero", "cse_hoists_division_above_zero_check")
 UNDEFINED = ("original_gather_nd_negative_index",)  # so that no pass can be judged
 
 
@@ -85,8 +83,6 @@ def watch_case(path):
     ],
 )
 def test_each_case_gets_its_verdict_and_its_culprit_and_no_other(name, capsys):
-    if name in NEED_SIGFPE:  # which PoCL swallows, in a worker that an OpenCL test has used
-        IDLE_WORKERS.retire_all()
     report, expected = watch_case(CASES[name]), expectation(CASES[name])
     passes = expected["pass"] if isinstance(expected["pass"], list) else [expected["pass"]]
     assert blame(report) in [(expected["verdict"], name) for name in passes]

@@ -17,6 +17,7 @@ class FailureKind(Enum):
     CANNOT_RUN_HERE = auto()
     NOT_BUILT = auto()
     DISCONNECTED = auto()
+    DEVICE_TROUBLE = auto()  # with the machine or the driver
     ILL_FORMED = auto()
     OWN_ERROR = auto()
     OUT_OF_MEMORY = auto()

@@ -28,6 +28,7 @@ TVM_ENVIRONMENT = {
     "TOPHUB_LOCATION": "NONE",  # or Relay downloads tuning logs
     "TVM_BIND_THREADS": "0",  # or all such processes share the first core
     "OPENBLAS_NUM_THREADS": "1",
+    "POCL_SIGFPE_HANDLER": "0",  # or PoCL has the process ignore a CPU kernel's division by zero
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or tvm-ffi, through PyTorch, spoils CUDA for forks
 }
 

@@ -9,6 +9,7 @@ from relaywatch.errors import UsageError
 from relaywatch.execute.failure import Failure
 from relaywatch.execute.jobs import FindDevice
 from relaywatch.ir.compat.devices import has_runtime, libraries_providing
+from relaywatch.results import WarningCode
 
 _SEARCH_SECONDS = 60.0
 
@@ -21,10 +22,11 @@ def choose_device(context: Context, module: RecordedModule) -> tuple[Device | No
     """
     choice = context.options.device
     device, problem = _find(context, module)
-    may_simulate = choice.remote is None and choice.kind != CPU
-    return SIMULATED if device is None and may_simulate and _has_threads(
-        module
-    ) else device, problem
+    if device is not None or choice.remote or choice.kind == CPU or not _has_threads(module):
+        return device, problem
+    if problem is not None and module.target and has_runtime(module.target.device_kind):
+        context.warnings.add(WarningCode.RAN_ON_CPU, f"Kernels were simulated, since {problem}.")
+    return SIMULATED, problem
 
 
 def _has_threads(module: RecordedModule) -> bool:

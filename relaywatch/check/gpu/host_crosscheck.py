@@ -16,6 +16,8 @@ from relaywatch.data.execution import Run
 from relaywatch.execute.failure import Failure
 from relaywatch.results import Status, WarningCode
 
+_LARGEST_APPROXIMATION = 1e-2  # as a relative L2. CUDA's fast tanh is good to 5e-4.
+
 
 def with_unscheduled_on_host(
     program: FunctionProgram, why: str
@@ -52,6 +54,10 @@ def crosscheck_on_host(runner: FunctionRunner) -> tuple[FunctionRunner, Outcome 
     comparison = compare(history, runner.original.narrow_only(), tolerance)
     if not comparison.status.is_wrong or runner.original.lacks_evidence:
         return runner, None
+    error = largest_error(host.original, runner.original)
+    is_slight = error is not None and error < _LARGEST_APPROXIMATION
+    if is_slight and not compare(history, runner.original, tolerance).status.is_wrong:
+        return runner, None  # they agree in float64, for which a GPU has no fast math
     if _agrees(history, runner.runs_at(max(program.changes)), runner):
         why = f"TVM's fallback schedule gives wrong results on {program.device}"
         if moved := with_unscheduled_on_host(program, why):
@@ -64,7 +70,7 @@ def crosscheck_on_host(runner: FunctionRunner) -> tuple[FunctionRunner, Outcome 
         Status.DRIFT,
         reason,
         figures_of(comparison),
-        largest_error(host.original, runner.original),
+        error,
         compared_values=ComparedValues(comparison.worst_call),
     )
     call = comparison.worst_call[0].slot.call if comparison.compared else 0

@@ -42,12 +42,14 @@ _SKIPS = {
     FailureKind.OTHER_STAND_INS: SkipCode.UNSUPPORTED,
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.CANNOT_RUN_HERE: SkipCode.CANNOT_RUN_HERE,
+    FailureKind.DEVICE_TROUBLE: SkipCode.NO_DEVICE,
     FailureKind.DISCONNECTED: SkipCode.DISCONNECTED,
     FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
 }
 _BASELINE_SKIPS = {
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
+    FailureKind.DEVICE_TROUBLE: SkipCode.NO_DEVICE,
     FailureKind.RACE: SkipCode.UNDEFINED_ORIGINAL,
     FailureKind.NEVER_WRITTEN: SkipCode.UNDEFINED_ORIGINAL,
     FailureKind.OWN_ERROR: SkipCode.INTERNAL_ERROR,

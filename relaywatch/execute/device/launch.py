@@ -15,8 +15,12 @@ from relaywatch.execute.failure import Failed, Failure, FailureKind
 from relaywatch.execute.worker.guarded_memory import GUARD_BYTES, guard_size
 from relaywatch.ir.compat.arrays import tvm_dtype_name
 from relaywatch.ir.compat.devices import upload, view_of
-from relaywatch.ir.compat.errors import is_driver_refusal
+from relaywatch.ir.compat.errors import is_driver_refusal, is_machines_trouble
 from relaywatch.ir.compat.values import to_tvm_value
+
+# After a fault, CUDA fails every call, and TVM aborts if it cannot free a tensor. The worker is
+# replaced, so these are left to the system.
+_NEVER_FREED: list[Any] = []
 
 
 def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelResult:
@@ -33,8 +37,12 @@ def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelRes
         for value, place in zip(call.arguments, call.places, strict=True)
     ]
     started = time.perf_counter()
-    returned = function(*arguments)
-    device.sync()
+    try:
+        returned = function(*arguments)
+        device.sync()
+    except Exception as error:
+        _NEVER_FREED.extend([] if is_driver_refusal(error) else memories.values())
+        raise
     seconds = time.perf_counter() - started
     after = {group: memory.numpy() for group, memory in memories.items()}
     for group, (before, size) in groups.items():
@@ -52,9 +60,12 @@ def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelRes
 
 
 def failure_of(error: Exception, name: str) -> Failure:
-    """Return the failure for an error in a launch: a build that was refused, or a device fault."""
+    """Return the failure for an error in a launch. Only a `DEVICE_FAULT` is the kernel's doing."""
     if is_driver_refusal(error):
         return Failure(FailureKind.NOT_BUILT, brief(error), name)
+    if is_machines_trouble(error):
+        reason = f"the device would not run kernel {name}: {brief(error)}"
+        return Failure(FailureKind.DEVICE_TROUBLE, reason, name)
     return Failure.raised(FailureKind.DEVICE_FAULT, error, name)
 
 

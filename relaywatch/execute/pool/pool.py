@@ -27,7 +27,11 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ITEMS_PER_WORKER = 6  # fewer light ones are done sooner by the worker that has loaded them
 # After a fault, a GPU refuses all further work from that process.
-_DAMAGES_A_WORKER = (FailureKind.OUT_OF_BOUNDS, FailureKind.DEVICE_FAULT)
+_DAMAGES_A_WORKER = (
+    FailureKind.OUT_OF_BOUNDS,
+    FailureKind.DEVICE_FAULT,
+    FailureKind.DEVICE_TROUBLE,
+)
 _TIMEOUTS = (FailureKind.TIMED_OUT, FailureKind.BUILD_TIMED_OUT)
 
 

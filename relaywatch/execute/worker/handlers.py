@@ -28,7 +28,7 @@ from relaywatch.execute.worker.operators import OperatorDispatcher
 from relaywatch.execute.worker.perturb import perturbed
 from relaywatch.execute.worker.reading import SnapshotReader
 from relaywatch.execute.worker.stores import find_wrong_store
-from relaywatch.ir.compat.devices import absence
+from relaywatch.ir.compat.devices import absence, trouble_with
 from relaywatch.ir.compat.errors import is_out_of_memory
 from relaywatch.ir.dialects import dialect_of_snapshot
 from relaywatch.ir.editing.rebuild import restore
@@ -62,7 +62,7 @@ class Handlers:
             jobs.HashFunction: self._reader.hashes,
             jobs.EstimateCost: self._reader.cost,
             jobs.RunExecutorCodegen: _executor_errors,
-            jobs.FindDevice: lambda job: absence(job.device),
+            jobs.FindDevice: lambda job: absence(job.device) or trouble_with(job.device),
             jobs.FindLowered: self._reader.lowered_kernels,
             jobs.RunCodegen: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.GetDataflow: self._reader.dataflow,

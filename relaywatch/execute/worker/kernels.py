@@ -40,7 +40,9 @@ from relaywatch.ir.tir.lowering.device_builds import (
 )
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere
+from relaywatch.judge.distance import relative_l2
 
+_FARTHEST_ROUNDING = 0.05  # as a relative L2
 _NOT_COMPILED = "the kernels were simulated, so the device's compiler was not run"
 
 
@@ -79,9 +81,7 @@ class KernelRunner:
                 if error.failure.kind is not FailureKind.NEEDS_GPU or needs_gpu(loaded.contents):
                     raise
         elif is_for_gpu and device is not None and device.is_gpu and wide is not None:
-            # Few GPU kernels can be built in float64: wmma cannot, and shared memory runs out.
-            with suppress(Failed):
-                return self._interpreted.simulated(name, kernel, call, wide)
+            return self._widened_on_gpu(name, kernel, call, variation, device, wide)
         if kernel.engine is Engine.INTERPRETER and not variation.stock:
             if is_for_gpu:
                 raise Failed(Failure(FailureKind.NEEDS_GPU, "it is GPU code", name))
@@ -98,6 +98,35 @@ class KernelRunner:
             require_scheduled(load(kernel))
         self._interpreted.simulated(name, kernel, call, wide)
         raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, _NOT_COMPILED, name))
+
+    def _widened_on_gpu(
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        variation: Variation,
+        device: Device,
+        wide: tuple[Value, ...],
+    ) -> KernelResult:
+        """Simulates a kernel that cannot be built in float64, as one that uses wmma cannot.
+
+        That stands for the device only if it is near what the device gives.
+        """
+        with suppress(Failed):
+            if (
+                result := self._run_compiled(name, kernel, call, variation, device, wide)
+            ).is_widened:
+                return result
+        narrow = self._run_compiled(name, kernel, call, variation, device, None)
+        with suppress(Failed):
+            if kernel.engine is not Engine.CODEGEN:
+                result = self._interpreted.simulated(name, kernel, call, wide)
+                pairs = (
+                    (a, b) for a, b in zip(narrow.written, result.written, strict=True) if a and b
+                )
+                if all((relative_l2(a.array, b.array) or 0) < _FARTHEST_ROUNDING for a, b in pairs):
+                    return result
+        return narrow
 
     def _run_compiled(
         self,

@@ -15,11 +15,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 
 from relaywatch.data.device import CPU, SIMULATOR, Device, DeviceChoice, Remote, TargetText
 from relaywatch.data.tensors import Array
-from relaywatch.errors import UsageError
+from relaywatch.errors import UsageError, brief
 from relaywatch.ir.compat.build_info import mapped_files
 from relaywatch.ir.compat.features import has_linkers_in_support, has_tensor_views, has_tvm_ffi
 from relaywatch.ir.compat.registry import find_function
@@ -85,6 +86,18 @@ def absence(device: Device) -> str | None:
         if tvm.device(device.kind, device.index).exist:
             return None
     return f"this machine has no device {device}"
+
+
+def trouble_with(device: Device) -> str | None:
+    """Return why a device that exists will not take a tensor, if it will not.
+
+    This makes a context on it, so it is not for the user's process.
+    """
+    try:
+        upload(np.zeros(1, np.uint8), local_device(device.kind, device.index))
+    except Exception as error:  # TVM raises many kinds
+        return f"{device} cannot be used ({brief(error)})"
+    return None
 
 
 @cache

@@ -11,6 +11,14 @@ _DRIVER_REFUSAL = re.compile(
     r"build.(program.)?(error|fail)|compil|ptx|out.of.(host.)?(memory|resources)|allocation.fail",
     re.IGNORECASE,
 )
+_FROM_A_DRIVER = re.compile(
+    r"CUDA|\bcu(da)?[A-Z]|OpenCL|\bCL_|Vulkan|\bVK_|ROCM|\bhip[A-Z]|Metal|MTL|dynamic shared memory"
+)
+_KERNELS_FAULT = re.compile(
+    r"illegal.?(memory|address|instruction)|misaligned|invalid.?(address|pc\b|program counter)"
+    r"|hardware.?stack|ERROR_ASSERT|device-side assert|launch.?fail|page.?fault|address.?fault",
+    re.IGNORECASE,
+)
 _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
@@ -18,7 +26,21 @@ _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 
 def is_driver_refusal(error: Exception) -> bool:
     """Whether a launch failed because the driver would not compile the kernel, or lacked memory."""
-    return _DRIVER_REFUSAL.search(brief(error, 2000)) is not None
+    text = _without_source(error)
+    return bool(_DRIVER_REFUSAL.search(text)) and not _KERNELS_FAULT.search(text)
+
+
+def is_machines_trouble(error: Exception) -> bool:
+    """Whether a driver gave the error, and does not say that the kernel misbehaved.
+
+    The GPU may be in use, be of another architecture, or have too little shared memory.
+    """
+    text = _without_source(error)
+    return bool(_FROM_A_DRIVER.search(text)) and not _KERNELS_FAULT.search(text)
+
+
+def _without_source(error: Exception) -> str:
+    return brief(error, 2000).partition("// func_name")[0]
 
 
 def is_kernels_own_fault(build_error: Exception) -> bool:

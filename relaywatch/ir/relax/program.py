@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import tvm
 import tvm_ffi
@@ -25,6 +26,7 @@ from relaywatch.ir.compat.registry import find_function, register_function, runt
 from relaywatch.ir.compat.values import arrays_in, from_tvm_value, to_tvm_value, with_arrays
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Runtime
+from relaywatch.ir.relax import cuda_graphs
 from relaywatch.ir.relax.late_operators import is_left_over, module_for, types_of
 from relaywatch.ir.relax.lowering import lower_for_vm, make_sequential
 from relaywatch.ir.relax.nodes import (
@@ -95,6 +97,7 @@ class RelaxProgram:
         self.constants: list[Tensor] = []
         self.late_calls: list[Any] = []
         self.late_programs: dict[Hashable, RelaxProgram | Unsupported] = {}
+        self.graphs: WeakKeyDictionary[Runtime, cuda_graphs.CudaGraphs] = WeakKeyDictionary()
         self._weights = weights
         self._view = view
         functions = {
@@ -148,6 +151,8 @@ class RelaxProgram:
         if op_name(call) == "relax.vm.alloc_storage":
             size, _, dtype = list(call.args)[:3]
             return [binding, discard(packed_call(_POISON, "", [binding.var, size, dtype]))]
+        if (replaced := cuda_graphs.without_cuda_graph(call)) is not None:
+            return [relax.VarBinding(binding.var, relax.BlockBuilder().normalize(replaced))]
         if is_left_over(call):
             self.late_calls.append(call)
             label, result = str(len(self.late_calls) - 1), binding.var.ty
@@ -235,6 +240,10 @@ class _Call:
         self._runtime.note_external(list(arrays_in(tuple(arguments))))
         self._runtime.note_stand_in(problem, f"{types_of(arguments)!r}{settings}")
         return to_tvm_value(stand_in.call(arguments))
+
+    @property
+    def graphs(self) -> cuda_graphs.CudaGraphs:
+        return self._program.graphs.setdefault(self._runtime, cuda_graphs.CudaGraphs())
 
     def as_value(self, label: str) -> Callable[..., Any]:
         callback, _, name = label.partition(" ")
@@ -334,6 +343,8 @@ _register(_AS_VALUE, _Call.as_value)
 _register(_CONSTANT, _Call.constant)
 _register(_LATE, _Call.late_operator)
 _register(_POISON, _Call.poison)
+_register(cuda_graphs.RUN, lambda call, *arguments: call.graphs.run(*arguments))
+_register(cuda_graphs.ALLOCATE, lambda call, *arguments: call.graphs.allocate(*arguments))
 _register(BEFORE, _Call.before)
 _register(AFTER, _Call.after)
 _register(BEGIN_OPERATOR, _Call.begin_operator)

@@ -10,12 +10,14 @@ from .batch import defined, held, hold, uniform
 from .dtypes import parse
 from .errors import NoOpinion
 from .machine import Layout, Machine, Thunk, always
-from .memory import Pointer, point_at
+from .memory import GLOBAL, Pointer, point_at
 from .nodes import Buffer
 
 
-def _allocation(machine: Machine, data: Any, cell_size: int, shape: Sequence[Any]) -> Thunk:
-    extents, scope = machine.translate_all(shape), nodes.scope_of(data)
+def _allocation(
+    machine: Machine, data: Any, cell_size: int, shape: Sequence[Any], usual_scope: str = GLOBAL
+) -> Thunk:
+    extents, scope = machine.translate_all(shape), nodes.scope_of(data) or usual_scope
     machine.gpu.scopes.add(scope)
 
     def reserve() -> Pointer:
@@ -72,7 +74,8 @@ def realize(machine: Machine, node: Any) -> Thunk:
     shape = [bound.extent for bound in node.bounds]
     strides = access.compact_strides(machine, shape)
     corner = access.element(Layout(strides, None), [machine.translate(b.min) for b in node.bounds])
-    reserve = _allocation(machine, buffer.data, buffer.scalar.size * buffer.lanes, shape)
+    cell_size = buffer.scalar.size * buffer.lanes
+    reserve = _allocation(machine, buffer.data, cell_size, shape, machine.gpu.usual_scope)
     with _laid_out(machine, buffer, Layout(strides, lambda: -corner())):
         body = machine.translate(node.body)
     return lambda: reserve() or body()

@@ -121,6 +121,7 @@ class GpuState:
     extents: list[tuple[str, Thunk]] = field(default_factory=list)  # each with its axis's tag
     tags: dict[int, str] = field(default_factory=dict)  # by the identity of a variable
     scopes: set[str] = field(default_factory=set)  # of allocations
+    usual_scope: str = GLOBAL  # of a TE stage that names none, which goes by the enclosing axis
     reducer: Any = None  # of the enclosing `reduce_scope`
     write: Callable[[Machine, Any, Any], None] | None = None  # for stores, in an `async_scope`
 

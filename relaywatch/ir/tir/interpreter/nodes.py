@@ -106,8 +106,8 @@ def pointee(pointer: Any) -> tuple[Scalar, int]:
 
 
 def scope_of(data: Any) -> str:
-    """Return the storage scope of a buffer's data, such as "shared"."""
-    return str(optional(_declared_type(data), "storage_scope") or "global")
+    """Return the storage scope of a buffer's data, such as "shared", or "" if none is given."""
+    return str(optional(_declared_type(data), "storage_scope") or "")
 
 
 def _attribute(function: Any, name: str) -> Any:

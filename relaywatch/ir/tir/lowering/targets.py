@@ -56,7 +56,8 @@ def generate(module: Any, target: Any) -> Any:
     build = find_function(f"target.build.{target.kind.name}")
     if build is None:
         raise Unsupported(f"this TVM was built without a code generator for {target.kind.name}")
-    return build(module, target)
+    with target:  # which is where CUDA's compiler looks for the architecture
+        return build(module, target)
 
 
 def _triple(library: Any) -> list[str]:

@@ -24,11 +24,14 @@ def bound(machine: Machine, tag: str, variable: Any, start: Any, extent: Any, bo
     """
     gpu, key, size = machine.gpu, nodes.identity(variable), machine.translate(extent)
     offset = machine.translate(start) if start is not None else None
-    if tag.startswith(_VIRTUAL):
-        return _virtual(machine, tag, key, size, machine.translate(body))
-    first, gpu.tags[key] = len(gpu.extents), tag
-    gpu.extents.append((tag, size))
-    inner = machine.translate(body)
+    first, is_virtual = len(gpu.extents), tag.startswith(_VIRTUAL)
+    if not is_virtual:
+        gpu.tags[key] = tag
+        gpu.extents.append((tag, size))
+    with machine.translating(usual_scope="shared" if tag.startswith("blockIdx") else "local"):
+        inner = machine.translate(body)
+    if is_virtual:
+        return _virtual(machine, tag, key, size, inner)
     axes = gpu.extents[first:]
 
     def in_thread() -> None:
