@@ -121,10 +121,9 @@ class KernelRunner:
         with suppress(Failed):
             if kernel.engine is not Engine.CODEGEN:
                 result = self._interpreted.simulated(name, kernel, call, wide)
-                pairs = (
-                    (a, b) for a, b in zip(narrow.written, result.written, strict=True) if a and b
-                )
-                if all((relative_l2(a.array, b.array) or 0) < _FARTHEST_ROUNDING for a, b in pairs):
+                pairs = zip(narrow.written, result.written, strict=True)
+                gaps = (relative_l2(a.array, b.array) for a, b in pairs if a and b)
+                if all(gap is not None and gap < _FARTHEST_ROUNDING for gap in gaps):
                     return result
         return narrow
 

@@ -151,7 +151,7 @@ def view_of(memory: Any, shape: tuple[int, ...], dtype: str) -> Any:
 
 def _view_of_rank(memory: Any, rank: int) -> Any:
     if has_tensor_views():
-        return memory._create_view((0,))._create_view((0,) * rank)
+        return memory._create_view((1,) * rank)
     view = tvm.nd.from_dlpack(memory.to_dlpack())
     view.sizes = (ctypes.c_int64 * rank)()  # the view keeps alive what its header points to
     view.handle.contents.ndim, view.handle.contents.shape = rank, view.sizes
