@@ -105,7 +105,7 @@ def shuffle_changed(place, change):
             return None
         operands = list(call.args)
         operands[place] = tir.const(change(int(operands[place])), "int32")
-        return tir.tvm_warp_shuffle_down(*operands)
+        return tir.op.tvm_warp_shuffle_down(*operands)
 
     return changed
 

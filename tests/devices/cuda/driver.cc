@@ -126,7 +126,7 @@ int cudaMemcpyAsync(void* to, const void* from, size_t size, int, void*) {
   return fault;
 }
 
-// An image is what `nvcc` beside this file writes: an architecture, a space, and a library's path.
+// An image is what `nvcc.py` writes: an architecture, a space, and a library's path.
 int cuModuleLoadData(void** module, const char* image) {
   char* path;
   long architecture = strtol(image, &path, 10);

@@ -1,4 +1,3 @@
-#!/usr/bin/env -S python3 -IS
 """Stands in for nvcc: builds TVM's CUDA source with g++, for the stand-in driver to load."""
 
 import hashlib
@@ -18,7 +17,9 @@ def for_the_cpu(source):
     kernels = source[source.index('extern "C" __global__') :]
     parts = [DYNAMIC.sub(r"uchar* \1 = dynamic_shared_memory;", kernels)]
     for name, parameters in KERNEL.findall(kernels):
-        types = [each.replace("__restrict__", "").rsplit(" ", 1)[0] for each in parameters.split(",")]
+        types = [
+            each.replace("__restrict__", "").rsplit(" ", 1)[0] for each in parameters.split(",")
+        ]
         values = ", ".join(f"*({kind}*)given[{place}]" for place, kind in enumerate(types))
         parts.append(f'extern "C" void {name}_thread(void** given) {{ {name}({values}); }}')
     return "\n".join(parts)
@@ -31,7 +32,17 @@ def main(arguments):
     library = BUILT / f"{hashlib.sha256(f'{flags}{source}'.encode()).hexdigest()[:24]}.so"
     if not library.exists():
         unfinished = library.with_suffix(f".{os.getpid()}")
-        command = ["g++", *flags, "-xc++", "-", "-o", unfinished, f"-L{BUILT}", "-l:libcudart.so.13", "-lm"]
+        command = [
+            "g++",
+            *flags,
+            "-xc++",
+            "-",
+            "-o",
+            unfinished,
+            f"-L{BUILT}",
+            "-l:libcudart.so.13",
+            "-lm",
+        ]
         subprocess.run(command, input=source, text=True, check=True)
         unfinished.rename(library)
     architecture = re.search(r"sm_(\d+)", " ".join(arguments))[1]
