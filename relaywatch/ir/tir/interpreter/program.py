@@ -55,7 +55,8 @@ def interpret(
     values, gpu = _values(arguments, wide), GpuState(synced)
     if (target := nodes.gpu_target(functions.values())) is not None:
         # Some targets give 1 for a size that is not known, and then use no warp intrinsic.
-        gpu.warp_size = max(int(target.attrs.get("thread_warp_size", 1)), 1)
+        size = int(target.attrs.get("thread_warp_size", 1))
+        gpu.warp_size = size if size > 1 else gpu.warp_size
     machine = Machine(functions, _TRANSLATORS, poison_byte, wide, max_stores, log, gpu)
     if log is not None:
         log.arguments = values

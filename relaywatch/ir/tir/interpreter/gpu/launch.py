@@ -20,6 +20,7 @@ from ..memory import GLOBAL, Indices, Memory
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 AXES = (*THREAD_AXES, "blockIdx.x", "blockIdx.y", "blockIdx.z")
 _SHARED = ("shared", "shared.dyn")
+_USUAL_WARP = 32
 
 
 class Launch(Group):
@@ -132,14 +133,24 @@ class Launch(Group):
         return self.began if memory.scope == GLOBAL else self._block_floor(memory)
 
     def are_unordered(self, memory: Memory, ids: Indices, events: Indices, now: Indices) -> Any:
-        """Two accesses are in order if a barrier of their block or their warp came between."""
+        """Two accesses are in order if a barrier of their block or their warp came between.
+
+        So are those of one warp in one statement, which no barrier can separate. TVM's scan relies
+        on a warp loading before it stores.
+        """
         own = now - self.first_id
         block_floor = np.maximum(
             self._block_barriers[own // self.threads], self._block_floor(memory)
         )
-        by_block = (ids // self.threads == now // self.threads) & (events < block_floor)
-        is_same_warp = self.warps(ids) == self.warps(now)
-        return ~(by_block | is_same_warp & (events < self._warp_barriers[self.warps(own)]))
+        width = max(self.warp_size, _USUAL_WARP)
+        in_step = (ids % self.threads // width == now % self.threads // width) & (
+            events >= self._statement
+        )
+        by_warp = (self.warps(ids) == self.warps(now)) & (
+            events < self._warp_barriers[self.warps(own)]
+        )
+        is_same_block = ids // self.threads == now // self.threads
+        return ~(is_same_block & ((events < block_floor) | in_step | by_warp))
 
     def teams(self, ids: Indices, writers: Indices) -> Indices:
         """Against another block's store, an equal one from anywhere in the reader's counts."""
