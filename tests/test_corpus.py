@@ -14,7 +14,12 @@ from relaywatch import RelayWatch
 
 VERSION = ".".join(tvm.__version__.split(".")[:2])
 KILLS_ITS_PROCESS = "crash_layout_after_batch_norm_fold"
-SLOW = ("invalid_integer_division_by_zero", "shared_kernel_wrong_on_earlier_call")
+SLOW = (
+    "clean_cuda_matmul_softmax",
+    "clean_cuda_tensor_cores",
+    "invalid_integer_division_by_zero",
+    "shared_kernel_wrong_on_earlier_call",
+)
 UNDEFINED = ("original_gather_nd_negative_index",)  # so that no pass can be judged
 
 

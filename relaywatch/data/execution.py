@@ -79,7 +79,7 @@ class KernelCall:
     @property
     def is_small(self) -> bool:
         """Whether it is small enough for the interpreter."""
-        return self.elements <= 4096
+        return self.elements <= 1 << 18
 
     @property
     def is_heavy(self) -> bool:

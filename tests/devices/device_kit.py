@@ -1,17 +1,23 @@
 """Relax compiles for a GPU, and faults to plant in them."""
 
+import os
+
 import pytest
 import tvm
 from opencl_kit import load_opencl
 from support import relax_faults as faults
+from support.relax_gpu_kernels import extent_changed, without_barrier
 from support.relax_networks import Weights, function
+from support.watching import watched
 from tvm import relax
 from tvm.relax import op
 
 from relaywatch.ir.compat.devices import has_runtime
-from relaywatch.ir.tir.nodes import dtype_of, kind_of, tir
 
-GPUS = [pytest.param("opencl", marks=pytest.mark.opencl), "cuda"]
+GPUS = [
+    pytest.param("opencl", marks=pytest.mark.opencl),
+    pytest.param("cuda", marks=pytest.mark.cuda),
+]
 
 
 def gpu_target(kind):
@@ -19,7 +25,8 @@ def gpu_target(kind):
     if kind == "opencl":
         load_opencl()
     if kind == "cuda" and not (has_runtime(kind) and tvm.cuda().exist):
-        pytest.skip("there is no CUDA device")
+        stop = pytest.fail if "RELAYWATCH_REQUIRE_CUDA" in os.environ else pytest.skip
+        stop("there is no CUDA device")
     # PoCL compiles a loop over each work group, and is slow to do so for large ones.
     settings = {"max_num_threads": 16, "max_threads_per_block": 16} if kind == "opencl" else {}
     return tvm.target.Target({"kind": kind, **settings}, host="llvm")
@@ -27,6 +34,16 @@ def gpu_target(kind):
 
 def compile_for(module, target):
     return tvm.compile(module, target, relax_pipeline=relax.get_default_pipeline(target))
+
+
+def with_fault(place, fault, module, target, **options):
+    with faults.planted_after(place, fault):
+        return watched(tvm.compile, module, target, **options)
+
+
+def in_two_kernels():
+    """One of them needs barriers."""
+    return function({"x": (3, 40)}, lambda emit, x: op.sum(emit(op.nn.softmax(x)), axis=[0]))
 
 
 def classifier():
@@ -57,21 +74,11 @@ def mirror(scope="shared"):
     return schedule.mod
 
 
-def _without_barrier(statement):
-    is_barrier = kind_of(statement.value) == "Call" and "storage_sync" in statement.value.op.name
-    return tir.Evaluate(0) if is_barrier else None
-
-
-def _one_block_fewer(attribute):
-    if attribute.attr_key != "thread_extent" or attribute.node.thread_tag != "blockIdx.x":
-        return None
-    extent = tir.const(int(attribute.value) - 1, dtype_of(attribute.value))
-    return tir.AttrStmt(attribute.node, attribute.attr_key, extent, attribute.body)
-
-
 def dropped_barrier(kernel="main"):
-    return faults.in_kernel(kernel, "Evaluate", _without_barrier)
+    return faults.in_kernel(kernel, "Evaluate", without_barrier)
 
 
 def wrong_extent(kernel="main"):
-    return faults.in_kernel(kernel, "AttrStmt", _one_block_fewer)
+    return faults.in_kernel(
+        kernel, "AttrStmt", extent_changed("blockIdx.x", lambda count: count - 1)
+    )

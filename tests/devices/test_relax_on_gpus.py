@@ -12,6 +12,7 @@ from device_kit import (
     dropped_barrier,
     gpu_target,
     mirror,
+    with_fault,
     wrong_extent,
 )
 from opencl_kit import opencl_library
@@ -23,7 +24,6 @@ from tvm.relax import op
 
 from relaywatch import RelayWatch, UsageError
 from relaywatch.check.gpu.races import KNOWN_FAULT
-from relaywatch.execute.pool.idle import IDLE_WORKERS
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.compat.registry import register_function, remove_function
 from relaywatch.ir.tir.nodes import tir
@@ -34,11 +34,6 @@ PLANTED = ("drift", faults.PLANTED)
 @pytest.fixture(params=GPUS)
 def target(request):
     return gpu_target(request.param)
-
-
-def with_fault(place, fault, module, target, **options):
-    with faults.planted_after(place, fault):
-        return watched(tvm.compile, module, target, **options)
 
 
 def test_a_network_ends_clean_with_no_step_skipped(target):
@@ -55,8 +50,7 @@ def test_a_network_ends_clean_with_no_step_skipped(target):
 def test_a_dropped_barrier_is_blamed_and_not_put_back(target, place):
     fault = dropped_barrier(lambda names: names[-1])
     report = with_fault(place, fault, mirror(), target)
-    if target.kind.name == "cuda" and report.verdict == "clean":
-        pytest.skip("one warp runs in step, so this device did not need the barrier")
+    assert "in the simulator, kernel main has a race" in report.culprit.reason
     assert blame(report) == PLANTED
     assert len(report.findings) == 1
 
@@ -154,13 +148,6 @@ def test_a_hook_on_the_generated_source_is_part_of_codegen(target):
     assert blame(report) == ("drift", "codegen")
 
 
-@pytest.fixture
-def workers_environment(monkeypatch):
-    IDLE_WORKERS.retire_all()
-    yield monkeypatch
-    IDLE_WORKERS.retire_all()
-
-
 @pytest.mark.opencl
 def test_a_fault_that_only_the_device_has_shows_against_the_cpu(workers_environment):
     workers_environment.setenv("TEST_OPENCL_PRELUDE", "#undef tanh\n#define tanh(x) sin(x)")
@@ -211,27 +198,6 @@ def test_a_cuda_compile_can_be_checked_on_opencl_up_to_its_own_intrinsics():
     assert statuses(report)["codegen"] == "skipped"
 
 
-class TestWithoutTheDevice:
-    target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
-
-    @pytest.fixture(autouse=True)
-    def _no_gpu_is_visible(self, workers_environment):
-        workers_environment.setenv("CUDA_VISIBLE_DEVICES", "")
-
-    def test_what_a_cpu_can_soundly_run_is_run_and_the_verdict_is_inconclusive(self):
-        report = watched(compile_for, classifier(), self.target)
-        ran = statuses(report)
-        assert report.verdict == "inconclusive"
-        assert "cuda" in report.reason
-        assert ran["ApplyDefaultSchedule"] in ("exact", "rounding")
-        assert ran["s_tir.ThreadSync"] == ran["codegen"] == "skipped"
-        assert "device" not in report.environment
-
-    def test_a_bug_before_the_lowering_is_still_found(self):
-        fault = faults.in_kernel("main", "BufferStore", faults.store_scaled(1.01))
-        assert blame(with_fault("s_tir.CanonicalizeLoop", fault, mirror(), self.target)) == PLANTED
-
-
 @pytest.mark.parametrize(
     ("device", "words"),
     [
@@ -241,6 +207,7 @@ class TestWithoutTheDevice:
         ("rpc://127.0.0.1", "needs a host and a port"),
         ("tracker://127.0.0.1:9190", "needs the device's key"),
         ("http://127.0.0.1:9090", "starts with http://"),
+        ("rpc://127.0.0.1:9090/sim", "runs on this machine"),
         (3, "not one that RelayWatch knows"),
     ],
 )

@@ -19,15 +19,20 @@ def target():
     return tvm.target.Target("opencl -max_num_threads=16", host_target(3))
 
 
-def test_a_network_ends_clean_with_no_step_skipped(target):
+@pytest.mark.parametrize("device", ["opencl:0", "sim"])
+def test_a_network_with_a_scalar_tensor_ends_clean(target, device):
     x = relay.var("x", shape=(2, 24))
     weight = relay.const(np.random.default_rng(0).normal(0, 0.3, (8, 24)).astype("float32"))
     scores = relay.nn.softmax(relay.nn.dense(x, weight))
-    module = tvm.IRModule.from_expr(relay.sum(scores * scores, axis=0))
-    report = watched(relay.build, module, target)
+    module = tvm.IRModule.from_expr(
+        relay.sum(scores * scores * relay.var("scale", shape=()), axis=0)
+    )
+    report = watched(relay.build, module, target, device=device)
     ran = statuses(report)
-    assert (report.verdict, report.environment["device"]) == ("clean", "opencl:0")
-    assert set(ran.values()) <= {"exact", "rounding"}
+    assert (report.verdict, report.environment["device"]) == ("clean", device)
+    assert [name for name in ran if ran[name] not in ("exact", "rounding")] == ["codegen"] * (
+        device == "sim"
+    )
     assert {"schedule", "tir.LowerThreadAllreduce", "tir.SplitHostDevice", "codegen"} <= set(ran)
 
 

@@ -91,7 +91,7 @@ def check_kernel(
             simulated = steps_on(Engine.MINIMAL, recorded.first(1), SIMULATED)
             found = with_second_opinion(found, simulated.search("bisect"))
         return found, Engine.MINIMAL
-    few = recorded.first(_INTERPRETED_CALLS)
+    few = recorded.first(1 if any(c.is_heavy for c in recorded.calls) else _INTERPRETED_CALLS)
     first_calls = [steps_on(Engine.MINIMAL, few), steps_on(Engine.INTERPRETER, few)]
     if (
         recorded.are_small

@@ -53,7 +53,7 @@ def is_unrounded(values: Array) -> Array:
     """Return a mask of the floats that end in too many zero bits to have come from rounding."""
     if values.itemsize < 4:
         return np.zeros(values.shape, bool)
-    return np.asarray(values.view(f"u{values.itemsize}") & 0xFFFF == 0)
+    return np.asarray(values.view(f"u{values.itemsize}").astype(np.uint16) == 0)
 
 
 def _moved(variation: Variation, kept: Sequence[float], array: Array) -> Array:

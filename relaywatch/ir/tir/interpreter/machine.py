@@ -120,6 +120,7 @@ class GpuState:
     # The rest is filled in as the kernel is translated.
     extents: list[tuple[str, Thunk]] = field(default_factory=list)  # each with its axis's tag
     tags: dict[int, str] = field(default_factory=dict)  # by the identity of a variable
+    attribute_variables: list[int] = field(default_factory=list)  # those of `thread_extent`
     scopes: set[str] = field(default_factory=set)  # of allocations
     usual_scope: str = GLOBAL  # of a TE stage that names none, which goes by the enclosing axis
     reducer: Any = None  # of the enclosing `reduce_scope`

@@ -98,6 +98,7 @@ def _thread_extent(machine: Machine, node: Any) -> Thunk:
     tag = str(node.node.thread_tag)
     if str(node.attr_key) == "virtual_thread" and not tag.startswith("vthread"):
         tag = "vthread"
+    machine.gpu.attribute_variables.append(nodes.identity(node.node.var))
     return threads.bound(machine, tag, node.node.var, None, node.value, node.body)
 
 

@@ -25,6 +25,7 @@ def bound(machine: Machine, tag: str, variable: Any, start: Any, extent: Any, bo
     gpu, key, size = machine.gpu, nodes.identity(variable), machine.translate(extent)
     offset = machine.translate(start) if start is not None else None
     first, is_virtual = len(gpu.extents), tag.startswith(_VIRTUAL)
+    first_attribute = len(gpu.attribute_variables)
     if not is_virtual:
         gpu.tags[key] = tag
         gpu.extents.append((tag, size))
@@ -33,6 +34,10 @@ def bound(machine: Machine, tag: str, variable: Any, start: Any, extent: Any, bo
     if is_virtual:
         return _virtual(machine, tag, key, size, inner)
     axes = gpu.extents[first:]
+    # TE schedules use an attribute's variable anywhere in the kernel, as generated code may.
+    within = {
+        k: gpu.tags[k] for k in gpu.attribute_variables[first_attribute:] if gpu.tags.get(k) in AXES
+    }
 
     def in_thread() -> None:
         grid, batch = gpu.launch, machine.batch
@@ -41,6 +46,8 @@ def bound(machine: Machine, tag: str, variable: Any, start: Any, extent: Any, bo
         if tag not in AXES:
             raise NoOpinion(f"unsupported thread axis {tag}")
         index, count = grid.index(tag, batch), uniform(size(), f"the extent of {tag}")
+        for other, axis in within.items():
+            machine.variables.bind(other, grid.index(axis, batch))
         machine.variables.bind(key, index if offset is None else index + offset())
         if count >= grid.extents[tag]:
             inner()
