@@ -37,8 +37,8 @@ Device = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="Where snapshots run: cpu, cuda:0, rpc://HOST:PORT or tracker://HOST:PORT/KEY. "
-        "Default: the target's device.",
+        help="Where snapshots run: cpu, cuda:0, sim, rpc://HOST:PORT or tracker://HOST:PORT/KEY. "
+        "Default: the target's device, or sim, the GPU simulator, if that is absent.",
     ),
 ]
 Rtol = Annotated[

@@ -18,6 +18,7 @@ class FailureKind(Enum):
     NOT_BUILT = auto()
     DISCONNECTED = auto()
     DEVICE_TROUBLE = auto()  # with the machine or the driver
+    DEVICE_LOST = auto()  # the same, and the worker can no longer use the device
     ILL_FORMED = auto()
     OWN_ERROR = auto()
     OUT_OF_MEMORY = auto()

@@ -9,7 +9,7 @@ from typing import Any
 
 from relaywatch.check import check, codegen_error
 from relaywatch.data.calls import RecordedCall, RecordedCalls
-from relaywatch.data.device import TargetText
+from relaywatch.data.device import SIMULATED, SIMULATOR, TargetText
 from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
 from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
 from relaywatch.data.signature import Signature
@@ -47,6 +47,11 @@ class Failing:
     def step_kind(self) -> StepKind:
         """Whether the culprit is a pass, or a step such as `input` or `codegen`."""
         return self.report.steps[self.finding.step].kind
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether its kernels ran on the GPU simulator."""
+        return self.report.environment.get("device") == SIMULATOR
 
     @property
     def symptom(self) -> Symptom:
@@ -139,6 +144,8 @@ class CaseRunner:
         entry = next(call.function for call in calls if not call.is_runtime)
         job = RunProgram(snapshot, entry, made, **options)
         job = replace(job, checked_operators=None)  # or a wrong lowering would be what is expected
+        if any(kernel.has_threads for kernel in snapshot.kernels.values()):
+            job = replace(job, device=SIMULATED)
         run = self.pool.ask(job, self.options.timeout or 600)
         return run.calls if isinstance(run, Run) else ()
 

@@ -6,15 +6,12 @@ from pathlib import Path
 
 import pytest
 import tvm
-from device_kit import compile_for, gpu_target, in_two_kernels, mirror, with_fault
-from support import relax_faults as faults
+from device_kit import compile_for, gpu_target, in_two_kernels, mirror
 from support import relax_gpu_kernels as kernels
 from support.relax_networks import function
 from support.watching import blame, statuses, watched
 from tvm import te
 from tvm.relax import op
-
-from relaywatch.ir.tir.nodes import tir
 
 pytestmark = pytest.mark.cuda
 IS_STAND_IN = "CUDA_STAND_IN" in os.environ
@@ -69,16 +66,6 @@ def test_a_gpu_that_another_process_holds_is_simulated(target, workers_environme
         report = watched(tvm.compile, mirror(), target)
     assert (report.verdict, report.environment["device"]) == ("clean", "sim")
     assert "busy or unavailable" in report.warnings[0]
-
-
-def test_an_illegal_address_is_reported_as_one(target):
-    def far_away(store):
-        return tir.BufferStore(store.buffer, store.value, [store.indices[0] * 9_999_999 + 2**30])
-
-    fault = faults.in_kernel("main", "BufferStore", far_away, which=lambda count: count - 1)
-    report = with_fault("tirx.StorageRewrite", fault, mirror(), target, mode="bisect")
-    assert (*blame(report), report.culprit.kind) == ("crash", faults.PLANTED, "device fault")
-    assert "illegal" in report.culprit.reason.lower()
 
 
 @pytest.mark.skipif(IS_STAND_IN, reason="the stand-in has neither float16 nor tensor cores")

@@ -112,6 +112,7 @@ def test_a_device_fault_costs_one_step_and_a_later_bug_is_still_found(target):
     report = with_fault("tirx.StorageRewrite", tvm.transform.Sequential(passes), mirror(), target)
     found = [(finding.pass_name, finding.status) for finding in report.findings]
     assert found == [("Stray", "crash"), (faults.PLANTED, "drift")]
+    assert target.kind.name != "cuda" or "illegal" in report.culprit.reason.lower()
 
 
 def test_results_that_vary_are_a_likely_race_even_if_the_first_run_is_right(target):

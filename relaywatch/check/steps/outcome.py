@@ -43,6 +43,7 @@ _SKIPS = {
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.CANNOT_RUN_HERE: SkipCode.CANNOT_RUN_HERE,
     FailureKind.DEVICE_TROUBLE: SkipCode.NO_DEVICE,
+    FailureKind.DEVICE_LOST: SkipCode.NO_DEVICE,
     FailureKind.DISCONNECTED: SkipCode.DISCONNECTED,
     FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
 }
@@ -50,6 +51,7 @@ _BASELINE_SKIPS = {
     FailureKind.NEEDS_GPU: SkipCode.NEEDS_GPU,
     FailureKind.OUT_OF_MEMORY: SkipCode.TOO_LARGE,
     FailureKind.DEVICE_TROUBLE: SkipCode.NO_DEVICE,
+    FailureKind.DEVICE_LOST: SkipCode.NO_DEVICE,
     FailureKind.RACE: SkipCode.UNDEFINED_ORIGINAL,
     FailureKind.NEVER_WRITTEN: SkipCode.UNDEFINED_ORIGINAL,
     FailureKind.OWN_ERROR: SkipCode.INTERNAL_ERROR,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,14 @@ def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelRes
         returned = function(*arguments)
         device.sync()
     except Exception as error:
-        _NEVER_FREED.extend([] if is_driver_refusal(error) else memories.values())
-        raise
+        if _is_working(device):
+            raise
+        _NEVER_FREED.extend(memories.values())
+        failure = failure_of(error, name)
+        is_kernels = failure.kind is FailureKind.DEVICE_FAULT
+        raise Failed(
+            failure if is_kernels else replace(failure, kind=FailureKind.DEVICE_LOST)
+        ) from error
     seconds = time.perf_counter() - started
     after = {group: memory.numpy() for group, memory in memories.items()}
     for group, (before, size) in groups.items():
@@ -57,6 +64,14 @@ def launch(function: Any, device: Any, name: str, call: KernelCall) -> KernelRes
             new = Tensor.of(content.view(numpy_dtype(old.dtype)).reshape(old.shape))
         written.append(None if new == old else new)
     return KernelResult(tuple(written), returned, seconds)
+
+
+def _is_working(device: Any) -> bool:
+    try:
+        device.sync()
+    except Exception:  # TVM raises many kinds
+        return False
+    return True
 
 
 def failure_of(error: Exception, name: str) -> Failure:

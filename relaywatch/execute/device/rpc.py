@@ -101,11 +101,9 @@ class RpcConnection:
         try:
             device = session.device(request.memory, request.index)
             return launch(function, device, request.name, request.call)
-        except Failed as error:
-            return error.failure
         except Exception as error:
             _require_alive(session)
-            return failure_of(error, request.name)
+            return error.failure if isinstance(error, Failed) else failure_of(error, request.name)
 
 
 def _require_alive(session: Any) -> None:

@@ -30,7 +30,7 @@ _ITEMS_PER_WORKER = 6  # fewer light ones are done sooner by the worker that has
 _DAMAGES_A_WORKER = (
     FailureKind.OUT_OF_BOUNDS,
     FailureKind.DEVICE_FAULT,
-    FailureKind.DEVICE_TROUBLE,
+    FailureKind.DEVICE_LOST,
 )
 _TIMEOUTS = (FailureKind.TIMED_OUT, FailureKind.BUILD_TIMED_OUT)
 

@@ -74,6 +74,8 @@ class ScriptMaker:
         if first is None:
             return Reproducer({}, problem="the module cannot be written as a script")
         problem = "no build that needs only TVM shows what RelayWatch's own execution does"
+        if self._failing.is_simulated:
+            problem = "the fault was found on the GPU simulator, and a script needs the GPU itself"
         return Reproducer(files_of(write(first)), problem=problem)
 
     def _confirmed(self, script: ReproScript) -> Reproducer:

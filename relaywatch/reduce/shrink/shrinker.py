@@ -51,7 +51,9 @@ class _Shrinker:
 
     def shrink(self) -> None:
         oracle = self._oracle
-        oracle.is_flaky |= self._run.finding.kind is FindingKind.RACE
+        oracle.is_flaky |= (
+            self._run.finding.kind is FindingKind.RACE and not oracle.best.is_simulated
+        )
         oracle.repeat(1)
         if oracle.best.case.calls:
             self._on_phase("dropping calls")

@@ -36,9 +36,9 @@ double fabs(double);
 double tanh(double);
 }
 
-// With --use_fast_math, tanhf is an approximation that is good to 11 bits.
+// With --use_fast_math, tanhf is an approximation. This one is good to 14 bits.
 inline float tanhf(float x) {
-  float exact = tanh(x), scaled = exact * 8193.0f;
+  float exact = tanh(x), scaled = exact * 1025.0f;
   return FAST_MATH ? scaled - (scaled - exact) : exact;
 }
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 HERE, BUILT = Path(__file__).parent, Path(os.environ["CUDA_STAND_IN"])
 KERNEL = re.compile(r'extern "C" __global__ .* (\w+)\((.*)\) \{$', re.MULTILINE)
-DYNAMIC = re.compile(r"extern __shared__ .*uchar (\w+)\[\];")
+DYNAMIC = re.compile(r"extern __shared__ .* (\w+) (\w+)\[\];")
 
 
 def for_the_cpu(source):
     """Drops TVM's preamble, and gives each kernel an entry that unpacks its arguments."""
     kernels = source[source.index('extern "C" __global__') :]
-    parts = [DYNAMIC.sub(r"uchar* \1 = dynamic_shared_memory;", kernels)]
+    parts = [DYNAMIC.sub(r"\1* \2 = (\1*)dynamic_shared_memory;", kernels)]
     for name, parameters in KERNEL.findall(kernels):
         types = [
             each.replace("__restrict__", "").rsplit(" ", 1)[0] for each in parameters.split(",")
