@@ -200,4 +200,5 @@ class ScriptMaker:
             text += oracle.server.call(tasks.text_of, case.snapshot)
         lowered = oracle.runner.pool.ask(FindLowered(after.kernels))
         is_ready = isinstance(lowered, frozenset) and case.entry in lowered
-        return kernel_runners(KernelToRun(case.entry, self._target, text, is_ready))
+        runners = kernel_runners(KernelToRun(case.entry, self._target, text, is_ready))
+        return runners if self._device == "cpu" else runners[-1:]  # the others build only for LLVM
