@@ -160,6 +160,13 @@ def test_a_barrier_is_missing_only_once_that_scope_has_had_its_barriers_placed()
         result("s[0] = t", synced=frozenset())
 
 
+def test_a_scatter_may_be_given_equal_indices_but_may_not_accumulate():
+    index = "at: T.let[T.int32] = a[i] % 3"
+    assert result(index, "out[at] = a[i]")[:4].tolist() == [126, 127, 128, 0]
+    with pytest.raises(Race, match="reads it"):
+        result(index, "out[at] = out[at] + a[i]")
+
+
 def test_blocks_in_different_batches_still_race():
     function = kernel("if b % 299 == 0 and t == 0:", "    out[0] = b + 1", blocks=300)
     with pytest.raises(Race, match=r"block 0 writes .* block 299 writes"):

@@ -218,7 +218,9 @@ def store_of(
     """Return a thunk that stores what `compute` gives, which must have the right type."""
     buffer = nodes.buffer_of(node)
     scalar, lanes, pointer = buffer.scalar, _lanes(buffer, indices), _pointer(machine, buffer)
-    mask, site = _mask(machine, predicate, lanes), Site(buffer.name, machine.statement)
+    mask, loads = _mask(machine, predicate, lanes), machine.loads
+    position = (_scalar_position if lanes == 1 else _lane_positions)(machine, buffer, indices)
+    site = Site(buffer.name, machine.statement, is_scatter=machine.loads > loads)
     in_batch = partial(
         batch_access.store, machine, site, scalar, machine.gpu.write or batch_access.write
     )
@@ -226,41 +228,35 @@ def store_of(
     def stray(at: int, count: int) -> NoReturn:
         raise OutOfBounds(f"write to element {at} of {buffer.name}, whose allocation holds {count}")
 
-    if lanes == 1:
-        position = _scalar_position(machine, buffer, indices)
-
-        def store_scalar() -> None:
-            if machine.group is not None:
-                machine.group.between_statements()
-                in_batch(pointer(), [compute()], [position()], [True])
-                return
-            machine.stores += 1
-            if machine.stores > machine.max_stores:
-                machine.refuse_more_stores()
-            result = compute()
-            cells, first, count = pointer().view(scalar)
-            at = first + position()
-            if not 0 <= at < count:
-                stray(at, count)
-            cells[at] = result
-
-        return store_scalar
-    positions = _lane_positions(machine, buffer, indices)
+    def store_scalar() -> None:
+        if machine.group is not None:
+            machine.group.between_statements()
+            in_batch(pointer(), [compute()], [position()], [True])
+            return
+        machine.stores += 1
+        if machine.stores > machine.max_stores:
+            machine.refuse_more_stores()
+        result = compute()
+        cells, first, count = pointer().view(scalar)
+        at = first + position()
+        if not 0 <= at < count:
+            stray(at, count)
+        cells[at] = result
 
     def store_vector() -> None:
         if machine.group is not None:
             machine.group.between_statements()
-            in_batch(pointer(), compute(), positions(), mask())
+            in_batch(pointer(), compute(), position(), mask())
             return
         # Each lane counts, so that vectorizing a kernel does not move it across `max_stores`.
         flags = mask()
         machine.count_stores(sum(flags))
         results = compute()
         cells, first, count = pointer().view(scalar)
-        for at, result, active in zip(positions(), results, flags, strict=True):
+        for at, result, active in zip(position(), results, flags, strict=True):
             if active:
                 if not 0 <= first + at < count:
                     stray(first + at, count)
                 cells[first + at] = result
 
-    return store_vector
+    return store_scalar if lanes == 1 else store_vector

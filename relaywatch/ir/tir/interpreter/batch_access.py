@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .batch import Batch, defined, joined, parts_of, pick, spread
+from .batch import Batch, PartlyUndefined, defined, joined, parts_of, pick, spread
 from .copies import Copies
 from .dtypes import Scalar
 from .errors import NeverWritten, OutOfBounds
 from .history import Group, Site, Verb
-from .memory import Indices, Memory, Pointer, aligned
+from .memory import Indices, Memory, Pointer, aligned, poison_value
 
 if TYPE_CHECKING:
     from .machine import Machine
@@ -148,10 +148,13 @@ def current_values(machine: Machine, place: Place) -> Any:
 
 
 def write(machine: Machine, place: Place, value: Any) -> None:
-    """Store to the elements. Only a `Copies` may be given undefined values."""
+    """Store to the elements. Storing an undefined value to an argument raises its cause."""
     group = running(machine)[0]
     site, scalar, batch, memory, at, index, _ = place
     group.before_write(memory, batch)
+    if type(value) is PartlyUndefined and group.is_gpu and memory.is_scratch:
+        # It may be a tile's padding, which nothing reads.
+        value = np.where(value.causes, poison_value(scalar, machine.poison_byte), value.values)
     if not group.is_shared(memory):
         set_values(place, value)
         return
@@ -166,7 +169,7 @@ def write(machine: Machine, place: Place, value: Any) -> None:
         for units in memory.units(at, scalar.size) if place.has_state else ():
             is_same &= memory.table(STATE)[units] == DEFINED
         set_values(place, value)
-        if (lost := cells[at] != bits).any():
+        if not site.is_scatter and (lost := cells[at] != bits).any():
             loser = int(np.argmax(lost))
             winner = int(np.argmax((at == at[loser]) & ~lost))
             pair = ((int(access.ids[member]), access.event) for member in sorted((loser, winner)))

@@ -204,17 +204,18 @@ def _shuffle(machine: Machine, node: Any) -> Thunk:
 
 
 def _let(machine: Machine, node: Any) -> Thunk:
-    bind = machine.variables.binder(node.var, machine.translate(node.value))
+    bind = machine.binding(node.var, node.value)
     body = machine.translate(node.body)
     return lambda: bind() or body()
 
 
 def _variable(machine: Machine, node: Any) -> Thunk:
+    machine.loads += bool(machine.loaded) and nodes.identity(node) in machine.loaded
     return machine.variables.reader(node)
 
 
 def _load(machine: Machine, node: Any) -> Thunk:
-    predicate = nodes.optional(node, "predicate")
+    predicate, machine.loads = nodes.optional(node, "predicate"), machine.loads + 1
     return access.load(machine, nodes.accessed_buffer(node), list(node.indices), predicate)
 
 

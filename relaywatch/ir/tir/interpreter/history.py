@@ -37,10 +37,15 @@ class Verb(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A place in the kernel that accesses a buffer. `node` is its statement or its expression."""
+    """A place in the kernel that accesses a buffer. `node` is its statement or its expression.
+
+    A scatter is a store whose index comes from the data. Whether two of its indices are equal is
+    the caller's affair, and generated indices often are, so the last thread's value is kept.
+    """
 
     buffer: str
     node: Any
+    is_scatter: bool = False
 
     def __str__(self) -> str:
         return f"`{str(self.node).strip().splitlines()[-1].strip()}`"
@@ -214,9 +219,9 @@ class History:
         access, stamps = access.only(suspects), stamps[suspects]
         events, ids = events[suspects], ids[suspects]
         suspects = group.are_unordered(memory, ids, events, access.ids)
-        if group.events[access.event - 1][1] is Verb.ATOMIC:
-            atomic = [e for e in np.unique(events) if group.events[e - 1][1] is Verb.ATOMIC]
-            suspects = suspects & ~np.isin(events, atomic)
+        if group.is_gpu and (kind := _unordered_kind(*group.events[access.event - 1])):
+            alike = [e for e in np.unique(events) if _unordered_kind(*group.events[e - 1]) is kind]
+            suspects = suspects & ~np.isin(events, alike)
         if is_read and self._equal_writes and suspects.any():
             suspects = suspects & ~self._also_wrote(access, events, group.teams(access.ids, ids))
         if suspects.any():
@@ -239,3 +244,8 @@ class History:
         earlier, event = divmod(int(stamps[member]), 1 << _EVENT_BITS)
         second = int(access.ids[member]), access.event
         raise group.conflict((earlier & _LAST_ID, event), second, int(access.indices[member]))
+
+
+def _unordered_kind(site: Site, verb: Verb) -> Verb | None:
+    """The verb of an access that need not be ordered with others of its kind."""
+    return verb if verb is Verb.ATOMIC or site.is_scatter else None

@@ -152,6 +152,8 @@ class Machine:
     bodies: dict[str, Thunk] = field(default_factory=dict)
     # The rest describes what has been translated so far, or is being translated.
     risky_divisions: int = 0  # how many could trap
+    loads: int = 0  # how many, with each use of a variable in `loaded`
+    loaded: set[int] = field(default_factory=set)  # the variables whose values come from loads
     trips: int = 1  # of the deepest loop nest
     statement: Any = None
     may_discard: bool = False  # within a vector `Select`, whose operands are both evaluated
@@ -169,6 +171,13 @@ class Machine:
     def translate_all(self, parts: Any) -> list[Thunk]:
         """Return a thunk for each node."""
         return [self.translate(part) for part in parts]
+
+    def binding(self, variable: Any, value: Any) -> Thunk:
+        """Translate the binding of a variable to an expression."""
+        before, thunk = self.loads, self.translate(value)
+        if self.loads > before:
+            self.loaded.add(nodes.identity(variable))
+        return self.variables.binder(variable, thunk)
 
     @contextmanager
     def translating(self, **fields: Any) -> Iterator[None]:
@@ -252,4 +261,6 @@ class Machine:
 
     def _poisoned(self, size: int) -> Allocation:
         self.step(size // _BYTES_FILLED_PER_STEP)
-        return Allocation(Memory(np.full(size, self.poison_byte, np.uint8), self.wide), 0, size)
+        memory = Memory(np.full(size, self.poison_byte, np.uint8), self.wide)
+        memory.is_scratch = True
+        return Allocation(memory, 0, size)

@@ -27,6 +27,7 @@ class Memory:
 
     def __init__(self, data: NDArray[np.uint8], wide: bool, scope: str = GLOBAL) -> None:
         self.data, self.wide, self.scope = data, wide, scope
+        self.is_scratch = False  # the kernel's own, and not an argument
         self._unit = 16
         self._tables: dict[str, NDArray[Any]] = {}
 

@@ -62,7 +62,7 @@ def _sequence(machine: Machine, root: Any) -> Thunk:
 
 
 def _bind(machine: Machine, node: Any) -> Thunk:
-    return machine.variables.binder(node.var, machine.translate(node.value))
+    return machine.binding(node.var, node.value)
 
 
 def _assertion(machine: Machine, node: Any) -> Thunk:
@@ -162,9 +162,7 @@ def _block_realize(machine: Machine, node: Any) -> Thunk:
     block = node.block
     axes = list(zip(block.iter_vars, node.iter_values, strict=True))
     predicate = None if nodes.constant(node.predicate) == 1 else machine.translate(node.predicate)
-    bindings = [
-        machine.variables.binder(axis.var, machine.translate(value)) for axis, value in axes
-    ]
+    bindings = [machine.binding(axis.var, value) for axis, value in axes]
     run = _block(machine, block)
     reduced = [value for axis, value in axes if int(axis.iter_type) == _REDUCTION_AXIS]
     if block.init is not None and (tags := reductions.reduced_axes(machine, reduced)):
