@@ -61,6 +61,41 @@ def test_a_maximum_that_starts_from_uninitialised_scratch_is_caught_though_nan_w
     assert blame(report) == ("drift", faults.PLANTED)
 
 
+@pytest.mark.parametrize("scope", ["global", "local"])
+def test_a_whole_tensor_that_an_inner_loop_allocates_is_no_hang(scope):
+    a = te.placeholder((1024, 1024), name="a")
+    b = te.compute(a.shape, lambda i, j: a[i, j] * 2, name="b")
+    schedule = tvm.s_tir.Schedule(
+        te.create_prim_func([a, te.compute(a.shape, lambda i, j: b[i, j] + 1, name="c")])
+    )
+    schedule.compute_at("b", schedule.split(schedule.get_loops("c")[1], [None, 2])[0])
+    schedule.set_scope("b", 0, scope)
+    placing = tvm.s_tir.transform.PlanAndUpdateBufferAllocationLocation()
+    assert blame(watched(placing, schedule.mod, effort="quick")) == ("clean", None)
+
+
+def test_large_scratch_that_is_expected_to_outlast_an_iteration_is_caught():
+    @T.prim_func(s_tir=True)
+    def outside(a: T.Buffer((1 << 19,), "float32"), out: T.Buffer((1 << 19,), "float32")):
+        scratch = T.alloc_buffer((1 << 19,), "float32")
+        for i, j in T.grid(512, 1024):
+            if i == 0:
+                scratch[j] = a[j]
+            out[i * 1024 + j] = scratch[j]
+
+    @T.prim_func(s_tir=True)
+    def inside(a: T.Buffer((1 << 19,), "float32"), out: T.Buffer((1 << 19,), "float32")):
+        for i, j in T.grid(512, 1024):
+            scratch = T.alloc_buffer((1 << 19,), "float32")
+            if i == 0:
+                scratch[j] = a[j]
+            out[i * 1024 + j] = scratch[j]
+
+    before, after = (tvm.IRModule({"main": each}) for each in (outside, inside))
+    sunk = tvm.transform.module_pass(lambda module, _: after, 0, "SinkAllocation")
+    assert blame(watched(sunk, before, effort="quick")) == ("drift", "SinkAllocation")
+
+
 @T.prim_func(s_tir=True)
 def partly_written(a: T.Buffer((8,), "float32"), out: T.Buffer((8,), "float32")):
     for i in range(6):

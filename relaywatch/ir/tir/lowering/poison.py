@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import tvm
 
 from relaywatch.ir.compat.features import has_flat_allocations
-from relaywatch.ir.compat.nodes import pointer_type
+from relaywatch.ir.compat.nodes import identity, pointer_type
 from relaywatch.ir.tir.nodes import dtype_of, kind_of, rewrite, tir
 
 # The C library keeps this number for us and does nothing else with it. Compiled code can read it,
 # so one build of a kernel serves every poison byte.
 _READ_POISON, _SET_POISON = "pthread_getconcurrency", "pthread_setconcurrency"
 _LIBC = ctypes.CDLL(None)
+_ALWAYS_POISONED, _MOST_POISONED = 1 << 10, 1 << 30  # bytes: at once, and in all iterations
 _THREADS = 64
 _WORKSPACE_POISON = {"float16": 6e4, "float32": 1e30, "float64": 1e30, "int32": 12345}
 
@@ -34,20 +36,85 @@ def poison_scratch(function: Any, poison_byte: int | None = None) -> Any:
         if poison_byte is None
         else tir.const(poison_byte, "int32")
     )
-    return function.with_body(rewrite(function.body, kinds, partial(_poisoned, byte)))
+    return function.with_body(
+        rewrite(function.body, kinds, _Poisoner(function.body, byte).poisoned)
+    )
 
 
-def _poisoned(byte: Any, node: Any) -> Any:
-    kind = kind_of(node)
-    if kind == "Call":
-        if not str(getattr(node.op, "name", "")).endswith("TVMBackendAllocWorkspace"):
+class _Poisoner:
+    def __init__(self, body: Any, byte: Any) -> None:
+        self._body, self._byte = body, byte
+
+    def poisoned(self, node: Any) -> Any:
+        kind = kind_of(node)
+        if kind == "Call":  # memset returns its pointer
+            return self._memset(node, node, node.args[2]) if _is_workspace(node) else node
+        if kind == "Allocate":
+            poisoning = self._statement(node.buffer_var, node.buffer_var, node.extents, node.dtype)
+            body = tir.SeqStmt([poisoning, node.body])
+            return tir.Allocate(node.buffer_var, node.dtype, node.extents, node.condition, body)
+        return _after_allocations(
+            node, lambda b: self._statement(b, b.data, b.ty.shape, b.ty.dtype)
+        )
+
+    def _statement(self, allocated: Any, pointer: Any, extents: Any, dtype: Any) -> Any:
+        element = tvm.DataType(str(dtype))
+        size = tir.const((element.bits + 7) // 8 * element.lanes, "int64")
+        for extent in extents:
+            size = size * _int64(extent)
+        return tir.Evaluate(self._memset(allocated, pointer, size))
+
+    def _memset(self, allocated: Any, pointer: Any, size: Any) -> Any:
+        size = _int64(size)
+        if kind_of(size) != "IntImm" or size.value > _ALWAYS_POISONED:
+            size = _in_few_iterations(size, self._loops.get(identity(allocated), []))
+        return tir.call_extern(pointer_type(pointer), "memset", pointer, self._byte, size)
+
+    @cached_property
+    def _loops(self) -> dict[int, list[Any]]:
+        """The loops around each allocation, by the identity of what it allocates."""
+        found: dict[int, list[Any]] = {}
+
+        def note(loop: Any, node: Any) -> Any:
+            kind = kind_of(node)
+            if kind != "Call" or _is_workspace(node):
+                field = {"Allocate": "buffer_var", "AllocBuffer": "buffer"}.get(kind)
+                found.setdefault(identity(getattr(node, field) if field else node), []).append(loop)
             return node
-        return _memset(node, byte, node.args[2])  # memset returns its pointer
-    if kind == "Allocate":
-        poisoning = _poisoning(node.buffer_var, byte, node.extents, str(node.dtype))
-        body = tir.SeqStmt([poisoning, node.body])
-        return tir.Allocate(node.buffer_var, node.dtype, node.extents, node.condition, body)
-    return _after_allocations(node, lambda b: _poisoning(b.data, byte, b.ty.shape, str(b.ty.dtype)))
+
+        def search(loop: Any) -> Any:
+            kinds = ["AllocBuffer" if has_flat_allocations() else "Allocate", "Call"]
+            rewrite(loop.body, kinds, partial(note, loop))
+            return loop
+
+        rewrite(self._body, ["For"], search)
+        return found
+
+
+def _in_few_iterations(size: Any, loops: Sequence[Any]) -> Any:
+    """The size, or 0 after the second iteration of any loop if poisoning in all would take long.
+
+    Until `CompactBufferAllocation`, an inner loop allocates a whole tensor and uses a few elements.
+    The second iterations still show a value that is wrongly expected to last from the first.
+    """
+    trips = math.prod(
+        int(loop.extent) if kind_of(loop.extent) == "IntImm" else 1 << 10 for loop in loops
+    )
+    if trips <= 1:
+        return size
+    progress = reduce(tir.Add, (_int64(loop.loop_var) - _int64(loop.min) for loop in loops))
+    is_cheap = size <= max(_ALWAYS_POISONED, _MOST_POISONED // trips)
+    return tir.Select(tir.Or(is_cheap, progress <= 1), size, tir.const(0, "int64"))
+
+
+def _is_workspace(call: Any) -> bool:
+    return str(getattr(call.op, "name", "")).endswith("TVMBackendAllocWorkspace")
+
+
+def _int64(value: Any) -> Any:
+    if kind_of(value) == "IntImm":
+        return tir.const(value.value, "int64")
+    return value if dtype_of(value) == "int64" else tir.Cast("int64", value)
 
 
 def _after_allocations(sequence: Any, statement_for: Callable[[Any], Any | None]) -> Any:
@@ -57,19 +124,6 @@ def _after_allocations(sequence: Any, statement_for: Callable[[Any], Any | None]
         if kind_of(statement) == "AllocBuffer":
             statements += [item for item in [statement_for(statement.buffer)] if item is not None]
     return tir.SeqStmt(statements) if len(statements) > len(sequence.seq) else sequence
-
-
-def _poisoning(pointer: Any, byte: Any, extents: Any, dtype: str) -> Any:
-    element = tvm.DataType(dtype)
-    size = tir.const((element.bits + 7) // 8 * element.lanes, "int64")
-    for extent in extents:
-        size = size * tir.Cast("int64", extent)
-    return tir.Evaluate(_memset(pointer, byte, size))
-
-
-def _memset(pointer: Any, byte: Any, size: Any) -> Any:
-    size = size if dtype_of(size) == "int64" else tir.Cast("int64", size)
-    return tir.call_extern(pointer_type(pointer), "memset", pointer, byte, size)
 
 
 def poison_workspaces(function: Any) -> Any:
