@@ -79,7 +79,7 @@ def check_module(
 def _with_suspects(
     steps: Sequence[CheckedStep], wrong: int, results: FunctionResults
 ) -> CheckedStep:
-    """Adds to a wrong step those just before it that were skipped for the same function."""
+    """Adds to a wrong step those just before it that were skipped for its function and kernel."""
     step, unchecked = steps[wrong], []
     if not step.outcome.status.is_wrong:
         return step
@@ -88,6 +88,8 @@ def _with_suspects(
         outcome = steps[position].outcome
         if result is not None and outcome.status is not Status.UNCHANGED:
             outcome = result.outcomes.get(position, outcome)
+        if outcome.by_kernel and step.outcome.by_kernel and step.outcome.kernel:
+            outcome = outcome.by_kernel.get(step.outcome.kernel, outcome)
         if outcome.status not in (Status.SKIPPED, Status.UNCHANGED):
             break
         if outcome.status is Status.SKIPPED and not outcome.is_harmless_skip:

@@ -7,10 +7,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cost:
-    """Sizes are in bytes. `iterations` is a lower bound on those of the innermost loops."""
+    """Sizes are in bytes. Iterations are a lower bound on those of the innermost loops."""
 
     parameters: int = 0
     inner_tensors: int = 0  # all of them together
     scratch: int = 0  # of the kernel that allocates most
     result_elements: int = 0  # of the largest tensor that is compared
-    iterations: int = 0
+    node_iterations: tuple[int, ...] = ()  # of each operator and kernel call
+
+    @property
+    def iterations(self) -> int:
+        """Those of the whole function."""
+        return sum(self.node_iterations)

@@ -67,6 +67,7 @@ class Device:
     target: TargetText | None = None  # the user's, if it is known
     libraries: tuple[str, ...] = ()  # what the user loaded to give TVM this device
     takes_unscheduled: bool = True  # whether kernels with no GPU schedule get a fallback one
+    most_stores: int = 60_000_000  # in one call of a kernel, on the simulator
 
     @property
     def is_gpu(self) -> bool:

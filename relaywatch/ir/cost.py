@@ -22,7 +22,8 @@ _Sizes = Mapping[str, int]
 
 def cost_of(graph: Graph, kernels: Mapping[str, Kernel], sizes: _Sizes) -> Cost:
     """Return the cost of one call. A size that is known only at run time counts as 1."""
-    parameters = inner = scratch = iterations = 0
+    parameters = inner = scratch = 0
+    iterations = []
     for node in graph.nodes:
         size = sum(_bytes(leaf.dtype, leaf.dims or (), sizes) for leaf in _tensors(node.type))
         operands = [leaf for at in node.inputs for leaf in _tensors(graph.nodes[at].type)]
@@ -31,15 +32,15 @@ def cost_of(graph: Graph, kernels: Mapping[str, Kernel], sizes: _Sizes) -> Cost:
         elif node.kind == "kernel" and node.op in kernels:
             walk = _KernelWalk(kernels[node.op], [*operands, *_tensors(node.type)], sizes)
             inner, scratch = inner + size, max(scratch, walk.scratch)
-            iterations += walk.iterations
+            iterations.append(walk.iterations)
         elif node.kind == "operator":
             inner += size
-            iterations += _operator_iterations(node, operands, sizes)
+            iterations.append(_operator_iterations(node, operands, sizes))
     written = (n.inputs[at] for n in graph.nodes for at in n.writes if at < len(n.inputs))
     compared = (*graph.outputs, *(at for at in written if graph.nodes[at].kind == "parameter"))
     results = (leaf for at in compared for leaf in _tensors(graph.nodes[at].type))
     largest = max((math.prod(_shape(leaf.dims or (), sizes)) for leaf in results), default=0)
-    return Cost(parameters, inner, scratch, largest, iterations)
+    return Cost(parameters, inner, scratch, largest, tuple(iterations))
 
 
 def _operator_iterations(node: Node, operands: Sequence[Type], sizes: _Sizes) -> int:

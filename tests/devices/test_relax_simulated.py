@@ -5,10 +5,13 @@ import tvm
 from device_kit import compile_for, dropped_barrier, in_two_kernels, mirror, with_fault
 from support import relax_faults as faults
 from support import relax_gpu_kernels as kernels
+from support import relax_networks as networks
 from support.watching import blame, statuses, watched
 from tvm import te
+from tvm.relax import op
 
 from relaywatch import RelayWatch
+from relaywatch.check.gpu import simulator_budget
 from relaywatch.intercept.patches import patched
 from relaywatch.ir.tir.nodes import tir
 
@@ -127,13 +130,11 @@ def test_a_software_pipeline_is_clean_until_it_waits_for_too_few_copies():
 
 
 def test_a_kernel_with_an_unknown_intrinsic_hides_no_fault_in_another():
-    def with_clock(store):
-        clock = tir.Cast("float32", tir.call_extern("int32", "clock"))
-        return tir.BufferStore(
-            store.buffer, store.value + tir.Mul(clock, tir.const(0.0)), store.indices
-        )
+    def with_call(store):
+        value = tir.call_extern("float32", "vendor_function", store.value)
+        return tir.BufferStore(store.buffer, value, store.indices)
 
-    unknown = faults.in_kernel("sum", "BufferStore", with_clock, "Unknown")
+    unknown = faults.in_kernel("sum", "BufferStore", with_call, "Unknown")
     with faults.planted_after("ApplyDefaultSchedule", unknown):
         report = watched(compile_for, in_two_kernels(), METAL)
     assert (*blame(report), report.reason_code) == ("inconclusive", None, "no device")
@@ -146,12 +147,29 @@ def test_a_kernel_with_an_unknown_intrinsic_hides_no_fault_in_another():
         assert blame(watched(compile_for, in_two_kernels(), METAL)) == PLANTED
 
 
-def test_a_kernel_that_is_too_large_is_skipped_with_the_limit():
+@pytest.mark.parametrize(
+    ("device", "advice"), [("sim", "60 million stores"), (None, 'ask with device="sim"')]
+)
+def test_a_kernel_that_is_too_large_is_skipped_with_the_remedy(device, advice):
     data = te.placeholder((256,), name="data")
     k = te.reduce_axis((0, 300_000), "k")
     total = te.compute((256,), lambda i: te.sum(data[(i + k) % 256], k), name="total")
     schedule = tvm.s_tir.Schedule(te.create_prim_func([data, total]))
     schedule.bind(schedule.get_loops("total")[0], "threadIdx.x")
-    report = simulated(schedule.mod, mode="bisect")
+    report = watched(tvm.compile, schedule.mod, METAL, device=device, mode="bisect")
     assert blame(report) == ("inconclusive", None)
-    assert "too large for the simulator" in report.reason
+    assert advice in report.reason
+
+
+def test_the_small_kernels_of_a_large_program_are_still_simulated(monkeypatch):
+    monkeypatch.setattr(simulator_budget, "_WHOLE_PROGRAM", 1_000_000)
+    monkeypatch.setattr(simulator_budget, "_PART_OF_A_PROGRAM", 100_000)
+
+    def body(emit, x, y):
+        return emit(op.exp(x)), emit(op.nn.softmax(y))
+
+    module = networks.function({"x": (8192, 128), "y": (2, 128)}, body)
+    with faults.planted_after("s_tir.InferFragment", dropped_barrier("softmax")):
+        report = watched(compile_for, module, METAL, effort="quick")
+    assert (*blame(report), report.culprit.suspects) == (*PLANTED, ())
+    assert report.coverage.kernels_simulated == ("softmax",) != report.coverage.kernels_run

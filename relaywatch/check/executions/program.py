@@ -76,6 +76,11 @@ class FunctionProgram:
         return next(iter(self.changes))
 
     @property
+    def is_simulated(self) -> bool:
+        """Whether its GPU kernels run on the simulator."""
+        return self.device is not None and self.device.is_simulated
+
+    @property
     def seconds_allowed(self) -> float:
         """The time limit for one run."""
         return self.context.seconds_allowed(self.usual_seconds)

@@ -26,7 +26,6 @@ from relaywatch.check.input_search.trial import Trial, is_safe, program_for, sta
 from relaywatch.check.steps.outcome import Outcome
 from relaywatch.data.branches import Branch, Gaps
 from relaywatch.data.constants import Constants
-from relaywatch.data.device import SIMULATED
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import Event
@@ -87,7 +86,7 @@ class _Search:
         if self._finder.last is None and self._reference is None:
             return self._result
         self._log.observe(self._usual.program)
-        if self._usual.program.device == SIMULATED and self._finder.last is not None:
+        if self._usual.program.is_simulated and self._finder.last is not None:
             last = self._usual.runs_at(self._finder.last).run()
             stores = sum(last.simulated.values()) // len(last.calls) if isinstance(last, Run) else 0
             self._budget.simulated_stores = stores

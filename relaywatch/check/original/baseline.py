@@ -10,6 +10,7 @@ from relaywatch.check.executions.program import ChangedStep, FunctionProgram
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.undefined import CHECKED, Undefined
 from relaywatch.check.gpu.host_crosscheck import with_unscheduled_on_host
+from relaywatch.check.gpu.simulator_budget import fitted_to_calls
 from relaywatch.check.memory_budget import fit_to_machine
 from relaywatch.check.original.sanity import defined_share, finite_share
 from relaywatch.check.original.stray_reads import suspected_stray_reads
@@ -94,7 +95,9 @@ def run_baseline(
         except CannotGenerate as error:
             return Skip(SkipCode.NO_INPUTS, str(error))
         context.progress.advance(0, "the original")
-        program = FunctionProgram(context, by_position, maps, sets, device)
+        calls = [(signature.name, each) for each in sizes]
+        fitted = fitted_to_calls(context, device, first.snapshot, calls)
+        program = FunctionProgram(context, by_position, maps, sets, fitted)
         found = first_run(program)
         if isinstance(found, Failure) and found.kind in _MAY_BE_MADE_UP and not signature.is_kernel:
             found = _with_stand_ins(program) or found

@@ -10,6 +10,7 @@ from relaywatch.check.coverage import function_replayed
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.function import FunctionResult, check_all_steps
+from relaywatch.check.gpu.simulator_budget import fitted_to_calls
 from relaywatch.check.original.baseline import Baseline, first_run
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.replay.budget import affordable
@@ -114,12 +115,13 @@ class ReplayCheck:
     def _baseline(self, sequence: CallSequence) -> Baseline | Skip:
         """Runs the original. A call that it fails is no witness, and is dropped."""
         changes = {change.position: change for change in sequence.changes}
+        calls = [(c.function, sequence.sizes[c.key]) for c in sequence.calls if not c.is_runtime]
         program = ReplayProgram(
             self._context,
             changes,
             dict.fromkeys(changes, ArgumentMap.of_original(_SCRIPT)),
             ArgumentSets(_SCRIPT, (), frozenset(), (), {}),
-            self._plan.device,
+            fitted_to_calls(self._context, self._plan.device, sequence.changes[0].snapshot, calls),
             recorded=sequence.calls,
             maps=sequence.maps,
         )

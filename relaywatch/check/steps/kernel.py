@@ -38,6 +38,7 @@ from relaywatch.options import Mode
 from relaywatch.results import FindingKind, SkipCode, Status, WrongTensor
 
 _INTERPRETED_CALLS = 4
+_BESIDE_A_GPU = replace(SIMULATED, most_stores=5_000_000)
 _START = -1
 _FAULTS = (FailureKind.RAISED, FailureKind.OUT_OF_BOUNDS)
 
@@ -88,7 +89,7 @@ def check_kernel(
     if device is not None and not device.is_simulated:
         found = _with_cpu_result(steps_on(Engine.MINIMAL, place=device).search(), compiled, device)
         if device.is_gpu and has_threads and recorded.are_small:
-            simulated = steps_on(Engine.MINIMAL, recorded.first(1), SIMULATED)
+            simulated = steps_on(Engine.MINIMAL, recorded.first(1), _BESIDE_A_GPU)
             found = with_second_opinion(found, simulated.search("bisect"))
         return found, Engine.MINIMAL
     few = recorded.first(1 if any(c.is_heavy for c in recorded.calls) else _INTERPRETED_CALLS)

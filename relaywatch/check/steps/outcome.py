@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from relaywatch.check.context import Context
@@ -104,6 +104,7 @@ class Outcome:
     is_intended: bool = False
     rewrite: WrongRewrite | None = None
     store: WrongStore | None = None
+    by_kernel: Mapping[str, Outcome] | None = None  # of those that a TIR step changed
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

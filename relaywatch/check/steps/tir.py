@@ -16,7 +16,6 @@ from relaywatch.check.steps.outcome import ComparedValues, Outcome, baseline_ski
 from relaywatch.check.steps.search import StepSearch
 from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.check.steps.wrong_store import with_wrong_store
-from relaywatch.data.device import SIMULATED
 from relaywatch.data.execution import FRESH, KernelCall, Run, other_poison_byte
 from relaywatch.data.graph import Graph, plain_op_name
 from relaywatch.data.recording import Skip
@@ -127,12 +126,9 @@ class TirSteps:
             self._context.progress.advance(len(self._changes) / len(called), f"kernel {name}")
             return found
 
-        by_kernel = self._context.pool.map(
-            check_one,
-            called,
-            is_heavy=self._runner.is_slow or self._runner.program.device == SIMULATED,
-        )
-        return dict(self._merged(by_kernel, history))
+        is_heavy = self._runner.is_slow or self._runner.program.is_simulated
+        by_kernel = self._context.pool.map(check_one, called, is_heavy=is_heavy)
+        return dict(self._merged(dict(zip(called, by_kernel, strict=True)), history))
 
     def _in_the_programs_call(self, recorded: KernelCalls, outcome: Outcome) -> Outcome:
         """Replaces the number of a kernel's call by that of the program's call that made it."""
@@ -161,16 +157,17 @@ class TirSteps:
         return KernelCalls(tuple(places), swapped)
 
     def _merged(
-        self, by_kernel: list[dict[int, Outcome]], history: History
+        self, by_kernel: dict[str, dict[int, Outcome]], history: History
     ) -> Iterator[tuple[int, Outcome]]:
         snapshots, is_tainted = list(history.runs), history.is_tainted
         if Engine.INTERPRETER in self._engines.values():
             snapshots = [*snapshots, self._program_at(self._base)]
         for change in self._changes:
-            found = [
-                outcomes[change.position] for outcomes in by_kernel if change.position in outcomes
-            ]
+            at = change.position
+            own = {name: outcomes[at] for name, outcomes in by_kernel.items() if at in outcomes}
+            found = list(own.values())
             outcome = worst(found) if found else skipped(_NEVER_CALLED, is_harmless=True)
+            outcome = replace(outcome, by_kernel=own)
             ran = {Status.ROUNDING, Status.LOSSY, Status.DRIFT} & {item.status for item in found}
             if ran and snapshots[-1].failure is None:
                 after = self._program_at(change)
@@ -184,10 +181,7 @@ class TirSteps:
                 total = largest_error(self._runner.original, snapshots[-1])
                 outcome = replace(outcome, error=0.0, total_error=total)
             is_tainted |= outcome.status.is_wrong
-            yield (
-                change.position,
-                self._in_the_models_names(outcome) if outcome.status.is_wrong else outcome,
-            )
+            yield at, self._in_the_models_names(outcome) if outcome.status.is_wrong else outcome
 
     def _program_at(self, change: ChangedStep) -> SnapshotRuns:
         if self._is_plainly_compiled:

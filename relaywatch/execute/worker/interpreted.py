@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
+from relaywatch.data.device import SIMULATED
 from relaywatch.data.dtypes import is_float
 from relaywatch.data.execution import KernelCall, KernelResult
 from relaywatch.data.snapshot import Kernel
@@ -18,11 +19,10 @@ from relaywatch.execute.worker.guarded_memory import GuardedMemory, changes
 from relaywatch.ir.tir import interpreter
 from relaywatch.ir.tir.kernel import load
 
-# In the interpreter's count, in which a statement of 128 threads is one store.
-_MOST_SIMULATED_STORES = 1 << 19
+# The interpreter counts the store of so many threads as one, with the time that a batch takes.
+_STORES_IN_ONE = 112
 _MOST_INTERPRETED_STORES = 20_000
 _SIMULATION_SECONDS = 600.0  # its work is limited instead, so that a slow machine blames no pass
-_TOO_LARGE = "it is too large for the simulator, which runs about 60 million stores in one call"
 _FAULTS = {
     interpreter.NeverWritten: (FailureKind.NEVER_WRITTEN, "uses uninitialised memory:"),
     interpreter.OutOfBounds: (FailureKind.OUT_OF_BOUNDS, "goes out of bounds:"),
@@ -48,18 +48,23 @@ class Interpreted:
             raise Failed(Failure(FailureKind.UNSUPPORTED, reason, name)) from error
 
     def simulated(
-        self, name: str, kernel: Kernel, call: KernelCall, wide: tuple[Value, ...] | None
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        wide: tuple[Value, ...] | None,
+        most_stores: int,
     ) -> KernelResult:
         """Return the result of a GPU's kernel. Raises `Failed`."""
-        shapes = kernel.source, tuple(getattr(each, "shape", each) for each in call.arguments)
-        reason = _TOO_LARGE
+        shapes = tuple(getattr(each, "shape", each) for each in call.arguments)
+        task, reason = (kernel.source, shapes, most_stores), _too_large(most_stores)
         self._announce(Activity(is_running=True, kernel=name, grace=_SIMULATION_SECONDS))
         try:
-            if shapes not in self._too_large:
-                result = self._cached(name, kernel, call, wide, _MOST_SIMULATED_STORES)
+            if task not in self._too_large:
+                result = self._cached(name, kernel, call, wide, most_stores // _STORES_IN_ONE)
                 return replace(result, is_simulated=True)
         except interpreter.TooMuchWork:
-            self._too_large.add(shapes)
+            self._too_large.add(task)
         except interpreter.NoOpinion as error:
             reason = f"the simulator cannot run it ({error})"
         finally:
@@ -78,6 +83,13 @@ class Interpreted:
         key = f"interpreted {kernel.source.digest} {sorted(kernel.synced_scopes)} {digests}"
         run = partial(_interpret, name, kernel, call, wide, max_stores)
         return self._results.result(key, call, run, save_to_disk=call.is_heavy)
+
+
+def _too_large(most_stores: int) -> str:
+    if most_stores < SIMULATED.most_stores:
+        return 'the program is too large to simulate whole, unless you ask with device="sim"'
+    limit = f"about {most_stores // 1_000_000} million stores in one call"
+    return f"it is too large for the simulator, which runs {limit}. Check smaller shapes"
 
 
 def _interpret(

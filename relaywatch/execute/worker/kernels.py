@@ -76,11 +76,12 @@ class KernelRunner:
         is_for_gpu = is_gpu_code(loaded.contents) and not variation.stock
         if is_for_gpu and device is not None and device.is_simulated:
             try:
-                return self._simulate(name, kernel, call, wide)
+                return self._simulate(name, kernel, call, wide, device)
             except Failed as error:
                 if error.failure.kind is not FailureKind.NEEDS_GPU or needs_gpu(loaded.contents):
                     raise
-        elif is_for_gpu and device is not None and device.is_gpu and wide is not None:
+                return self._run_threads_in_turn(name, kernel, call, variation, wide, error)
+        if is_for_gpu and device is not None and device.is_gpu and wide is not None:
             return self._widened_on_gpu(name, kernel, call, variation, device, wide)
         if kernel.engine is Engine.INTERPRETER and not variation.stock:
             if is_for_gpu:
@@ -89,15 +90,40 @@ class KernelRunner:
         return self._run_compiled(name, kernel, call, variation, real(device), wide)
 
     def _simulate(
-        self, name: str, kernel: Kernel, call: KernelCall, wide: tuple[Value, ...] | None
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        wide: tuple[Value, ...] | None,
+        device: Device,
     ) -> KernelResult:
         """Of `codegen`, the simulator can show only that the kernel was not ready for it."""
+        if kernel.engine is Engine.CODEGEN:
+            with self._building(name):
+                require_scheduled(load(kernel))
+        result = self._interpreted.simulated(name, kernel, call, wide, device.most_stores)
         if kernel.engine is not Engine.CODEGEN:
-            return self._interpreted.simulated(name, kernel, call, wide)
-        with self._building(name):
-            require_scheduled(load(kernel))
-        self._interpreted.simulated(name, kernel, call, wide)
+            return result
         raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, _NOT_COMPILED, name))
+
+    def _run_threads_in_turn(
+        self,
+        name: str,
+        kernel: Kernel,
+        call: KernelCall,
+        variation: Variation,
+        wide: tuple[Value, ...] | None,
+        refusal: Failed,
+    ) -> KernelResult:
+        """Compiles for the CPU what the simulator has refused, or else raises that refusal."""
+        if kernel.engine is Engine.INTERPRETER:
+            raise refusal
+        try:
+            return self._run_compiled(name, kernel, call, variation, None, wide)
+        except Failed as error:
+            if error.failure.kind is FailureKind.NOT_BUILT:
+                raise refusal from error
+            raise
 
     def _widened_on_gpu(
         self,
@@ -120,7 +146,7 @@ class KernelRunner:
         narrow = self._run_compiled(name, kernel, call, variation, device, None)
         with suppress(Failed):
             if kernel.engine is not Engine.CODEGEN:
-                result = self._interpreted.simulated(name, kernel, call, wide)
+                result = self._interpreted.simulated(name, kernel, call, wide, device.most_stores)
                 pairs = zip(narrow.written, result.written, strict=True)
                 gaps = (relative_l2(a.array, b.array) for a, b in pairs if a and b)
                 if all(gap is not None and gap < _FARTHEST_ROUNDING for gap in gaps):
