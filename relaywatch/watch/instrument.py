@@ -49,7 +49,8 @@ class RelayWatch:
         no_reference: Do not compare imported models with their frameworks.
         entry: The function to run. By default `main`, or else every public function.
         device: Where snapshots run: a TVM device or its name, an RPC session or one of its
-            devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's.
+            devices, `rpc://HOST:PORT` or `tracker://HOST:PORT/KEY`. By default, the target's,
+            or "sim", the GPU simulator, if that is absent.
         rtol, atol: An error budget for the outputs, in place of the automatic rule.
         intended: The names of passes that change results on purpose, such as a quantiser. They are
             not blamed, and later steps are compared with their results.

@@ -181,6 +181,18 @@ def test_databases_joined_with_cat_keep_their_own_workloads():
     assert "several databases joined" in joined.warnings[0]
 
 
+def test_a_record_for_a_gpu_is_audited_on_the_simulator_and_never_timed_there():
+    def bound(schedule):
+        for block in ("dot", "out"):
+            schedule.bind(schedule.get_loops(block)[0], "threadIdx.x")
+
+    gpu = tvm.target.Target("apple/m1-gpu", host="llvm")
+    kit.write_database("db", kit.network(2), ("dense", bound, 1e-5), target=gpu)
+    assert rulings(run("tuning", "db", "--json")) == {1: "right"}
+    with pytest.raises(UsageError, match="cannot time a schedule"):
+        run("tuning", "db", "--against", "db", "--device", "sim")
+
+
 def test_a_comparison_weights_kernels_by_their_calls():
     kit.write_database("<a>", kit.network(2), *RIGHT)
     kit.write_database("b", kit.network(2), ("dense", kit.parallel, 3e-5))

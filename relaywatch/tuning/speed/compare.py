@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from relaywatch.check import Progress
+from relaywatch.data.device import SIMULATOR
 from relaywatch.data.tuning import Record, Workload, target_name
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.results.audits import Pair, Side, SpeedComparison, Timing
@@ -34,6 +35,8 @@ def compare_logs(
     `model` is a name and a module as text. With it, kernels are weighted by the model's calls, and
     the whole model is timed too.
     """
+    if settings.options.device.kind == SIMULATOR:
+        raise UsageError("The GPU simulator cannot time a schedule. Give --device a real one.")
     logs = [log, other]
     bests = [_best(each) for each in logs]
     if other is not None and not log.tuners & other.tuners:
