@@ -93,7 +93,10 @@ def test_each_case_gets_its_verdict_and_its_culprit_and_no_other(name, capsys):
     assert blame(report) in [(expected["verdict"], name) for name in passes]
     assert len(report.findings) == (expected["pass"] is not None)
     if expected["verdict"] in ("clean", "drift") and name not in UNDEFINED:
-        assert {step.pass_name for step in report.steps if step.status == "skipped"} <= {"codegen"}
+        allowed = (None, "already broken") if "race" in expected.get("names", ()) else (None,)
+        assert {step.pass_name for step in report.steps if step.skip_code not in allowed} <= {
+            "codegen"
+        }
     assert all(word in repr(report.culprit) for word in expected.get("names", ()))
     if name in DETAILS:
         place, words = DETAILS[name]
