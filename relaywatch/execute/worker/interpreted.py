@@ -52,8 +52,8 @@ class Interpreted:
         name: str,
         kernel: Kernel,
         call: KernelCall,
-        wide: tuple[Value, ...] | None,
         most_stores: int,
+        wide: tuple[Value, ...] | None,
     ) -> KernelResult:
         """Return the result of a GPU's kernel. Raises `Failed`."""
         shapes = tuple(getattr(each, "shape", each) for each in call.arguments)

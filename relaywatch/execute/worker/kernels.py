@@ -21,6 +21,7 @@ from relaywatch.execute.device.offload import Offloader
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess
 from relaywatch.execute.worker.callbacks import UserFunctions
+from relaywatch.execute.worker.gpu_call import GpuCall
 from relaywatch.execute.worker.guarded_memory import GuardedMemory, changes
 from relaywatch.execute.worker.in_place import InPlaceTensors
 from relaywatch.execute.worker.interpreted import Interpreted
@@ -31,7 +32,7 @@ from relaywatch.ir.stock import stock_kernel
 from relaywatch.ir.tir.instrumenting.branches import EMPTY_LOG, gaps_in
 from relaywatch.ir.tir.instrumenting.checks import empty_log, undefined_in
 from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
-from relaywatch.ir.tir.lowering.cpu import is_gpu_code, needs_gpu
+from relaywatch.ir.tir.lowering.cpu import is_gpu_code
 from relaywatch.ir.tir.lowering.device_builds import (
     CannotWork,
     DeviceBuild,
@@ -40,10 +41,6 @@ from relaywatch.ir.tir.lowering.device_builds import (
 )
 from relaywatch.ir.tir.lowering.poison import set_scratch_poison
 from relaywatch.ir.tir.lowering.targets import CannotRunHere
-from relaywatch.judge.distance import relative_l2
-
-_FARTHEST_ROUNDING = 0.05  # as a relative L2
-_NOT_COMPILED = "the kernels were simulated, so the device's compiler was not run"
 
 
 class KernelRunner:
@@ -74,84 +71,22 @@ class KernelRunner:
         loaded = load(kernel)
         wide = (wide_arguments or call.arguments) if variation.wide else None
         is_for_gpu = is_gpu_code(loaded.contents) and not variation.stock
-        if is_for_gpu and device is not None and device.is_simulated:
-            try:
-                return self._simulate(name, kernel, call, wide, device)
-            except Failed as error:
-                if error.failure.kind is not FailureKind.NEEDS_GPU or needs_gpu(loaded.contents):
-                    raise
-                return self._run_threads_in_turn(name, kernel, call, variation, wide, error)
-        if is_for_gpu and device is not None and device.is_gpu and wide is not None:
-            return self._widened_on_gpu(name, kernel, call, variation, device, wide)
+        compiled = partial(self._run_compiled, name, kernel, call, variation)
+        if is_for_gpu and device is not None and device.is_gpu:
+            simulated = partial(self._interpreted.simulated, name, kernel, call, device.most_stores)
+            gpu_call = GpuCall(name, kernel, simulated, compiled)
+            if device.is_simulated:
+                if kernel.engine is Engine.CODEGEN:
+                    with self._building(name):
+                        require_scheduled(loaded)
+                return gpu_call.without_a_gpu(wide)
+            if wide is not None:
+                return gpu_call.widened_on(device, wide)
         if kernel.engine is Engine.INTERPRETER and not variation.stock:
             if is_for_gpu:
                 raise Failed(Failure(FailureKind.NEEDS_GPU, "it is GPU code", name))
             return self._interpreted.on_cpu(name, kernel, call, wide)
-        return self._run_compiled(name, kernel, call, variation, real(device), wide)
-
-    def _simulate(
-        self,
-        name: str,
-        kernel: Kernel,
-        call: KernelCall,
-        wide: tuple[Value, ...] | None,
-        device: Device,
-    ) -> KernelResult:
-        """Of `codegen`, the simulator can show only that the kernel was not ready for it."""
-        if kernel.engine is Engine.CODEGEN:
-            with self._building(name):
-                require_scheduled(load(kernel))
-        result = self._interpreted.simulated(name, kernel, call, wide, device.most_stores)
-        if kernel.engine is not Engine.CODEGEN:
-            return result
-        raise Failed(Failure(FailureKind.CANNOT_RUN_HERE, _NOT_COMPILED, name))
-
-    def _run_threads_in_turn(
-        self,
-        name: str,
-        kernel: Kernel,
-        call: KernelCall,
-        variation: Variation,
-        wide: tuple[Value, ...] | None,
-        refusal: Failed,
-    ) -> KernelResult:
-        """Compiles for the CPU what the simulator has refused, or else raises that refusal."""
-        if kernel.engine is Engine.INTERPRETER:
-            raise refusal
-        try:
-            return self._run_compiled(name, kernel, call, variation, None, wide)
-        except Failed as error:
-            if error.failure.kind is FailureKind.NOT_BUILT:
-                raise refusal from error
-            raise
-
-    def _widened_on_gpu(
-        self,
-        name: str,
-        kernel: Kernel,
-        call: KernelCall,
-        variation: Variation,
-        device: Device,
-        wide: tuple[Value, ...],
-    ) -> KernelResult:
-        """Simulates a kernel that cannot be built in float64, as one that uses wmma cannot.
-
-        That stands for the device only if it is near what the device gives.
-        """
-        with suppress(Failed):
-            if (
-                result := self._run_compiled(name, kernel, call, variation, device, wide)
-            ).is_widened:
-                return result
-        narrow = self._run_compiled(name, kernel, call, variation, device, None)
-        with suppress(Failed):
-            if kernel.engine is not Engine.CODEGEN:
-                result = self._interpreted.simulated(name, kernel, call, wide, device.most_stores)
-                pairs = zip(narrow.written, result.written, strict=True)
-                gaps = (relative_l2(a.array, b.array) for a, b in pairs if a and b)
-                if all(gap is not None and gap < _FARTHEST_ROUNDING for gap in gaps):
-                    return result
-        return narrow
+        return compiled(real(device), wide)
 
     def _run_compiled(
         self,
