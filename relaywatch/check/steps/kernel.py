@@ -105,16 +105,17 @@ def check_kernel(
     suspect = None if blamed is None else kernels[blamed]
     if blamed is None or suspect is None:
         return outcomes, Engine.MINIMAL
+    has_run = outcomes[blamed].kind is not FindingKind.BUILD_HUNG  # which no interpreter can show
     if suspect.engine is Engine.CODEGEN:
         # A stray access may do harm only in the real build. The interpreter checks each one.
         earlier = interpreted.search() if recorded.are_small else {}
         if any(outcome.status.is_wrong for at, outcome in earlier.items() if at < blamed):
             return earlier, Engine.INTERPRETER
-        has_run = outcomes[blamed].kind is not FindingKind.BUILD_HUNG
         if outcomes[blamed].status is Status.CRASH and has_run:  # only it checks its arguments
             return steps_on(Engine.ASSERTING).search(), Engine.ASSERTING
     elif (
-        recorded.are_small
+        has_run
+        and recorded.are_small
         and _disagree([compiled, interpreted], blamed)
         and not interpreted.runs_at(_START).failure
     ):

@@ -19,7 +19,7 @@ from relaywatch.execute.pool import Pool
 from relaywatch.ir.modules import ModuleView
 from relaywatch.record.snapshotter import Snapshotter
 
-SIZE = 5000  # too large for the interpreter
+SIZE = 140_000  # too large for the interpreter
 
 
 def test_a_kernel_with_the_name_that_an_operator_will_get_is_not_confused_with_it():
