@@ -1,5 +1,6 @@
 """The suite runs on a current TVM and on a Relay-era one. A folder may need one or the other."""
 
+import inspect
 import os
 from importlib.util import find_spec
 
@@ -25,6 +26,21 @@ def _with_workers_kept_between_tests():
     from relaywatch.execute.pool import idle
 
     idle.IDLE_SECONDS = 600
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_searches_for_frozen_modules():
+    """TVMScript inspects the stack for each function, and `inspect` then searches every module
+    for each of importlib's frames. That makes the import of TVM's intrinsics take a minute.
+    """
+    search = inspect.getmodule
+
+    def getmodule(item, _filename=None):
+        return None if str(_filename).startswith("<frozen ") else search(item, _filename)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inspect, "getmodule", getmodule)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,7 @@ def test_a_fault_in_one_of_twenty_layers_is_caught_and_placed(corrupt, where):
 
 def test_one_wrong_element_in_a_million_is_caught_though_pooling_dilutes_it():
     fault = faults.on_tensor("layer3", faults.offset_at((1, 1, 300, 7), 0.5))
-    report = watched(fault, deep(shape=(2, 2, 512, 512), size=1))
+    report = watched(fault, deep(6, shape=(2, 2, 512, 512), size=1))
     assert blame(report) == ("drift", faults.PLANTED)
     assert report.culprit.tensor.figures.where == "only at [1, 1, 300, 7]"
 
