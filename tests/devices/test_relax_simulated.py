@@ -1,5 +1,7 @@
 """GPU compiles that are checked to the end with no GPU."""
 
+from pathlib import Path
+
 import pytest
 import tvm
 from device_kit import compile_for, dropped_barrier, in_two_kernels, mirror, with_fault
@@ -29,6 +31,16 @@ def test_the_simulator_is_the_default_without_the_gpu_and_the_report_says_so(cap
     assert [name for name, status in statuses(report).items() if status == "skipped"] == ["codegen"]
     assert report.coverage.kernels_simulated == report.coverage.kernels_run != ()
     assert "the device's compiler was not run" in capsys.readouterr().err
+
+
+def test_a_compile_that_fails_for_want_of_the_gpus_toolkit_blames_no_step():
+    if Path("/opt/rocm").exists():
+        pytest.skip("this machine has ROCm")
+    watch = RelayWatch(effort="quick")
+    with pytest.raises(RuntimeError, match="ROCm"), tvm.transform.PassContext(instruments=[watch]):
+        tvm.compile(mirror(), tvm.target.Target({"kind": "rocm", "mcpu": "gfx90a"}, host="llvm"))
+    assert blame(watch.report) == ("inconclusive", None)
+    assert "ROCm" in watch.report.reason
 
 
 def test_choosing_the_cpu_checks_only_what_a_cpu_can_run():

@@ -26,7 +26,7 @@ from relaywatch.execute.worker.guarded_memory import GuardedMemory, changes
 from relaywatch.execute.worker.in_place import InPlaceTensors
 from relaywatch.execute.worker.interpreted import Interpreted
 from relaywatch.execute.worker.perturb import widened_tensor
-from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory
+from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory, lacks_toolkit
 from relaywatch.ir.compat.values import to_tvm_value
 from relaywatch.ir.stock import stock_kernel
 from relaywatch.ir.tir.instrumenting.branches import EMPTY_LOG, gaps_in
@@ -216,6 +216,9 @@ class KernelRunner:
         except Exception as error:  # TVM raises many kinds
             if is_out_of_memory(error):
                 raise Failed(OUT_OF_MEMORY) from error
+            if lacks_toolkit(error):
+                reason = f"this machine lacks the GPU's toolkit: {brief(error)}"
+                raise Failed(Failure(FailureKind.DEVICE_TROUBLE, reason, name)) from error
             kind = FailureKind.ILL_FORMED if is_kernels_own_fault(error) else FailureKind.NOT_BUILT
             raise Failed(Failure(kind, brief(error), name)) from error
         finally:

@@ -19,6 +19,11 @@ _KERNELS_FAULT = re.compile(
     r"|hardware.?stack|ERROR_ASSERT|device-side assert|launch.?fail|page.?fault|address.?fault",
     re.IGNORECASE,
 )
+_NO_TOOLKIT = re.compile(
+    r"(cannot|could not) find (CUDA|ROCm|ld\.lld|bitcode|libdevice)|No ROCm runtime|cuda-bindings"
+    r"|No such file or directory: '(nvcc|xcrun)'|Unsupported gpu architecture",
+    re.IGNORECASE,
+)
 _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
@@ -37,6 +42,11 @@ def is_machines_trouble(error: Exception) -> bool:
     """
     text = _without_source(error)
     return bool(_FROM_A_DRIVER.search(text)) and not _KERNELS_FAULT.search(text)
+
+
+def lacks_toolkit(build_error: Exception) -> bool:
+    """Whether code generation failed because this machine has no compiler for the GPU."""
+    return _NO_TOOLKIT.search(str(build_error)) is not None
 
 
 def _without_source(error: Exception) -> str:

@@ -96,7 +96,7 @@ def _gpu_function(machine: Machine, name: str, call: Any, operands: Sequence[Any
     match = _GPU_FUNCTION.fullmatch(name)
     for stem in (name, name.removesuffix("f"), *([match[1], f"{match[1]}f"] if match else ())):
         plain = _GPU_NAMES.get(stem, stem)
-        if plain in _C_FUNCTIONS or plain in ("popcount", "clz"):
+        if plain in _C_FUNCTIONS or plain in ("popcount", "clz", "fma"):
             return _pure(machine, plain, call, operands)
     return None
 

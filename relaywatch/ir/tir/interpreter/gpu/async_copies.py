@@ -105,9 +105,16 @@ def _copy(machine: Machine, call: Any) -> Thunk:
     return lambda: control.when(machine, is_read(), partial(copy, False), partial(copy, True))
 
 
+def _commit(machine: Machine, call: Any) -> Thunk:
+    return partial(commit, machine, 0)
+
+
+def _wait(machine: Machine, call: Any) -> Thunk:
+    return partial(wait, machine, 0, machine.translate(call.args[0]))
+
+
 BUILTINS: dict[str, Translator] = {
-    "ptx_commit_group": lambda machine, call: partial(commit, machine, 0),
-    "ptx_cp_async": _copy,
-    "ptx_wait_group": lambda m, call: partial(wait, m, 0, m.translate(call.args[0])),
-    "s_tir.cp_async_raw": _copy,
+    **dict.fromkeys(["ptx_cp_async", "ptx.cp_async_raw", "s_tir.cp_async_raw"], _copy),
+    "ptx_commit_group": _commit,
+    "ptx_wait_group": _wait,
 }
