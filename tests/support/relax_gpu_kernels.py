@@ -5,6 +5,7 @@ import tvm
 from tvm import te, topi
 from tvm.s_tir import dlight
 
+from relaywatch.ir.compat.nodes import load_kind
 from relaywatch.ir.tir.nodes import buffer_of, dtype_of, kind_of, tir
 from support.relax_faults import in_kernel
 
@@ -110,7 +111,7 @@ def shuffle_changed(place, change):
     return changed
 
 
-_LOAD = kind_of(tir.decl_buffer((1,))[0])
+_ACCESSES = ("BufferStore", load_kind())
 _FLAT = ["tirx.FlattenBuffer", "tirx.StorageRewrite", "tirx.UnrollLoop", "tirx.CommonSubexprElim"]
 _REDUCED = ["s_tir.LowerThreadAllreduce", "s_tir.MergeSharedMemoryAllocations"]
 _SPLIT = ["tirx.SplitHostDevice", "tirx.MakePackedAPI"]
@@ -125,7 +126,7 @@ FAULTS = {
     ),
     "shared index": (
         ["s_tir.CompactBufferAllocation", "s_tir.LowerOpaqueBlock", *_FLAT, *_REDUCED, *_SPLIT],
-        [(kind, shared_index_changed(f)) for kind in ("BufferStore", _LOAD) for f in _INDICES],
+        [(kind, shared_index_changed(f)) for kind in _ACCESSES for f in _INDICES],
     ),
     "shuffle": (
         [*_REDUCED, *_SPLIT],

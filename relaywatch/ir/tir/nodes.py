@@ -23,6 +23,7 @@ from relaywatch.ir.compat.nodes import (
 __all__ = [
     "BLOCKS",
     "LOADS",
+    "as_int64",
     "attribute",
     "buffer_of",
     "buffer_type",
@@ -54,6 +55,13 @@ _OPERATORS = {
 _DEVICE_LAUNCH = 2
 LOADS = ("TensorLoad", "BufferLoad")
 BLOCKS = ("SBlock", "Block")
+
+
+def as_int64(value: Any) -> Any:
+    """Return an integer or an integer expression as an int64 one. A constant stays a constant."""
+    if isinstance(value, int) or kind_of(value) == "IntImm":
+        return tir.const(int(value), "int64")
+    return value if dtype_of(value) == "int64" else tir.Cast("int64", value)
 
 
 def attribute(function: Any, key: str) -> Any | None:

@@ -15,6 +15,7 @@ from relaywatch.ir.compat.nodes import new_analyzer
 from relaywatch.ir.tir.instrumenting.log import DataVariables
 from relaywatch.ir.tir.nodes import (
     BLOCKS,
+    as_int64,
     buffer_of,
     buffer_type,
     dtype_of,
@@ -78,20 +79,16 @@ class AccessChecks:
     def _test(self, access: Any, kind: UndefinedKind) -> tuple[Any, Any]:
         """Whether the access is in range, and the expression that logs it if not."""
         buffer = buffer_of(access)
-        shape = [_as_int64(extent) for extent in buffer_type(buffer).shape]
-        axes = list(zip(map(_as_int64, access.indices), shape, strict=True))
-        index = reduce(lambda flat, axis: flat * axis[1] + axis[0], axes, _as_int64(0))
-        size = reduce(lambda product, extent: product * extent, shape, _as_int64(1))
+        shape = [as_int64(extent) for extent in buffer_type(buffer).shape]
+        axes = list(zip(map(as_int64, access.indices), shape, strict=True))
+        index = reduce(lambda flat, axis: flat * axis[1] + axis[0], axes, as_int64(0))
+        size = reduce(lambda product, extent: product * extent, shape, as_int64(1))
         # Without data, an index past its axis is a kernel's own way to reach the next row.
         is_by_axis = self._is_strict and any(map(self._data.sources, access.indices))
         ranges = axes if is_by_axis else [(index, size)]
         name = describe_type(str(buffer.name), tuple(map(to_dim, buffer_type(buffer).shape)))
         is_inside = tir.all(*(tir.all(at >= 0, at < extent) for at, extent in ranges))
         return is_inside, self._logged(kind, name, index)
-
-
-def _as_int64(value: Any) -> Any:
-    return tir.const(value, "int64") if isinstance(value, int) else tir.Cast("int64", value)
 
 
 def _owned_buffers(function: Any, nodes: list[Any]) -> set[int]:

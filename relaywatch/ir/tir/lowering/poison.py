@@ -12,7 +12,7 @@ import tvm
 
 from relaywatch.ir.compat.features import has_flat_allocations
 from relaywatch.ir.compat.nodes import identity, pointer_type
-from relaywatch.ir.tir.nodes import dtype_of, kind_of, rewrite, tir
+from relaywatch.ir.tir.nodes import as_int64, kind_of, rewrite, tir
 
 # The C library keeps this number for us and does nothing else with it. Compiled code can read it,
 # so one build of a kernel serves every poison byte.
@@ -61,11 +61,11 @@ class _Poisoner:
         element = tvm.DataType(str(dtype))
         size = tir.const((element.bits + 7) // 8 * element.lanes, "int64")
         for extent in extents:
-            size = size * _int64(extent)
+            size = size * as_int64(extent)
         return tir.Evaluate(self._memset(allocated, pointer, size))
 
     def _memset(self, allocated: Any, pointer: Any, size: Any) -> Any:
-        size = _int64(size)
+        size = as_int64(size)
         if kind_of(size) != "IntImm" or size.value > _ALWAYS_POISONED:
             size = _in_few_iterations(size, self._loops.get(identity(allocated), []))
         return tir.call_extern(pointer_type(pointer), "memset", pointer, self._byte, size)
@@ -102,19 +102,13 @@ def _in_few_iterations(size: Any, loops: Sequence[Any]) -> Any:
     )
     if trips <= 1:
         return size
-    progress = reduce(tir.Add, (_int64(loop.loop_var) - _int64(loop.min) for loop in loops))
+    progress = reduce(tir.Add, (as_int64(loop.loop_var) - as_int64(loop.min) for loop in loops))
     is_cheap = size <= max(_ALWAYS_POISONED, _MOST_POISONED // trips)
     return tir.Select(tir.Or(is_cheap, progress <= 1), size, tir.const(0, "int64"))
 
 
 def _is_workspace(call: Any) -> bool:
     return str(getattr(call.op, "name", "")).endswith("TVMBackendAllocWorkspace")
-
-
-def _int64(value: Any) -> Any:
-    if kind_of(value) == "IntImm":
-        return tir.const(value.value, "int64")
-    return value if dtype_of(value) == "int64" else tir.Cast("int64", value)
 
 
 def _after_allocations(sequence: Any, statement_for: Callable[[Any], Any | None]) -> Any:
