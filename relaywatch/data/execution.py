@@ -87,6 +87,12 @@ class KernelCall:
         return self.elements > 8192
 
     @property
+    def has_overlap(self) -> bool:
+        """Whether any of its tensors share memory."""
+        groups = [place[0] for place in self.places if place is not None]
+        return len(set(groups)) < len(groups)
+
+    @property
     def has_only_floats(self) -> bool:
         """Whether none of its tensors holds integers or booleans."""
         return all(is_float(item.dtype) for item in self.arguments if isinstance(item, Tensor))

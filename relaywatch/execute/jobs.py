@@ -70,6 +70,14 @@ class RunCodegen(Job[None]):
 
 
 @dataclass(frozen=True)
+class ShareCode(Job[bool]):
+    """Builds a lowered kernel for the user's target, into the disk cache if it can."""
+
+    name: str
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
 class GetDataflow(Job[Graph]):
     """Asks for the dataflow graph of one function."""
 
@@ -193,4 +201,4 @@ def is_repeatable(job: Job[A]) -> bool:
     if isinstance(job, RunProgram | RunKernel):
         return job.device is None and not (job.variation.fresh or job.variation.stock)
     readers = GetSignatures | GetDataflow | FindCalled | FindLowered | HashFunction
-    return isinstance(job, readers | FindConstants | EstimateCost | PrintIR)
+    return isinstance(job, readers | FindConstants | EstimateCost | PrintIR | ShareCode)

@@ -12,6 +12,7 @@ import tvm
 
 from relaywatch.errors import Unsupported, UsageError
 from relaywatch.ir.compat.features import has_relay
+from relaywatch.ir.compat.serialization import load_json
 from relaywatch.ir.dialects import default_dialect, load_dialects
 from relaywatch.ir.protocol import (
     CoreMlImporter,
@@ -99,7 +100,7 @@ def exported_program_importer() -> TorchImporter:
 def from_json(text: str) -> Any:
     """Return the object that `tvm.ir.save_json` wrote."""
     load_dialects()  # importing an IR registers the classes of its nodes
-    return tvm.ir.load_json(text)
+    return load_json(text)
 
 
 def from_relay_text(text: str) -> Any:

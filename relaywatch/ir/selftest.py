@@ -51,11 +51,14 @@ def saving() -> str:
 def llvm() -> str:
     """Compile and run a small kernel."""
     from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
+    from relaywatch.ir.tir.builds import BuildOptions
     from relaywatch.ir.tir.kernel import load
     from relaywatch.ir.tir.source import save_kernel
 
     data, result = aligned_copy(np.ones(4, "float32")), aligned_copy(np.zeros(4, "float32"))
-    load(save_kernel(_kernel(), {})[0]).minimal_build(0).function(to_tvm(data), to_tvm(result))
+    load(save_kernel(_kernel(), {})[0]).minimal_build(BuildOptions()).compiled.function(
+        to_tvm(data), to_tvm(result)
+    )
     if not (result == 2).all():
         raise RuntimeError(f"a compiled kernel computes 1 + 1 as {result[0]}")
     major = require_tvm().target.codegen.llvm_version_major()

@@ -14,6 +14,7 @@ from relaywatch.ir.dialects import default_dialect
 from relaywatch.ir.editing.listing import listing
 from relaywatch.ir.editing.rebuild import constants_of, restore
 from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.tir.builds import BuildOptions
 from relaywatch.ir.tir.kernel import LoadedKernel
 from relaywatch.ir.tir.source import save_kernel
 from relaywatch.ir.tuners.building import logged_target
@@ -48,7 +49,7 @@ def test_a_kernel_builds_and_runs_without_without_attr(monkeypatch):
     monkeypatch.delattr(tvm.ir.BaseFunc, "without_attr")
     data, result = aligned_copy(np.arange(4, dtype="f4")), aligned_copy(np.zeros(4, "f4"))
     loaded = LoadedKernel(save_kernel(increment(), {})[0].source)
-    loaded.minimal_build(0).function(to_tvm(data), to_tvm(result))
+    loaded.minimal_build(BuildOptions()).compiled.function(to_tvm(data), to_tvm(result))
     assert result.tolist() == [1, 2, 3, 4]
 
 

@@ -6,6 +6,7 @@ from replay_kit import PLANTED, replayed
 from support import relax_language_model as llama
 from support.watching import blame, statuses, watched
 
+from relaywatch.ir.tir.builds import BuildOptions
 from relaywatch.ir.tir.kernel import load
 from relaywatch.ir.tir.source import save_kernel
 
@@ -61,4 +62,4 @@ def test_tvms_stray_read_in_a_second_prefill_blames_no_pass(model):
 def test_each_kernel_of_the_cache_can_be_built_with_checks(model):
     functions = [f for f in model[0].functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
     checked = [load(save_kernel(function, {})[0]).checked for function in functions]
-    assert len([each[0].minimal_build(0) for each in checked if each]) >= 10
+    assert len([each[0].minimal_build(BuildOptions()) for each in checked if each]) >= 10

@@ -14,8 +14,9 @@ from relaywatch.data.device import real
 from relaywatch.data.dtypes import narrowest
 from relaywatch.data.execution import PLAIN, Call, Run, Variation
 from relaywatch.data.graph import Event, Graph, Node
-from relaywatch.data.snapshot import Snapshot
+from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure
+from relaywatch.execute.jobs import ShareCode
 from relaywatch.judge.distance import as_numbers
 
 _MANY_KERNELS = 16
@@ -39,6 +40,7 @@ class FunctionRunner:
         self.uncalled_kernels: set[str] = set()  # those that a step changed, and no call reached
         self.original = self._new_runs(program.start, plain_run=baseline)
         self._runs = {program.start: self.original}
+        self._has_shared_code: dict[int, bool] = {}
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
 
     @staticmethod
@@ -155,10 +157,21 @@ class FunctionRunner:
                 answer = program.run_calls(position, (call,))
                 failures.append(answer if isinstance(answer, Failure) else None)
 
-        are_shared = pool.shares_results and self.is_slow and not program.has_state
-        calls = program.calls(last) if are_shared else ()
+        # Each worker would build the same kernels, unless their machine code is shared.
+        calls = program.calls(last) if self.build_ahead(last) and not program.has_state else ()
         items = [(last, call) for call in calls], [(at, None) for at in positions]
         pool.map(run, [*items[0], *items[1]], is_heavy=True)
+
+    def build_ahead(self, position: int) -> bool:
+        """Build a slow snapshot's `codegen` kernels for all the workers. Returns whether it did."""
+        pool, kernels = self.context.pool, self.program.changes[position].snapshot.kernels
+        if not (self.is_slow and self.can_run_ahead and pool.shares_results):
+            return False
+        if position not in self._has_shared_code:
+            jobs = [ShareCode(name, k) for name, k in kernels.items() if k.engine is Engine.CODEGEN]
+            jobs.sort(key=lambda job: -job.kernel.source.data.size)  # the slowest first
+            self._has_shared_code[position] = True in pool.map(pool.ask, jobs, is_heavy=True)
+        return self._has_shared_code[position]
 
     def _new_runs(
         self,

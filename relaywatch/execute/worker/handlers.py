@@ -65,6 +65,7 @@ class Handlers:
             jobs.FindDevice: lambda job: absence(job.device) or trouble_with(job.device),
             jobs.FindLowered: self._reader.lowered_kernels,
             jobs.RunCodegen: lambda job: self._runner.generate(job.name, job.kernel),
+            jobs.ShareCode: lambda job: self._runner.share_code(job.name, job.kernel),
             jobs.GetDataflow: self._reader.dataflow,
             jobs.RpcRequest: lambda job: self._connection(job.remote).answer(
                 job.request, job.seconds

@@ -20,6 +20,7 @@ from relaywatch.execute.cache.kernel_results import ResultCache, is_filled_in, w
 from relaywatch.execute.device.offload import Offloader
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess
+from relaywatch.execute.worker import machine_code
 from relaywatch.execute.worker.callbacks import UserFunctions
 from relaywatch.execute.worker.gpu_call import GpuCall
 from relaywatch.execute.worker.guarded_memory import GuardedMemory, changes
@@ -29,9 +30,10 @@ from relaywatch.execute.worker.perturb import widened_tensor
 from relaywatch.ir.compat.errors import is_kernels_own_fault, is_out_of_memory, lacks_toolkit
 from relaywatch.ir.compat.values import to_tvm_value
 from relaywatch.ir.stock import stock_kernel
+from relaywatch.ir.tir.builds import Build, BuildOptions, Compiled, OutOfBounds
 from relaywatch.ir.tir.instrumenting.branches import EMPTY_LOG, gaps_in
 from relaywatch.ir.tir.instrumenting.checks import empty_log, undefined_in
-from relaywatch.ir.tir.kernel import Build, LoadedKernel, OutOfBounds, load
+from relaywatch.ir.tir.kernel import LoadedKernel, load
 from relaywatch.ir.tir.lowering.cpu import is_gpu_code
 from relaywatch.ir.tir.lowering.device_builds import (
     CannotWork,
@@ -53,7 +55,7 @@ class KernelRunner:
         self._device_builds: dict[tuple[LoadedKernel, Kernel, Device], DeviceBuild | None] = {}
         self.results, self.in_place = ResultCache(), InPlaceTensors()
         self._interpreted = Interpreted(self.results, self.announce)
-        self._builds: dict[tuple[LoadedKernel, Engine, int], Build] = {}
+        self._builds: dict[tuple[LoadedKernel, Engine, BuildOptions], Build] = {}
 
     def run(
         self,
@@ -102,8 +104,8 @@ class KernelRunner:
         if loaded.imports_code:
             self.announce(Activity(is_running=False, kernel=name, imports_code=True))
         if variation.stock:
-            make = partial(stock_kernel, loaded.function, loaded.callees)
-            return self._call(name, Build(kernel.source.digest, make), call)
+            stock = Build("", lambda: Compiled(stock_kernel(loaded.function, loaded.callees)))
+            return self._call(name, stock, call)
         if variation.stray_values is not None:
             return self._run_checked(name, loaded, call, variation)
         if variation.logs_branches:
@@ -121,7 +123,7 @@ class KernelRunner:
             result = offload() if fresh else self.results.result(device_build, call, offload)
             return replace(result, is_widened=is_widened)
         try:
-            build = self._build(name, loaded, kernel.engine, call, _opt_level(call))
+            build = self._build(name, loaded, kernel.engine, call, _options(call))
             result = (self._call if fresh else self._cached_call)(name, build, call)
         except Failed as error:
             # The minimal lowering or LLVM may be what is broken. The interpreter needs neither.
@@ -161,11 +163,11 @@ class KernelRunner:
         log: Array,
     ) -> tuple[KernelResult, Array]:
         """Runs the instrumented kernel, if there is one. Returns its result, and its log."""
-        count, opt_level = len(call.arguments), _opt_level(call)
+        count, options = len(call.arguments), _options(call)
         if instrumented is not None:
             arguments, places = (*call.arguments, Tensor.of(log)), (*call.places, (count, 0))
             call = KernelCall(arguments, places, call.poison_byte)
-        build = self._build(name, instrumented or loaded, Engine.MINIMAL, call, opt_level)
+        build = self._build(name, instrumented or loaded, Engine.MINIMAL, call, options)
         result = (self._call if loaded.calls_out else self._cached_call)(name, build, call)
         written = result.written[count] if instrumented else None
         return replace(result, written=result.written[:count]), written.array if written else log
@@ -174,6 +176,12 @@ class KernelRunner:
         """Generate code for a lowered kernel with the user's target. Raises `Failed`."""
         with self._building(name):
             build_as_user(load(kernel), None)
+
+    def share_code(self, name: str, kernel: Kernel) -> bool:
+        """Put a lowered kernel's machine code in the disk cache, and return whether that worked."""
+        with self._building(name):
+            disk = self.results.disk
+            return disk is not None and machine_code.store(disk, load(kernel))
 
     def _device_build(
         self, name: str, loaded: LoadedKernel, kernel: Kernel, device: Device
@@ -185,20 +193,28 @@ class KernelRunner:
         return self._device_builds[key]
 
     def _build(
-        self, name: str, loaded: LoadedKernel, engine: Engine, call: KernelCall, opt_level: int
+        self,
+        name: str,
+        loaded: LoadedKernel,
+        engine: Engine,
+        call: KernelCall,
+        options: BuildOptions,
     ) -> Build:
         if engine is Engine.MINIMAL and not loaded.is_sure_to_accept(call.arguments):
             engine = Engine.ASSERTING
-        key = (loaded, engine, opt_level)
+        key = (loaded, engine, options._replace(asserts=engine is Engine.ASSERTING))
         if key not in self._builds:
             self._builds[key] = self._new_build(name, *key)
         return self._builds[key]
 
-    def _new_build(self, name: str, loaded: LoadedKernel, engine: Engine, opt_level: int) -> Build:
+    def _new_build(
+        self, name: str, loaded: LoadedKernel, engine: Engine, options: BuildOptions
+    ) -> Build:
         with self._building(name):
             if engine is Engine.CODEGEN:
-                return loaded.users_build
-            return loaded.minimal_build(opt_level, asserts=engine is Engine.ASSERTING)
+                stored = partial(machine_code.stored_or_new, self.results.disk, loaded)
+                return Build(loaded.users_build.key, stored)
+            return loaded.minimal_build(options)
 
     @contextmanager
     def _building(self, name: str) -> Iterator[None]:
@@ -238,7 +254,7 @@ class KernelRunner:
     def _call(self, name: str, build: Build, call: KernelCall) -> KernelResult:
         if not build.is_made:
             with self._building(name):
-                _ = build.function
+                _ = build.compiled
         in_place = InPlaceTensors(self.in_place.is_allowed)
         memory = GuardedMemory(call, in_place.view)
         arguments = [to_tvm_value(argument) for argument in memory.arguments]
@@ -246,7 +262,7 @@ class KernelRunner:
         self.announce(Activity(is_running=True, kernel=name))
         started = time.perf_counter()
         try:
-            returned = build.function(*arguments)
+            returned = build.compiled.function(*arguments)
         except Exception as error:
             raise Failed(self._take_failure(name) or raised_when_run(error, name)) from error
         finally:
@@ -254,6 +270,8 @@ class KernelRunner:
             in_place.require_unchanged()  # at once, or a wrong result might be cached
         if out_of_bounds_write := memory.out_of_bounds_write():
             raise Failed(Failure(FailureKind.OUT_OF_BOUNDS, out_of_bounds_write, name))
+        # The time limits come from this, and must hold for snapshots that are not vectorized.
+        seconds += build.compiled.saved_seconds
         return KernelResult(changes(call, memory.copies), returned, seconds)
 
 
@@ -263,13 +281,12 @@ def raised_when_run(error: Exception, kernel: str | None = None) -> Failure:
     return OUT_OF_MEMORY if is_machines else Failure.raised(FailureKind.RAISED, error, kernel)
 
 
-def _opt_level(call: KernelCall) -> int:
-    """LLVM's level depends only on the arguments, so that both sides of a step get the same.
-
-    Integer kernels stay at level 0, since the optimiser exploits TVM's promise that integers never
-    wrap.
-    """
-    return 1 if call.is_heavy and call.has_only_floats else 0
+def _options(call: KernelCall) -> BuildOptions:
+    """Integer kernels stay at level 0, since LLVM exploits TVM's promise that they never wrap."""
+    return BuildOptions(
+        opt_level=int(call.is_heavy and call.has_only_floats),
+        vectorizes=call.is_heavy and not call.has_overlap,
+    )
 
 
 def _widened(call: KernelCall, values: tuple[Value, ...]) -> KernelCall | None:

@@ -15,6 +15,7 @@ from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.errors import brief
 from relaywatch.ir.compat.arrays import is_tvm_tensor
+from relaywatch.ir.compat.serialization import load_json
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.protocol import Program
 from relaywatch.ir.relax.build import RelaxBuilder
@@ -85,7 +86,7 @@ class LoadedRelax:
     """Implements `LoadedGraph` for Relax."""
 
     def __init__(self, source: GraphSource) -> None:
-        saved = tvm.ir.load_json(source.source.text)
+        saved = load_json(source.source.text)
         self._variables = {str(variable.name_hint): variable for variable in saved["variables"]}
         self._functions = {str(name): item for name, item in saved["functions"].items()}
         self._global_infos = saved["global_infos"]

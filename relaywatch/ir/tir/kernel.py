@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from relaywatch.data.branches import Branch
 from relaywatch.data.execution import UndefinedOperation
 from relaywatch.data.signature import Dim
 from relaywatch.data.snapshot import Kernel
-from relaywatch.data.tensors import Blob, Tensor, Value, digest_of
+from relaywatch.data.tensors import Blob, Tensor, Value
 from relaywatch.errors import Unsupported
-from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.tir.analysis.contents import KernelContents
-from relaywatch.ir.tir.analysis.normal_form import normal_form
+from relaywatch.ir.tir.builds import Build, BuildOptions, Compiled, minimal_build
 from relaywatch.ir.tir.instrumenting import with_branch_log, with_checks
-from relaywatch.ir.tir.lowering.cpu import SYMBOL, flatten, is_gpu_code, pack, require_host_only
-from relaywatch.ir.tir.lowering.targets import compile_as_user, compile_function, host_target
+from relaywatch.ir.tir.lowering.cpu import is_gpu_code, require_host_only
+from relaywatch.ir.tir.lowering.targets import generate_as_user, symbol_of
 from relaywatch.ir.tir.lowering.widen import widen
 from relaywatch.ir.tir.nodes import (
     buffer_type,
@@ -49,68 +46,6 @@ _CALLS_OUT = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class LoweredKernel:
-    """A module that is ready for code generation, compared by its structure.
-
-    Many snapshots of one kernel are equal once they are lowered, and so share one build.
-    """
-
-    module: Any
-    target: Any
-    fingerprint: int = field(repr=False)
-
-    @staticmethod
-    def of(module: Any, target: Any) -> LoweredKernel:
-        """Wrap a lowered module, and hash it."""
-        hashes = (structural_hash(f, map_free_vars=True) for f in module.functions.values())
-        return LoweredKernel(module, target, hash(frozenset(hashes)))
-
-    def __hash__(self) -> int:
-        return self.fingerprint
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, LoweredKernel)
-            and self.fingerprint == other.fingerprint
-            and self.target.same_as(other.target)
-            and structural_equal(self.module, other.module, map_free_vars=True)
-        )
-
-
-@dataclass(eq=False)
-class Build:
-    """A kernel's machine code, compiled on first use since its results may be cached already.
-
-    Builds with the same `key` compute the same thing.
-    """
-
-    key: str
-    make: Callable[[], Any]
-    outputs: frozenset[int] = frozenset()  # as in `NormalForm`
-
-    @cached_property
-    def function(self) -> Any:
-        """The compiled function."""
-        return self.make()
-
-    @property
-    def is_made(self) -> bool:
-        """Whether it has been compiled yet."""
-        return "function" in vars(self)
-
-
-class OutOfBounds(Exception):
-    """The kernel is sure to write outside its scratch memory.
-
-    That memory has no guard zones, so this is found by analysing the kernel.
-    """
-
-
-_BY_KEY: WeakValueDictionary[str, Build] = WeakValueDictionary()
-_BY_CODE: WeakValueDictionary[LoweredKernel, Build] = WeakValueDictionary()
-
-
 class LoadedKernel:
     """A saved kernel as a PrimFunc, with the kernels that it calls and with its builds."""
 
@@ -118,35 +53,16 @@ class LoadedKernel:
         self._source = source
         self.function, self.callees = load_kernel(source.text)
         self.contents = KernelContents(source.text)
-        self._builds: dict[tuple[int, bool], Build] = {}
+        self._builds: dict[BuildOptions, Build] = {}
 
-    def minimal_build(self, opt_level: int, *, asserts: bool = True) -> Build:
+    def minimal_build(self, options: BuildOptions) -> Build:
         """Return its build for this CPU, with minimal lowering. Raises `OutOfBounds`."""
-        if (opt_level, asserts) not in self._builds:
-            self._builds[opt_level, asserts] = self._find_build(opt_level, asserts)
-        return self._builds[opt_level, asserts]
-
-    def _find_build(self, opt_level: int, asserts: bool) -> Build:
-        self._require_symbols()
-        names_instructions = self.contents.calls("call_llvm_intrin") or any(
-            name.startswith(("llvm.x86", "llvm.aarch64")) for name in self.contents.strings
-        )
-        target = host_target(opt_level, native=names_instructions)
-        flat = flatten(self.function, self.callees, self.contents, target)
-        is_plain = not (asserts or self.callees or is_packed(self.function))
-        form = normal_form(flat[SYMBOL]) if is_plain else None
-        if form is not None and form.out_of_bounds_write is not None:
-            raise OutOfBounds(form.out_of_bounds_write)
-        key = digest_of(
-            f"{opt_level} {asserts} {form.text if form else self._source.digest}".encode()
-        )
-        lowered = LoweredKernel.of(pack(flat, self.contents, asserts=asserts), target)
-        make = partial(compile_function, lowered.module, target, SYMBOL)
-        # A packed snapshot has no normal form, but lowers to the same code as an earlier one.
-        build = _BY_KEY.get(key) or _BY_CODE.get(lowered)
-        build = build or Build(key, make, form.outputs if form else frozenset())
-        _BY_KEY[key] = _BY_CODE[lowered] = build
-        return build
+        if options not in self._builds:
+            self._require_symbols()
+            self._builds[options] = minimal_build(
+                self._source.digest, self.function, self.callees, self.contents, options
+            )
+        return self._builds[options]
 
     @cached_property
     def _fixed_parameters(self) -> list[tuple[str, tuple[Dim, ...]] | None]:
@@ -164,7 +80,11 @@ class LoadedKernel:
     def users_build(self) -> Build:
         """The build of a fully lowered kernel, for the target that the user gave it."""
         require_host_only(self.contents)
-        return Build(self._source.digest, partial(compile_as_user, self.function, self.callees))
+
+        def make() -> Compiled:
+            return Compiled(generate_as_user(self.function, self.callees)[symbol_of(self.function)])
+
+        return Build(self._source.digest, make)
 
     @cached_property
     def can_be_instrumented(self) -> bool:

@@ -11,6 +11,7 @@ import tvm
 from relaywatch.data.snapshot import Kernel
 from relaywatch.data.tensors import Blob
 from relaywatch.ir.compat.nodes import structural_equal, structural_hash
+from relaywatch.ir.compat.serialization import load_json
 from relaywatch.ir.tir.nodes import is_device_kernel, kind_of, post_order
 
 _LAUNCH = re.compile("call_ffi_kernel|tvm_call_packed")
@@ -39,7 +40,7 @@ def allocated_constants(kernel: Kernel, functions: Iterable[Any]) -> list[Any]:
 
 def load_kernel(text: str) -> tuple[Any, dict[Any, Any]]:
     """Return the function, and its callees by global variable."""
-    function, *rest = tvm.ir.load_json(text)
+    function, *rest = load_json(text)
     return function, dict(zip(rest[::2], rest[1::2], strict=True))
 
 

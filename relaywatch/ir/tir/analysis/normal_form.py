@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from relaywatch.ir.compat.features import has_buffer_variables, has_flat_allocations
@@ -60,6 +60,7 @@ class NormalForm:
     text: str
     outputs: frozenset[int]
     out_of_bounds_write: str | None = None  # a store that is sure to miss its scratch memory
+    scalar_stores: int = field(default=0, compare=False)  # in one call, at most
 
 
 def normal_form(function: Any) -> NormalForm | None:
@@ -73,7 +74,7 @@ def normal_form(function: Any) -> NormalForm | None:
     read = set(_ACCESS.findall(_STORE.sub("", _ACCUMULATION.sub("", text))))
     places = (int(number) - 1 for number in written - read)
     outputs = frozenset(place for place in places if place < len(function.params))
-    return NormalForm(text, outputs, writer.out_of_bounds_write)
+    return NormalForm(text, outputs, writer.out_of_bounds_write, writer.scalar_stores)
 
 
 class _Writer:
@@ -85,7 +86,9 @@ class _Writer:
         self._count = 0
         self._scratch: dict[tuple[str, str], int] = {}  # elements, by name and type
         self._open_branches = 0  # the branches, and loops of varying length, that are open
+        self._trips = 1  # of the loops that are open
         self.out_of_bounds_write: str | None = None
+        self.scalar_stores = 0
 
     def text(self) -> str:
         for key in ("tirx.noalias", "tir.noalias"):
@@ -108,6 +111,7 @@ class _Writer:
     def _store(self, store: Any) -> None:
         self._lines.append(f"{self._place(store)} = {self._typed(store.value)}")
         index, buffer = self._form(store.indices[0]), store.buffer
+        self.scalar_stores += self._trips * (kind_of(store.indices[0]) != "Ramp")
         size = self._scratch.get((self._memory_of(buffer), str(buffer_type(buffer).dtype)))
         if size is None or self._open_branches or not isinstance(index, Index):
             return
@@ -159,7 +163,9 @@ class _Writer:
             return self._scoped(loop.body, depth, bound)
         self._lines.append(f"for {extent}")
         self._open_branches += bool(extent.terms)
+        self._trips *= extent.high
         self._scoped(loop.body, depth + 1, bound)
+        self._trips //= extent.high
         self._open_branches -= bool(extent.terms)
         return self._lines.append("end")
 
@@ -249,7 +255,7 @@ class _Writer:
             if getattr(expr, "attrs", None) is not None:
                 raise _NoNormalForm
         elif kind in _OPERANDS:
-            name, operands = kind, [getattr(expr, field) for field in _OPERANDS[kind]]
+            name, operands = kind, [getattr(expr, side) for side in _OPERANDS[kind]]
         else:
             raise _NoNormalForm
         forms, dtype = [self._form(operand) for operand in operands], dtype_of(expr)

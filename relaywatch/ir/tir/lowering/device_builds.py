@@ -12,8 +12,8 @@ from relaywatch.data.device import CPU, Device, device_kind
 from relaywatch.data.snapshot import Engine, Kernel
 from relaywatch.data.tensors import Blob
 from relaywatch.ir.compat.devices import exported, load_libraries, target_of
-from relaywatch.ir.compat.targets import PACKED_PREFIX
-from relaywatch.ir.tir.kernel import LoadedKernel, LoweredKernel
+from relaywatch.ir.tir.builds import LoweredKernel
+from relaywatch.ir.tir.kernel import LoadedKernel
 from relaywatch.ir.tir.lowering import gpu
 from relaywatch.ir.tir.lowering.cpu import (
     SYMBOL,
@@ -28,6 +28,7 @@ from relaywatch.ir.tir.lowering.targets import (
     generate,
     host_target,
     require_this_machine,
+    symbol_of,
 )
 from relaywatch.ir.tir.nodes import attribute, is_device_kernel, is_packed
 
@@ -139,7 +140,7 @@ def build_as_user(loaded: LoadedKernel, device: Device | None) -> DeviceBuild:
     target = attribute(function, "target")
     if target is None or target.kind.name != "llvm":
         raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
-    symbol = str(attribute(function, "global_symbol")).removeprefix(PACKED_PREFIX)
+    symbol = symbol_of(function)
     library = _linked(tvm.IRModule({**loaded.callees, tvm.ir.GlobalVar(symbol): function}))
     if device is not None and not device.is_remote:
         require_this_machine(library, target)

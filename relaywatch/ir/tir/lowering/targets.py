@@ -36,15 +36,20 @@ def compile_function(module: Any, target: Any, symbol: str) -> Any:
     return library[symbol]
 
 
-def compile_as_user(function: Any, callees: dict[Any, Any]) -> Any:
+def symbol_of(function: Any) -> str:
+    """Return the name by which a kernel is looked up once it is built."""
+    return str(attribute(function, "global_symbol")).removeprefix(PACKED_PREFIX)
+
+
+def generate_as_user(function: Any, callees: dict[Any, Any]) -> Any:
     """Build a fully lowered kernel as it is, with the target that the user's build gave it."""
     target = attribute(function, "target")
     if target is None or target.kind.name != "llvm":
         raise CannotRunHere(f"code for the target {target and target.kind.name} cannot run here")
-    symbol = str(attribute(function, "global_symbol")).removeprefix(PACKED_PREFIX)
-    library = generate(tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol): function}), target)
+    module = tvm.IRModule({**callees, tvm.ir.GlobalVar(symbol_of(function)): function})
+    library = generate(module, target)
     require_this_machine(library, target)
-    return library[symbol]
+    return library
 
 
 class CannotRunHere(Unsupported):
