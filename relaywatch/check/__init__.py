@@ -14,6 +14,7 @@ from relaywatch.check.codegen import codegen_error
 from relaywatch.check.context import Context, NoProgress, Progress, SaveInputs, WarningLog
 from relaywatch.check.diffs import diffs_of
 from relaywatch.check.entries import KeepWitness, choose_entries
+from relaywatch.check.executions.shared_code import start_building
 from relaywatch.check.instructions import StatesBefore, first_wrong_instruction, with_instructions
 from relaywatch.check.memory_budget import open_cache
 from relaywatch.check.module import CheckedModule, check_module
@@ -40,6 +41,7 @@ __all__ = [
     "check",
     "codegen_error",
     "first_wrong_instruction",
+    "start_building",
     "trace_step",
 ]
 

@@ -14,7 +14,7 @@ from relaywatch.check.executions.program import ChangedStep
 from relaywatch.check.executions.runner import FunctionRunner
 from relaywatch.check.executions.undefined import Undefined
 from relaywatch.check.gpu.host_crosscheck import crosscheck_on_host
-from relaywatch.check.input_search import input_space, search_inputs
+from relaywatch.check.input_search import input_space, search_inputs, start_search
 from relaywatch.check.original.baseline import run_baseline
 from relaywatch.check.original.reference import Compared, check_input
 from relaywatch.check.original.sanity import check_arithmetic, check_comparable
@@ -123,11 +123,17 @@ class FunctionCheck:
             result.outcomes[0] = outcome
         result.coverage = result.coverage or function_run(self._plan, baseline, compared)
         parts = [runner]
+        space = partial(input_space, replace(baseline, runner=runner), entry, bindings)
+        may_search = (is_first or changes[0].is_intended) and not made_up
+        may_search &= context.options.effort != "quick"
         if undefined is None:
+            if runner.shares_work and reached[1:] and not context.options.intended:
+                runner.start_last()
+                if may_search:
+                    start_search(runner, space())
             parts, undefined = self._check_steps(runner)
         result.kernels_called = result.kernels_called.union(*(p.kernels_called for p in parts))
-        if undefined is None and (is_first or changes[0].is_intended) and not made_up:
-            space = partial(input_space, replace(baseline, runner=runner), entry, bindings)
+        if undefined is None and may_search:
             for part in parts:
                 self._search(part, space, bool(compared.names) and part.program.start == 0)
         uncalled = {name for part in parts for name in part.uncalled_kernels}
@@ -155,7 +161,7 @@ class FunctionCheck:
         """Looks for other inputs on which a step is wrong, unless one is already known to be."""
         result = self._result
         is_wrong = any(outcome.status.is_wrong for outcome in result.outcomes.values())
-        if is_wrong or self._context.options.effort == "quick" or not runner.original.tensors():
+        if is_wrong or not runner.original.tensors():
             return
         space = find_space()
         found = search_inputs(

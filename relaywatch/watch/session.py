@@ -14,6 +14,7 @@ from typing import Any
 
 import tvm
 
+from relaywatch.check import start_building
 from relaywatch.data.recording import OpenStep, RecordedModule
 from relaywatch.data.snapshot import Kernel
 from relaywatch.errors import UsageError, brief
@@ -303,10 +304,11 @@ class Session:
     def _check(self, tuning_log: Log | None) -> Report:
         if self._pool is None:
             return unchecked(str(self._journal.recording.recorder_error), SkipCode.NOT_RECORDED)
+        recording, options = self._journal.recording, self._options
+        start_building(recording, options, self._pool)
         if self._prefetch is not None:
             self._prefetch.finish()
         self._pool.share_functions(function_names())
-        recording, options = self._journal.recording, self._options
         report = check_recording(
             recording, options, self._pool, self._folder, self._models, self._states_before
         )

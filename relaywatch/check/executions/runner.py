@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from relaywatch.check.executions.program import FunctionProgram, is_slow
+from relaywatch.check.executions.shared_code import MANY_KERNELS, share_code_jobs
 from relaywatch.check.executions.snapshot_runs import SnapshotRuns
 from relaywatch.data.device import real
 from relaywatch.data.dtypes import narrowest
@@ -16,10 +17,8 @@ from relaywatch.data.execution import PLAIN, Call, Run, Variation
 from relaywatch.data.graph import Event, Graph, Node
 from relaywatch.data.snapshot import Engine, Snapshot
 from relaywatch.execute.failure import Failure
-from relaywatch.execute.jobs import ShareCode
 from relaywatch.judge.distance import as_numbers
 
-_MANY_KERNELS = 16
 _LEAST_POISON = 1e4  # uninitialised memory is NaN in one call, and above this in the other
 
 
@@ -40,7 +39,6 @@ class FunctionRunner:
         self.uncalled_kernels: set[str] = set()  # those that a step changed, and no call reached
         self.original = self._new_runs(program.start, plain_run=baseline)
         self._runs = {program.start: self.original}
-        self._has_shared_code: dict[int, bool] = {}
         self._events: dict[tuple[int, int, Variation], Sequence[Event]] = {}
 
     @staticmethod
@@ -142,7 +140,7 @@ class FunctionRunner:
         The last snapshot has the newest kernels, so its calls go first.
         """
         program, pool, last = self.program, self.context.pool, positions[-1]
-        is_worthwhile = self.is_slow or len(program.changes[last].snapshot.kernels) >= _MANY_KERNELS
+        is_worthwhile = self.is_slow or len(program.changes[last].snapshot.kernels) >= MANY_KERNELS
         if not (is_worthwhile and self.can_run_ahead):
             return
         failures: list[Failure | None] = []
@@ -157,21 +155,43 @@ class FunctionRunner:
                 answer = program.run_calls(position, (call,))
                 failures.append(answer if isinstance(answer, Failure) else None)
 
-        # Each worker would build the same kernels, unless their machine code is shared.
-        calls = program.calls(last) if self.build_ahead(last) and not program.has_state else ()
-        items = [(last, call) for call in calls], [(at, None) for at in positions]
+        self.build_ahead(last)
+        calls = self._calls_apart(last)
+        # Once its calls are made, the last snapshot's whole run finds their results in the cache.
+        whole = positions[:-1] if calls else positions
+        items = [(last, call) for call in calls], [(at, None) for at in whole]
         pool.map(run, [*items[0], *items[1]], is_heavy=True)
 
-    def build_ahead(self, position: int) -> bool:
-        """Build a slow snapshot's `codegen` kernels for all the workers. Returns whether it did."""
-        pool, kernels = self.context.pool, self.program.changes[position].snapshot.kernels
-        if not (self.is_slow and self.can_run_ahead and pool.shares_results):
-            return False
-        if position not in self._has_shared_code:
-            jobs = [ShareCode(name, k) for name, k in kernels.items() if k.engine is Engine.CODEGEN]
-            jobs.sort(key=lambda job: -job.kernel.source.data.size)  # the slowest first
-            self._has_shared_code[position] = True in pool.map(pool.ask, jobs, is_heavy=True)
-        return self._has_shared_code[position]
+    def start_last(self) -> None:
+        """Have spare workers start on the `codegen` snapshot, which is the slowest to run."""
+        program = self.program
+        last = program.changes[max(program.changes)]
+        if self._shares_code(last.position):
+            pool, calls = self.context.pool, self._calls_apart(last.position)
+            pool.start([partial(pool.ask, job) for job in share_code_jobs(last.snapshot)])
+            # The last call is first, since it is the one that single kernels are checked on.
+            pool.start([partial(program.run_calls, last.position, (c,)) for c in reversed(calls)])
+
+    def build_ahead(self, position: int) -> None:
+        """Build a slow snapshot's `codegen` kernels, so that no two workers build the same."""
+        pool, snapshot = self.context.pool, self.program.changes[position].snapshot
+        if self._shares_code(position):
+            pool.map(pool.ask, share_code_jobs(snapshot)[::-1], is_heavy=True)
+
+    @property
+    def shares_work(self) -> bool:
+        """Whether runs are slow, and a worker can save another the time of one."""
+        return self.is_slow and self.can_run_ahead and self.context.pool.shares_results
+
+    def _shares_code(self, position: int) -> bool:
+        kernels = self.program.changes[position].snapshot.kernels.values()
+        is_for_codegen = any(kernel.engine is Engine.CODEGEN for kernel in kernels)
+        return is_for_codegen and self.shares_work and self.program.device is None
+
+    def _calls_apart(self, position: int) -> Sequence[Call]:
+        """The calls of a snapshot, if each is worth a worker of its own."""
+        are_apart = self.shares_work and not self.program.has_state
+        return self.program.calls(position) if are_apart else ()
 
     def _new_runs(
         self,

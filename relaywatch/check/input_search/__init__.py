@@ -4,7 +4,7 @@
 `branches.py` steers inputs towards untaken branches, and `conditions.py` says what a witness needs.
 """
 
-from relaywatch.check.input_search.search import SearchResult, search_inputs
+from relaywatch.check.input_search.search import SearchResult, search_inputs, start_search
 from relaywatch.check.input_search.space import input_space
 
-__all__ = ["SearchResult", "input_space", "search_inputs"]
+__all__ = ["SearchResult", "input_space", "search_inputs", "start_search"]

@@ -63,6 +63,11 @@ def search_inputs(
     return _Search(runner, space, outcomes, entry).run()
 
 
+def start_search(runner: FunctionRunner, space: InputSpace) -> None:
+    """Have a spare worker make the search's first call on the last snapshot, which may be slow."""
+    runner.context.pool.start([lambda: _Search(runner, space, {}, None).run_first_on_last()])
+
+
 class _Search:
     def __init__(
         self,
@@ -98,6 +103,13 @@ class _Search:
                     break
         outcomes = self._lossy.outcomes(self._outcomes) | self._result.outcomes
         return replace(self._result, outcomes=outcomes, never_held=self._log.never_held)
+
+    def run_first_on_last(self) -> None:
+        recipe = next(self._recipes(), None)
+        if recipe is not None and Trait.UNSAFE not in recipe.traits and not recipe.sizes:
+            candidate = self._space.make(replace(recipe, number=next(self._numbers)))
+            program = program_for(self._usual, candidate, self._budget)
+            program.run(max(program.changes))
 
     def _recipes(self) -> Iterator[Recipe]:
         space = self._space

@@ -117,7 +117,7 @@ def start_trial(
     if not is_safe(program, candidate):
         return None
     start, pool = program.start, program.context.pool
-    if ahead is not None and usual.is_slow and usual.can_run_ahead and pool.shares_results:
+    if ahead is not None and usual.shares_work:
         pool.map(program.run, [start, ahead], is_heavy=True)
     run: Run | Failure | None = None
     if is_finite(candidate) and budget.work(candidate.sizes) <= _MOST_DEFINED:

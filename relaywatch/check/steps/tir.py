@@ -47,8 +47,7 @@ class TirSteps:
         If no kernel seems wrong, the whole function is run on the last snapshot. Should that be
         wrong, the kernels are checked on every call, and at last the function is bisected.
         """
-        if self._runner.program.device is None:
-            self._runner.build_ahead(self._changes[-1].position)
+        self._runner.build_ahead(self._changes[-1].position)
         outcomes = self._check_kernels(history)
         if any(outcome.status.is_wrong for outcome in outcomes.values()):
             return outcomes

@@ -50,7 +50,7 @@ class Worker:
         self.is_forked = server is not None
         self._settings = WorkerSettings()
         self._memory_checked = 0.0
-        self.has_run_code = self.has_imported_code = False
+        self.has_run_code = self.has_imported_code = self.is_busy = False
 
     @property
     def is_usable(self) -> bool:
@@ -80,7 +80,9 @@ class Worker:
             self._settings = settings
         self._child.send(job)
         self._call: int | None = None
+        self.is_busy = True
         answer: A | Failure = self._answer(limits, on_request, on_wait)
+        self.is_busy = False
         return replace(answer, call=self._call) if isinstance(answer, Failure) else answer
 
     def _answer(

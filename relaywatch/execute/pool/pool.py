@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from relaywatch.data.cache import CachePlace
 from relaywatch.data.device import Remote
@@ -21,6 +20,7 @@ from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.messages import Callback, WorkerSettings
 from relaywatch.execute.pool.handle import OnWait, TimeLimits, Worker
 from relaywatch.execute.pool.idle import IDLE_WORKERS
+from relaywatch.execute.pool.slots import Slots
 from relaywatch.process.forkserver import ServerDied
 
 _Item = TypeVar("_Item")
@@ -43,14 +43,15 @@ class Pool:
         self.build_seconds: float | None = None
         self._too_slow: dict[tuple[str, TimeLimits], Failure] = {}  # not to be waited for twice
         self._workers: dict[int, Worker] = {}
-        self._slot = threading.local()
+        self._slots = Slots()
+        self._job_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._settings = WorkerSettings()
         with suppress(OSError):  # the folder may have been deleted
             self._settings = WorkerSettings(working_folder=str(Path.cwd()))
         self._worker_bytes: int | None = None
         self._disk_cache: DiskCache | None = None
-        self._callback_lock = threading.Lock()
-        self._is_cancelled, self._may_fork = False, True
+        self._lock, self._callback_lock = threading.Lock(), threading.Lock()
+        self._is_cancelled, self._is_stopping_spares, self._may_fork = False, False, True
         self._rpc_owner: RpcOwner | None = None
         self._source, self._is_closed = IDLE_WORKERS.take(), False
 
@@ -61,6 +62,7 @@ class Pool:
     def prepare_for_gpu(self) -> None:
         """Use no forks from now on. A GPU's driver refuses one if an import has initialised it."""
         self._may_fork = False
+        self.drop_started()
         for slot in [slot for slot, worker in self._workers.items() if worker.is_forked]:
             self._workers.pop(slot).stop()
 
@@ -79,14 +81,16 @@ class Pool:
 
         A worker that grows past `worker_bytes` is replaced after its job.
         """
+        if size < self.size:
+            self.drop_started()
         self.size, self._worker_bytes = size, worker_bytes
         self._settings = replace(self._settings, cached_bytes=cached_bytes)
-        for slot in [slot for slot in self._workers if slot >= size]:
+        for slot in [slot for slot in list(self._workers) if slot >= size]:
             self._workers.pop(slot).stop()
 
     def memory_in_use(self) -> int:
         """Return the bytes that all the workers hold."""
-        return sum(worker.memory_in_use() for worker in self._workers.values())
+        return sum(worker.memory_in_use() for worker in list(self._workers.values()))
 
     def ask(
         self, job: jobs.Job[jobs.A], seconds: float = 60.0, on_wait: OnWait | None = None
@@ -96,12 +100,24 @@ class Pool:
         `seconds` limits the time spent running, and `build_seconds` each build. A crash is
         confirmed in a new worker before it is returned.
         """
-        cache = self._disk_cache if jobs.is_repeatable(job) else None
-        key, known = (repr(job), blobs_in(job)) if cache else ("", {})
-        cached: jobs.A | None = None if cache is None else cache.get(key, known)
-        if cached is not None and getattr(cached, "seconds", 0.0) <= seconds:
-            return cached
-        limits = TimeLimits(seconds, self.build_seconds)
+        limits, cache = TimeLimits(seconds, self.build_seconds), self._disk_cache
+        if cache is None or not jobs.is_repeatable(job):
+            return self._computed(job, limits, on_wait)
+        key, known = repr(job), blobs_in(job)
+        with self._lock:
+            lock = self._job_locks.setdefault(key, threading.Lock())
+        with lock:  # another thread may have started on the same job
+            cached: jobs.A | None = cache.get(key, known)
+            if cached is not None and getattr(cached, "seconds", 0.0) <= seconds:
+                return cached
+            answer = self._computed(job, limits, on_wait)
+            if not isinstance(answer, Failure) and not getattr(answer, "calls_out", False):
+                cache.put(key, known, answer)
+            return answer
+
+    def _computed(
+        self, job: jobs.Job[jobs.A], limits: TimeLimits, on_wait: OnWait | None
+    ) -> jobs.A | Failure:
         if self._too_slow and (failure := self._too_slow.get((repr(job), limits))):
             return failure
         try:
@@ -111,15 +127,12 @@ class Pool:
             return Failure(FailureKind.UNSUPPORTED, f"no worker process could be started: {error}")
         if isinstance(answer, Failure) and answer.kind in _TIMEOUTS:
             self._too_slow[repr(job), limits] = answer
-        is_settled = not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
-        if cache is not None and is_settled:
-            cache.put(key, known, answer)
         return answer
 
     def _ask_worker(
         self, job: jobs.Job[jobs.A], limits: TimeLimits, on_wait: OnWait | None
     ) -> jobs.A | Failure:
-        slot, serve = getattr(self._slot, "number", 0), partial(self._serve, limits.run)
+        slot, serve = self._slots.current, partial(self._serve, limits.run)
         worker = self._worker(slot)
         was_fresh = not worker.has_run_code
         answer = worker.ask(job, limits, serve, self._settings, on_wait)
@@ -150,21 +163,29 @@ class Pool:
         count = min(self.size, len(items) // (1 if is_heavy else _ITEMS_PER_WORKER))
         if count <= 1:
             return [work(item) for item in items]
-        slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for number in range(count):
-            slots.put(number)
+        return self._slots.map(work, items, count, self.cancel)
 
-        def take_slot() -> None:
-            self._slot.number = slots.get()
+    def start(self, work: Sequence[Callable[[], object]]) -> None:
+        """Have spare workers do work in the background, only to fill the disk cache.
 
-        threads = ThreadPoolExecutor(count, initializer=take_slot)
+        Without spare workers or that cache, it is not done.
+        """
+        if self.shares_results and self.size > 1:
+            self._slots.start(work, self.size)
+
+    def drop_started(self) -> None:
+        """Give up the work of `start`, killing the workers that are in the middle of it."""
+
+        def kill_spares() -> None:
+            for slot, worker in list(self._workers.items()):
+                if slot and worker.is_busy:
+                    worker.kill()
+
+        self._is_stopping_spares = True
         try:
-            return list(threads.map(work, items))
-        except BaseException:
-            self.cancel()
-            raise
+            self._slots.stop(kill_spares)
         finally:
-            threads.shutdown(cancel_futures=True)
+            self._is_stopping_spares = False
 
     def rpc_owner(self, remote: Remote) -> RpcOwner:
         """Return the holder of this check's one RPC connection."""
@@ -186,6 +207,8 @@ class Pool:
         """Hand the workers that are still sound to the next check, and trim the disk cache."""
         if self._is_closed:
             return
+        self.drop_started()
+        self._slots.close()
         self._is_closed = True
         if self._rpc_owner is not None:
             self._rpc_owner.close()
@@ -202,13 +225,18 @@ class Pool:
         return self._workers[slot]
 
     def _admitted(self, worker: Worker) -> Worker:
-        if self._is_cancelled:
+        if self._is_given_up:
             worker.stop()
         self._require_not_cancelled()
         return worker
 
+    @property
+    def _is_given_up(self) -> bool:
+        """Whether this thread's work is no longer wanted."""
+        return self._is_cancelled or (self._is_stopping_spares and self._slots.current > 0)
+
     def _require_not_cancelled(self) -> None:
-        if self._is_cancelled:
+        if self._is_given_up:
             raise InterruptedError("the check was cancelled")
 
     def _serve(self, seconds: float, request: Callback | jobs.RemoteLaunch) -> Any:

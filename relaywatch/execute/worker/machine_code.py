@@ -17,7 +17,7 @@ from relaywatch.ir.tir.lowering.targets import generate_as_user, symbol_of
 
 def store(disk: DiskCache, loaded: LoadedKernel) -> bool:
     """Build a fully lowered kernel for the user's target. Returns whether its code was stored."""
-    if not (loaded.calls_out or is_gpu_code(loaded.contents)):
+    if loaded.is_ready_for_codegen and not (loaded.calls_out or is_gpu_code(loaded.contents)):
         with suppress(Exception):  # a fault of the kernel's own is met again when it is run
             disk.put(_key(loaded), {}, linked(generate_as_user(loaded.function, loaded.callees)))
             return True

@@ -146,6 +146,8 @@ def _compile_plain(
         function = vectorize_reductions(flat[SYMBOL])
         if (faster := normal_form(function)) is not None:
             flat, stores = type(flat)({SYMBOL: function}), faster.scalar_stores
-    target = host_target(options.opt_level * (stores > _STORES_TO_OPTIMISE), native=native)
+    # The optimiser turns some powers into products, which round differently. `codegen` has it too.
+    is_optimised = stores > _STORES_TO_OPTIMISE or contents.calls("pow")
+    target = host_target(options.opt_level * is_optimised, native=native)
     compiled = compile_function(pack(flat, contents, asserts=False), target, SYMBOL)
     return Compiled(compiled, (form.scalar_stores - stores) * _SECONDS_OF_A_STORE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,14 +13,14 @@ from relaywatch.ir.compat.nodes import structural_equal, structural_hash
 from relaywatch.ir.compat.serialization import load_json
 from relaywatch.ir.tir.nodes import is_device_kernel, kind_of, post_order
 
-_LAUNCH = re.compile("call_ffi_kernel|tvm_call_packed")
+_LAUNCHES = ("call_ffi_kernel", "tvm_call_packed")
 
 
 def save_kernel(function: Any, siblings: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
     """Return the saved kernel, and those of `siblings` that it calls and was saved with."""
     text = tvm.ir.save_json(_as_array([function]))
     callees = _callees(function, siblings) if 'GlobalVar"' in text else {}
-    if _LAUNCH.search(text):
+    if any(name in text for name in _LAUNCHES):
         callees |= _launched(function, siblings)
     if callees:
         pairs = [item for name, variable in callees.items() for item in (variable, siblings[name])]
