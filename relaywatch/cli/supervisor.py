@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import typer
 
 from relaywatch.errors import UsageError
+from relaywatch.execute.pool.early import start_from_this_process
 from relaywatch.ir.compat import require_tvm
 from relaywatch.options import Options
 from relaywatch.process.launch import ExitStatus
@@ -49,6 +50,8 @@ def supervise(on_death: Callable[[Death], int]) -> Start:
     sys.stdout.flush()
     sys.stderr.flush()
     if (child := os.fork()) == 0:
+        require_tvm()
+        start_from_this_process()
         _capture_passes()
         return lambda options: _start_supervised(options, handover)
     status, report = ExitStatus(_wait_for(child)), None

@@ -26,7 +26,7 @@ from relaywatch.runfolder.folder import require_usable
 Mode = Literal["every", "bisect"]
 Effort = Literal["quick", "standard", "thorough"]
 OnDrift = Literal["warn", "raise"]
-_MOST_DEFAULT_JOBS = 4
+_MOST_DEFAULT_JOBS = 8
 
 
 @dataclass(frozen=True)

@@ -211,8 +211,9 @@ class Child:
     def kill(self) -> None:
         """Kill it and its descendants. From any thread: one that is in `receive` sees a death."""
         if self._parent == os.getpid() and self._process.returncode is None:
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # it leads its own process group
+            for kill in (os.kill, os.killpg):  # it leads its own group, unless it has just begun
+                with suppress(OSError):
+                    kill(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
     def close(self) -> None:

@@ -12,11 +12,15 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fcntl import F_DUPFD, fcntl
+from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from time import monotonic
 from typing import Any, NoReturn, TypeVar
 
 from numpy import random
+from threadpoolctl import threadpool_limits
 
 from relaywatch.process.channel import Channel
 from relaywatch.process.child import Child, ChildProcess, TaskFailed, run_child, serve_calls
@@ -45,8 +49,10 @@ def note(message: Any) -> None:
 class ForkServer:
     """Runs `warm_up` once, in the background, and then forks on request, from any thread."""
 
-    def __init__(self, warm_up: Callable[[], None]) -> None:
-        self._child, self._lock = Child(_serve), threading.Lock()
+    def __init__(self, warm_up: Callable[[], None], *, forks_this_process: bool = False) -> None:
+        """It is a fresh Python, unless it `forks_this_process`, which must have one thread."""
+        self._child = _OwnFork(_serve) if forks_this_process else Child(_serve)
+        self._lock = threading.Lock()
         self._child.submit(warm_up)
         self._is_warm = False
 
@@ -101,14 +107,43 @@ class ForkedChild(Child):
         super().__init__(main)
 
     def _start(self, main: Callable[[Channel], None], descriptor: int) -> ChildProcess:
-        return _Fork(self._server, self._server.ask(_fork_child, main, descriptor=descriptor))
+        environment = {**os.environ, **self._environment}  # the server's own may be older
+        pid = self._server.ask(_fork_child, main, environment, descriptor=descriptor)
+        return _Fork(partial(self._server.ask, os.waitpid), pid)
+
+
+class _OwnFork(Child):
+    """A quiet `Child` that is a fork of this process, and is set up as a fresh one would be."""
+
+    def _start(self, main: Callable[[Channel], None], descriptor: int) -> ChildProcess:
+        pid = os.fork()
+        if pid == 0:
+            try:
+                os.setsid()
+                os.environ.update(self._environment)
+                descriptor, nothing = fcntl(descriptor, F_DUPFD, 3), os.open(os.devnull, os.O_RDWR)
+                for stream in range(3):
+                    os.dup2(nothing, stream)
+                for other in {int(p.name) for p in Path("/dev/fd").iterdir()} - {
+                    0,
+                    1,
+                    2,
+                    descriptor,
+                }:
+                    with suppress(OSError):
+                        os.close(other)
+                threadpool_limits(1, "blas")  # NumPy has read the environment already
+                run_child(main, descriptor, self._parent, scratch=None, quiet=True)
+            finally:
+                os._exit(1)
+        return _Fork(os.waitpid, pid)
 
 
 class _Fork:
-    """Implements `ChildProcess`. Only the server, which is its parent, can wait for it."""
+    """Implements `ChildProcess`. `waitpid` calls `os.waitpid` in its parent."""
 
-    def __init__(self, server: ForkServer, pid: int) -> None:
-        self._server, self._lock, self.pid = server, threading.Lock(), pid
+    def __init__(self, waitpid: Callable[[int, int], tuple[int, int]], pid: int) -> None:
+        self._waitpid, self._lock, self.pid = waitpid, threading.Lock(), pid
         self.returncode: int | None = None
 
     def poll(self) -> int | None:
@@ -121,9 +156,9 @@ class _Fork:
         with self._lock:
             if self.returncode is None:
                 try:
-                    pid, status = self._server.ask(os.waitpid, self.pid, options)
+                    pid, status = self._waitpid(self.pid, options)
                     self.returncode = os.waitstatus_to_exitcode(status) if pid else None
-                except ServerDied:
+                except (ServerDied, ChildProcessError):  # the user's code may have waited for it
                     with suppress(OSError):
                         os.killpg(self.pid, signal.SIGKILL)
                     self.returncode = -signal.SIGKILL
@@ -142,13 +177,14 @@ def _fork() -> int:
     return fork
 
 
-def _fork_child(main: Callable[[Channel], None]) -> int:
+def _fork_child(main: Callable[[Channel], None], environment: dict[str, str]) -> int:
     """Starts `main` in a fork that leads a process group, and returns its ID."""
     descriptor, server = _to_owner[0].receive_descriptor(), os.getpid()
     fork = _fork()
     with suppress(OSError):  # on both sides, so that the group exists whichever runs first
         os.setpgid(fork, 0)
     if fork == 0:
+        os.environ.update(environment)
         run_child(main, descriptor, server, scratch=None, quiet=True)
     os.close(descriptor)
     return fork

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
@@ -18,7 +19,7 @@ from relaywatch.data.recording import (
     Recording,
 )
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Tensor
+from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.results import FORMAT, FindingKind, StepKind
 from relaywatch.runfolder import legacy
 from relaywatch.runfolder.calls import call_from_json, call_to_json
@@ -32,6 +33,7 @@ class Journal:
         self.recording = Recording()
         self._folder = folder
         self._file: BinaryIO | None = None
+        self._stored: set[tuple[str, str]] = set()  # so that no step looks for every file again
         self.is_compiling: bool | None = None  # None if the watch cannot tell
         if folder is not None:
             header = {"event": "relaywatch", "format": FORMAT, "is_numbered": folder.is_numbered}
@@ -143,21 +145,26 @@ class Journal:
         if snapshot is None or self._folder is None:
             return None
         for kernel in snapshot.kernels.values():
-            self._folder.write_source(kernel.source)
+            self._write_once(self._folder.write_source, kernel.source)
         stored: dict[str, Any] = {
             "graph": None,
             "kernels": {name: kernel.source.digest for name, kernel in snapshot.kernels.items()},
         }
         if graph := snapshot.graph:
-            self._folder.write_source(graph.source)
+            self._write_once(self._folder.write_source, graph.source)
             for weight in graph.weights:
-                self._folder.write_weight(weight.blob)
+                self._write_once(self._folder.write_weight, weight.blob)
             stored["graph"] = {
                 "dialect": graph.dialect,
                 "source": graph.source.digest,
                 "weights": [[w.blob.digest, w.dtype, w.shape] for w in graph.weights],
             }
         return stored
+
+    def _write_once(self, write: Callable[[Blob], None], blob: Blob) -> None:
+        if (key := (write.__name__, blob.digest)) not in self._stored:
+            self._stored.add(key)
+            write(blob)
 
 
 class SavedJournal(NamedTuple):

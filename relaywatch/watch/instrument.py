@@ -12,12 +12,14 @@ from typing import Any
 
 from relaywatch import options
 from relaywatch.errors import DriftError, UsageError
+from relaywatch.execute.pool.early import start_if_a_script_imports
 from relaywatch.ir.compat import require_tvm
 from relaywatch.report.text import terminal, wording
 from relaywatch.results import Report
 from relaywatch.runfolder.series import FolderSeries
 
 tvm = require_tvm()
+start_if_a_script_imports()
 
 from relaywatch.intercept.calls import capture_calls  # noqa: E402
 from relaywatch.intercept.exits import deferring_exceptions, raise_after_exit  # noqa: E402

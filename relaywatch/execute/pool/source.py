@@ -13,9 +13,10 @@ from relaywatch.process.forkserver import ForkServer
 class WorkerSource:
     """A fork server, which starts at once, and those of its workers that no check is using."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, forks_this_process: bool = False) -> None:
         self._owner, self._lock = os.getpid(), threading.Lock()
-        self._server, self._is_killed = ForkServer(warm_up), False
+        self._server = ForkServer(warm_up, forks_this_process=forks_this_process)
+        self._is_killed = False
         self._free: list[Worker] = []
 
     @property

@@ -13,8 +13,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-import networkx as nx
-
 from relaywatch.data.graph import Graph, Node, plain_op_name
 from relaywatch.data.signature import Dim, Formula, Type
 from relaywatch.data.tensors import Shape, Tensor
@@ -85,12 +83,12 @@ class Flow:
         self.vertices = vertices
 
     @cached_property
-    def graph(self) -> nx.DiGraph:
-        """The edges as a NetworkX graph over vertex numbers."""
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.vertices)
-        graph.add_edges_from((s.vertex, i) for i, v in self.vertices.items() for s in v.inputs)
-        return graph
+    def _readers(self) -> dict[int, dict[int, None]]:
+        readers: dict[int, dict[int, None]] = {index: {} for index in self.vertices}
+        for index, vertex in self.vertices.items():
+            for source in vertex.inputs:
+                readers.setdefault(source.vertex, {})[index] = None
+        return readers
 
     def __getitem__(self, index: int) -> Vertex:
         return self.vertices[index]
@@ -101,7 +99,7 @@ class Flow:
 
     def consumers(self, index: int) -> list[int]:
         """Return the vertices that read this one."""
-        return list(self.graph.successors(index))
+        return list(self._readers[index])
 
     def groups(self) -> dict[int, list[int]]:
         """Return the member vertices of each call of a fused function."""

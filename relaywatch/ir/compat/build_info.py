@@ -62,7 +62,7 @@ class BuildInfo:
         models = (line.partition(": ")[2] for line in self.cpu if line.startswith("model name"))
         return next(models, None) or platform.processor() or platform.machine()
 
-    def files(self) -> set[Path]:
+    def files(self) -> set[str]:
         """Return TVM's Python files and libraries. A source build keeps the latter elsewhere."""
         return {*_code_in(self.folder), *_loaded_libraries("libtvm")}
 
@@ -108,7 +108,7 @@ def bug_report_facts(target: TargetText | None) -> dict[str, str]:
 
 def tvm_files() -> list[Path]:
     """Return TVM's Python files and libraries, which can change while its version does not."""
-    return sorted(BuildInfo.current().files())
+    return sorted(map(Path, BuildInfo.current().files()))
 
 
 @cache
@@ -120,9 +120,9 @@ def build_fingerprint() -> str:
     build = BuildInfo.current()
     ours = _code_in(Path(relaywatch.__file__).parent)
     facts: list[object] = [sys.version, build.version, build.packages, sorted(build.cpu)]
-    for file in sorted(map(str, {*build.files(), *ours, *_loaded_libraries("libLLVM")})):
+    for file in sorted({*build.files(), *ours, *_loaded_libraries("libLLVM")}):
         with suppress(OSError):
-            found = Path(file).stat()
+            found = os.stat(file)  # noqa: PTH116 (a `Path` for each would take four times as long)
             facts.append(f"{file} {found.st_size} {found.st_mtime_ns}")
     return digest_of(ascii(facts).encode())
 
@@ -136,15 +136,15 @@ def _known(facts: dict[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _code_in(package: Path) -> Iterator[Path]:
+def _code_in(package: Path) -> Iterator[str]:
     for folder, inner, names in os.walk(package):
         inner[:] = [name for name in inner if name not in _NO_CODE]
-        yield from (Path(folder, name) for name in names if name.endswith((".py", ".so", ".dylib")))
+        yield from (f"{folder}/{name}" for name in names if name.endswith((".py", ".so", ".dylib")))
 
 
-def _loaded_libraries(prefix: str) -> list[Path]:
-    paths = map(Path, mapped_files())
-    return [path for path in paths if path.name.startswith(prefix) and path.is_file()]
+def _loaded_libraries(prefix: str) -> list[str]:
+    paths = (Path(file) for file in mapped_files() if prefix in file)
+    return [str(path) for path in paths if path.name.startswith(prefix) and path.is_file()]
 
 
 def _lines(path: str) -> list[str]:

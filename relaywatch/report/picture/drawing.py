@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import graphviz
-import networkx as nx
 
 from relaywatch.report.picture import labels
 from relaywatch.report.picture.folding import AFTER, BEFORE, SideView, fold
@@ -183,10 +183,16 @@ def _levels(diff: GraphDiff, edges: list[_Edges]) -> dict[str, int]:
         if node.partner is not None and (node.inputs or index == 0)
     }
     pairs = [pair for side in edges for pair in side]
-    both = nx.DiGraph((partners.get(tail, tail), partners.get(head, head)) for tail, head in pairs)
-    if not nx.is_directed_acyclic_graph(both):
-        return {}
     # Counted from the outputs, which keeps each weight next to its reader.
-    rows = list(nx.topological_generations(both.reverse()))
+    order, rows = TopologicalSorter[str](), []
+    for tail, head in pairs:
+        order.add(partners.get(tail, tail), partners.get(head, head))
+    try:
+        order.prepare()
+    except CycleError:
+        return {}
+    while row := order.get_ready():
+        rows.append(row)
+        order.done(*row)
     level = {name: len(rows) - 1 - height for height, row in enumerate(rows) for name in row}
     return {name: level[partners.get(name, name)] for pair in pairs for name in pair}
