@@ -82,7 +82,7 @@ Timeout = Annotated[
     ),
 ]
 Jobs = Annotated[
-    int | None, typer.Option(help="Worker processes. Default: one per core, up to four.")
+    int | None, typer.Option(help="Worker processes. Default: one per core, up to eight.")
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the disk cache.")]
 Memory = Annotated[

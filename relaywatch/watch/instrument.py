@@ -61,7 +61,7 @@ class RelayWatch:
         out: The run folder. By default a new one under `relaywatch-runs/`.
         seed: For the generated inputs.
         timeout: Seconds that a snapshot may run. By default, 20 plus 50 times the original's.
-        jobs: The number of worker processes. By default one per core, up to four.
+        jobs: The number of worker processes. By default one per core, up to eight.
         cache: False for no disk cache, or its folder. By default as `RELAYWATCH_CACHE` says.
         memory: A budget such as "4GB", for this process and the workers together.
     """

@@ -22,7 +22,8 @@ def share_code_jobs(snapshot: Snapshot) -> list[ShareCode]:
 
 def start_building(recording: Recording, options: Options, pool: Pool) -> None:
     """Start on the last snapshots of a whole recording, if they have many kernels for this CPU."""
-    if options.device.remote is not None or options.device.kind not in (None, CPU):
+    is_elsewhere = options.device.remote is not None or options.device.kind not in (None, CPU)
+    if is_elsewhere or options.memory is not None:  # a budget has yet to set the number of workers
         return
     for module in recording.modules:
         if module.original is not None and module.target and module.target.device_kind == CPU:

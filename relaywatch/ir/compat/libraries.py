@@ -11,6 +11,10 @@ import tvm
 
 from relaywatch.ir.compat.features import has_linkers_in_support, has_tvm_ffi
 
+# A missing function must fail the load, and not kill a call, for which `codegen` would be blamed.
+# C++'s libraries are left out, since they take most of a link's time.
+_LINK_OPTIONS = ("-Wl,-z,now,--no-as-needed", "-nostdlib", "-lm", "-lc")
+
 
 def linked(library: Any) -> bytes:
     """Return a module as a shared library. Raises whatever TVM does, as without a C compiler."""
@@ -18,8 +22,7 @@ def linked(library: Any) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         code, path = Path(folder, "kernel.o"), Path(folder, "kernel.so")
         (library.write_to_file if has_tvm_ffi() else library.save)(str(code), "o")
-        # A missing function must fail the load, and not kill the call, which would be blamed.
-        linker.create_shared(str(path), [str(code)], ["-Wl,-z,now", "-nodefaultlibs", "-lgcc"])
+        linker.create_shared(str(path), [str(code)], list(_LINK_OPTIONS))
         return path.read_bytes()
 
 
