@@ -35,10 +35,11 @@ class Prefetch:
         modules = self._recording.modules
         while not self._is_over.wait(_DELAY_SECONDS):
             if first := next((module for module in modules if len(module.steps) > 0), None):
-                self._has_begun = True
+                self._has_begun = self._pool.is_ahead = True
                 with suppress(Exception):
                     recording = Recording([RecordedModule(first.original)])
                     check(recording, self._options, self._pool, progress=ProgressBar())
+                self._pool.is_ahead = False
                 return
 
     def finish(self) -> None:

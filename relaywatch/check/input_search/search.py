@@ -88,7 +88,8 @@ class _Search:
         self._tried, self._numbers = set(space.usual.inputs), count()
 
     def run(self) -> SearchResult:
-        if self._finder.last is None and self._reference is None:
+        is_wanted_later = self._usual.context.pool.is_ahead and self._usual.shares_work
+        if self._finder.last is None and self._reference is None and not is_wanted_later:
             return self._result
         self._log.observe(self._usual.program)
         if self._usual.program.is_simulated and self._finder.last is not None:

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from relaywatch.execute.cache.disk import DiskCache
 from relaywatch.execute.messages import WorkerSettings
 
 _HAVE_NAN = ("float16", "float32", "float64")
+_HAS_NAN: WeakKeyDictionary[Blob, dict[str, bool]] = WeakKeyDictionary()  # by element type
 
 
 class ResultCache:
@@ -80,7 +82,10 @@ def is_filled_in(result: KernelResult, outputs: frozenset[int]) -> bool:
 
 
 def _has_nan(tensor: Tensor) -> bool:
-    return bool(np.isnan(tensor.array).any())
+    known = _HAS_NAN.setdefault(tensor.blob, {})
+    if tensor.dtype not in known:
+        known[tensor.dtype] = bool(np.isnan(tensor.array).any())
+    return known[tensor.dtype]
 
 
 @lru_cache(32)

@@ -41,6 +41,9 @@ class Pool:
     def __init__(self, size: int) -> None:
         self.size = size
         self.build_seconds: float | None = None
+        # Set while jobs are asked ahead of the check. Each answer is then kept for one more ask.
+        self.is_ahead = False
+        self._kept: dict[str, Any] = {}
         self._too_slow: dict[tuple[str, TimeLimits], Failure] = {}  # not to be waited for twice
         self._workers: dict[int, Worker] = {}
         self._slots = Slots()
@@ -102,7 +105,7 @@ class Pool:
         """
         limits, cache = TimeLimits(seconds, self.build_seconds), self._disk_cache
         if cache is None or not jobs.is_repeatable(job):
-            return self._computed(job, limits, on_wait)
+            return self._uncached(job, limits, on_wait)
         key, known = repr(job), blobs_in(job)
         with self._lock:
             lock = self._job_locks.setdefault(key, threading.Lock())
@@ -111,9 +114,19 @@ class Pool:
             if cached is not None and getattr(cached, "seconds", 0.0) <= seconds:
                 return cached
             answer = self._computed(job, limits, on_wait)
-            if not isinstance(answer, Failure) and not getattr(answer, "calls_out", False):
+            if _is_settled(answer):
                 cache.put(key, known, answer)
             return answer
+
+    def _uncached(
+        self, job: jobs.Job[jobs.A], limits: TimeLimits, on_wait: OnWait | None
+    ) -> jobs.A | Failure:
+        answer: jobs.A | Failure | None = self._kept.pop(repr(job), None) if self._kept else None
+        if answer is None:
+            answer = self._computed(job, limits, on_wait)
+        if self.is_ahead and _is_settled(answer):
+            self._kept[repr(job)] = answer
+        return answer
 
     def _computed(
         self, job: jobs.Job[jobs.A], limits: TimeLimits, on_wait: OnWait | None
@@ -209,6 +222,7 @@ class Pool:
             return
         self.drop_started()
         self._slots.close()
+        self._kept.clear()
         self._is_closed = True
         if self._rpc_owner is not None:
             self._rpc_owner.close()
@@ -247,6 +261,10 @@ class Pool:
             return self._rpc_owner.ask(request, seconds)
         with self._callback_lock:
             return call_registered(request)
+
+
+def _is_settled(answer: Any) -> bool:
+    return not isinstance(answer, Failure) and not getattr(answer, "calls_out", False)
 
 
 def _failure_kind(answer: Any) -> FailureKind | None:

@@ -75,7 +75,8 @@ class GuardedMemory:
     def out_of_bounds_write(self) -> str | None:
         """Describe what the kernel wrote into a guard zone, or return None."""
         for index, side, zone in self._guards:
-            if count := np.count_nonzero(zone != self._guard_byte):
+            if not zone.min() == zone.max() == self._guard_byte:
+                count = np.count_nonzero(zone != self._guard_byte)
                 edge = "the start" if side == "before" else "the end"
                 return f"writes out of bounds: {count} bytes {side} {edge} of argument {index}"
         return None

@@ -175,9 +175,12 @@ def _parsed(text: str) -> tuple[list[Any], dict[str, list[Any]]]:
     size.
     """
     nodes = json.loads(text)["nodes"]
-    by_kind: dict[str, list[Any]] = defaultdict(list)
+    by_type: dict[str, list[Any]] = defaultdict(list)
     for node in nodes:
-        by_kind[_kind(node)].append(_content(node))
+        by_type[node.get("type") or node.get("type_key") or ""].append(_content(node))
+    by_kind: dict[str, list[Any]] = defaultdict(list)
+    for name, contents in by_type.items():
+        by_kind[name.rpartition(".")[2]] += contents
     return nodes, by_kind
 
 
@@ -186,7 +189,7 @@ def _kind(node: Any) -> str:
 
 
 def _content(node: Any) -> Any:
-    return next((node[key] for key in ("attrs", "data", "repr_str") if key in node), None)
+    return node["data"] if "data" in node else node.get("attrs", node.get("repr_str"))
 
 
 def _is_known(dtype: str) -> bool:
