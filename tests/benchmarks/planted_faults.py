@@ -1,10 +1,11 @@
 """Plants seeded faults at random places in real pipelines, and counts how often the pass is named.
 
-    python tests/benchmarks/planted_faults.py [--faults 200] [--rare 100] [--clean 200] [--jobs 2]
+    python tests/benchmarks/planted_faults.py [--faults 200] [--rare 100] [--clean 200] [--large 24]
 
 Whether a fault changes a result is decided without RelayWatch: by running the stock build with and
 without it. Faults are drawn until enough of them do. A rare fault must change the result on a
-witness, and on none of four ordinary inputs. RelayWatch is not given that witness.
+witness, and on none of four ordinary inputs. RelayWatch is not given that witness. A large
+network is slow enough for every saving in docs/speed.md, and is watched with two workers.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
@@ -99,9 +101,9 @@ class Scenario:
         with faults.planted_after(place, fault):
             return tvm.compile(module, self.target)
 
-    def watch(self, place=None, fault=None, **options):
+    def watch(self, place=None, fault=None, jobs=1, **options):
         with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
-            watch = RelayWatch(out=out, jobs=1, **options)
+            watch = RelayWatch(out=out, jobs=jobs, **options)
             context = tvm.transform.PassContext(opt_level=3, instruments=[watch])
             with contextlib.suppress(RuntimeError, ValueError, TypeError), context:
                 self.compile(place, fault)
@@ -123,12 +125,16 @@ class Scenario:
         return place, tvm.transform.module_pass(lambda m, _: seen[0].clone(), 0, faults.PLANTED)
 
 
+def large(seed, dtype):
+    return networks.resnet((64, 128, 256), 1, 96, seed, dtype)
+
+
 class NetworkScenario(Scenario):
     """One of the networks, and an input, all drawn from one seed."""
 
-    def __init__(self, seed, dtypes):
+    def __init__(self, seed, dtypes, choices=NETWORKS):
         random = np.random.default_rng(seed)
-        dtype, network = random.choice(dtypes), random.choice(NETWORKS)
+        dtype, network = random.choice(dtypes), random.choice(choices)
         module = network(seed, "float32" if dtype == "mixed" else str(dtype))
         inexact = ["ToMixedPrecision"] * (dtype == "mixed")
         super().__init__(random, module, f"{network.__name__} {dtype}", inexact)
@@ -203,15 +209,16 @@ class Result:
     label: str
 
 
-def faulty_run(seed):
-    scenario = NetworkScenario(seed, ["float32"])
+def faulty_run(seed, is_large=False):
+    scenario = NetworkScenario(seed, ["float32"], [large] if is_large else NETWORKS)
     level, kind, place, fault = scenario.draw_fault()
     right, got = scenario.results(), scenario.results(place, fault)
     changes = got is None or not all(
         np.abs(a - b).max() <= LEAST_CHANGE * np.abs(b).max()
         for a, b in zip(got, right, strict=True)
     )
-    report = scenario.watch(place, fault, inputs=[scenario.input])
+    options = {"jobs": 2, "mode": ("every", "bisect")[seed % 3 == 0]} if is_large else {}
+    report = scenario.watch(place, fault, inputs=[scenario.input], **options)
     blamed = [finding.pass_name for finding in report.findings]
     label = f"{scenario.label}, after {place}"
     return Result(seed, f"{level}: {kind}", changes, str(report.verdict), blamed, label)
@@ -259,6 +266,13 @@ def clean_run(seed):
     return Result(seed, "no fault", False, verdict, blamed, f"{scenario.label} {verdicts}")
 
 
+def large_clean_run(seed):
+    scenario = NetworkScenario(seed, ["float32"], [large])
+    report = scenario.watch(jobs=2)
+    blamed = [finding.pass_name for finding in report.findings]
+    return Result(seed, "no fault", False, str(report.verdict), blamed, scenario.label)
+
+
 def collect(pool, run, first_seed, wanted, counts=lambda result: True):
     """Results in the order of their seeds, until `wanted` of them count."""
     results, seeds = [], count(first_seed)
@@ -288,6 +302,7 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--rare", type=int, default=100)
     parser.add_argument("--clean", type=int, default=200)
+    parser.add_argument("--large", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
@@ -299,7 +314,13 @@ def main():
         print(f"of {len(clean)} fault-free runs, these did not end clean: {alarms}", flush=True)
         faulty = collect(pool, faulty_run, options.seed, options.faults, lambda r: r.changes_result)
         common = summarise(f"faults that ordinary inputs show, of {len(faulty)} drawn", faulty)
-    return 0 if common >= 0.99 and rare >= 0.95 and not any(alarms.values()) else 1
+        run = partial(faulty_run, is_large=True)
+        faulty = collect(pool, run, options.seed, options.large, lambda r: r.changes_result)
+        in_large = summarise(f"faults in a large network, of {len(faulty)} drawn", faulty)
+        clean = collect(pool, large_clean_run, options.seed + 10**6, options.large // 4)
+        alarms["large"] = sum(each.verdict != "clean" for each in clean)
+        print(f"of {len(clean)} fault-free large runs, {alarms['large']} did not end clean")
+    return 0 if min(common, in_large) >= 0.99 and rare >= 0.95 and not any(alarms.values()) else 1
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from tvm.relax import op, transform
 
 from relaywatch import UsageError
 from relaywatch.check.executions import program
+from relaywatch.execute.jobs import ShareCode
 from relaywatch.execute.pool.handle import Worker
+from relaywatch.execute.pool.idle import IDLE_WORKERS
 from relaywatch.ir.tir.nodes import kind_of
 
 pytestmark = pytest.mark.slow
@@ -51,6 +53,35 @@ def test_a_searched_call_that_is_run_ahead_shows_its_fault():
     report = watched(pipeline, ending_in(lambda x: op.clip(x, 0, 20)), effort="standard", jobs=2)
     assert blame(report) == ("drift", "Unclamp")
     assert report.culprit.condition.startswith("only where")
+
+
+@pytest.mark.parametrize("has_linker", [True, False])
+def test_codegen_is_checked_whether_or_not_its_code_can_be_shared(
+    has_linker, monkeypatch, tmp_path
+):
+    shared, ask = [], Worker.ask
+
+    def noting(own, job, *rest):
+        answer = ask(own, job, *rest)
+        shared.extend([answer] if isinstance(job, ShareCode) else [])
+        return answer
+
+    monkeypatch.setattr(Worker, "ask", noting)
+    monkeypatch.setenv("CXX", "g++" if has_linker else "no-such-compiler")
+    IDLE_WORKERS.retire_all()
+    report = watched(compile_llvm, network(), jobs=2, cache=tmp_path / "cache")
+    IDLE_WORKERS.retire_all()
+    assert (report.verdict, statuses(report)["codegen"]) == ("clean", "exact")
+    assert shared == [has_linker] * 2
+
+
+def test_a_hang_is_blamed_though_a_spare_worker_has_started_on_it():
+    def endless(loop):
+        return faults.tir.While(faults.tir.const(True, "bool"), loop)
+
+    with faults.planted_after("tirx.MakePackedAPI", faults.in_kernel("relu", "For", endless)):
+        report = watched(compile_llvm, network(), jobs=2, timeout=2)
+    assert [(each.pass_name, each.kind) for each in report.findings] == [(faults.PLANTED, "hung")]
 
 
 def never_cleared(branch):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from relaywatch.execute.cache.disk import DiskCache
-from relaywatch.ir.compat.libraries import linked, load_linked
+from relaywatch.ir.compat.libraries import has_linker, linked, load_linked
 from relaywatch.ir.tir.builds import Compiled
 from relaywatch.ir.tir.kernel import LoadedKernel
 from relaywatch.ir.tir.lowering.cpu import is_gpu_code
@@ -17,8 +17,11 @@ from relaywatch.ir.tir.lowering.targets import generate_as_user, symbol_of
 
 def store(disk: DiskCache, loaded: LoadedKernel) -> bool:
     """Build a fully lowered kernel for the user's target. Returns whether its code was stored."""
-    if loaded.is_ready_for_codegen and not (loaded.calls_out or is_gpu_code(loaded.contents)):
-        with suppress(Exception):  # a fault of the kernel's own is met again when it is run
+    is_plain = loaded.is_ready_for_codegen and not (
+        loaded.calls_out or is_gpu_code(loaded.contents)
+    )
+    with suppress(Exception):  # a fault of the kernel's own is met again when it is run
+        if is_plain and has_linker():
             disk.put(_key(loaded), {}, linked(generate_as_user(loaded.function, loaded.callees)))
             return True
     return False

@@ -16,13 +16,21 @@ from relaywatch.ir.compat.features import has_linkers_in_support, has_tvm_ffi
 _LINK_OPTIONS = ("-Wl,-z,now,--no-as-needed", "-nostdlib", "-lm", "-lc")
 
 
+def has_linker() -> bool:
+    """Whether TVM finds a C compiler, with which to link."""
+    return _linker().get_cc() is not None
+
+
+def _linker() -> Any:
+    return import_module("tvm.support.cc" if has_linkers_in_support() else "tvm.contrib.cc")
+
+
 def linked(library: Any) -> bytes:
-    """Return a module as a shared library. Raises whatever TVM does, as without a C compiler."""
-    linker = import_module("tvm.support.cc" if has_linkers_in_support() else "tvm.contrib.cc")
+    """Return a module as a shared library. Raises whatever TVM does if linking fails."""
     with tempfile.TemporaryDirectory() as folder:
         code, path = Path(folder, "kernel.o"), Path(folder, "kernel.so")
         (library.write_to_file if has_tvm_ffi() else library.save)(str(code), "o")
-        linker.create_shared(str(path), [str(code)], list(_LINK_OPTIONS))
+        _linker().create_shared(str(path), [str(code)], list(_LINK_OPTIONS))
         return path.read_bytes()
 
 

@@ -144,9 +144,12 @@ class History:
         self._waiting: list[Access] = []  # reads that go into the tables only if a write follows
         self._waiting_size = 0
         self._equal_writes: list[Access] = []
+        self._loops_write: Access | None = None  # the last, unless the members are a GPU's
 
     def read(self, group: Group, memory: Memory, access: Access) -> None:
         """Note a load. Raises if it conflicts with a store."""
+        if self._repeats_last_write(access):
+            return
         settled = self._forget(group, memory)
         if self._last_write >= settled:
             for units in memory.units(access.at, access.size):
@@ -160,6 +163,8 @@ class History:
 
         Those conflict only with a store of another value, as a load does.
         """
+        if self._repeats_last_write(access):
+            return
         settled = self._forget(group, memory)
         repeated = None if is_same is None or not is_same.any() else access.only(is_same)
         if is_same is not None and repeated is not None:
@@ -181,6 +186,17 @@ class History:
             self._note_equal(memory, access.only(others), settled)
         if repeated is not None:
             self._note_equal(memory, repeated, settled)
+        self._loops_write = None if group.is_gpu else access
+
+    def _repeats_last_write(self, access: Access) -> bool:
+        """Whether each iteration is at the cell that it wrote last, as in a sum.
+
+        The tables already make any other iteration's access to that cell a conflict.
+        """
+        last = self._loops_write
+        if last is None or last.size != access.size:
+            return False
+        return np.array_equal(last.at, access.at) and np.array_equal(last.ids, access.ids)
 
     def _note_equal(self, memory: Memory, access: Access, settled: int) -> None:
         self._equal_writes.append(access)
