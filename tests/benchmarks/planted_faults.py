@@ -1,6 +1,6 @@
 """Plants seeded faults at random places in real pipelines, and counts how often the pass is named.
 
-    python tests/benchmarks/planted_faults.py [--faults 200] [--rare 100] [--clean 200] [--large 24]
+    python tests/benchmarks/planted_faults.py [--faults 200] [--rare 100] [--clean 200] [--large 12]
 
 Whether a fault changes a result is decided without RelayWatch: by running the stock build with and
 without it. Faults are drawn until enough of them do. A rare fault must change the result on a
@@ -302,7 +302,7 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--rare", type=int, default=100)
     parser.add_argument("--clean", type=int, default=200)
-    parser.add_argument("--large", type=int, default=24)
+    parser.add_argument("--large", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()

@@ -7,7 +7,7 @@ the models are resnet50, mobilenet_v2 and minilm, which need the `tensorflow` an
 `huggingface_hub`. On a Relay build there is only resnet18.
 
 Every measurement has a fresh process. It starts once TVM and the model are loaded, except that
-those of `scripts` are of the whole process.
+those of `scripts` are of the whole process. `scaling`, `cores` and the way `hand` are measured once.
 """
 
 import argparse
@@ -72,6 +72,10 @@ def peak_memory(child):
     return peak
 
 
+def memory(child):
+    return {"memory": peak_memory(child)}
+
+
 def use_of_cores(child):
     """Waits for it to end. A thread that is ready to run could use a core, if there were one."""
     serial = total = on_eight = 0.0
@@ -115,9 +119,8 @@ def medians(name, ways, folder, repeats):
     """Only the first round samples memory, which takes time. `hand` is slow, and runs once."""
     found = {way: [] for way in ways}
     for number in range(repeats):
-        sample = None if number else lambda child: {"memory": peak_memory(child)}
         for way in (way for way in ways if way != "hand" or number == 0):
-            found[way].append(measure(name, way, folder, sample))
+            found[way].append(measure(name, way, folder, None if number else memory))
     times = ("wall", "cpu", "hooks", "compile")
     return {
         way: runs[0] | {key: median(run[key] for run in runs) for key in times if key in runs[0]}
@@ -161,18 +164,13 @@ def report_scripts(options, folder):
         print_row(action, f"{plain:.2f}", f"{watched:.2f} ({watched / plain:.2f}×)")
 
 
-def report_scaling(options, folder):
-    print_header("Ten times the", "Plain, s", "Watched, s", "Peak, GB", "Notes")
+def report_scaling(_, folder):
+    print_header("Ten times the", "Wall, s", "Peak, GB", "Notes")
     for kind, count in SCALING.items():
-        names = (f"{kind}-{n}" for n in (count // 10, count))
-        few, many = (medians(name, ["plain", "cold"], folder, options.repeats) for name in names)
-
-        def growth(way, key, unit=1, few=few, many=many):
-            before, after = few[way][key] / unit, many[way][key] / unit
-            return f"{before:.2f} to {after:.2f} ({after / before:.1f}×)"
-
-        cells = growth("plain", "wall"), growth("cold", "wall"), growth("cold", "memory", 1e9)
-        print_row(f"{kind} ({count})", *cells, many["cold"]["note"])
+        few, many = (measure(f"{kind}-{n}", "cold", folder, memory) for n in (count // 10, count))
+        pairs = (few["wall"], many["wall"]), (few["memory"] / 1e9, many["memory"] / 1e9)
+        cells = (f"{before:.3g} to {after:.3g} ({after / before:.1f}×)" for before, after in pairs)
+        print_row(f"{kind} ({count})", *cells, many["note"])
 
 
 def report_cores(_, folder):
