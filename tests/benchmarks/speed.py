@@ -7,7 +7,7 @@ the models are resnet50, mobilenet_v2 and minilm, which need the `tensorflow` an
 `huggingface_hub`. On a Relay build there is only resnet18.
 
 Every measurement has a fresh process. It starts once TVM and the model are loaded, except that
-those of `scripts` are of the whole process. `scaling`, `cores` and the way `hand` are measured once.
+those of `scripts` are of the whole process. `scaling`, `cores` and `hand` are measured once.
 """
 
 import argparse

@@ -40,6 +40,7 @@ from relaywatch.results import FindingKind
 
 _MOST_STEERED = 3  # parameters, each by itself
 _SIZES_WITH_VALUES = 3
+_TRIED_AHEAD = 2  # on the original, during the compile. The check waits for them
 
 
 @dataclass
@@ -88,8 +89,8 @@ class _Search:
         self._tried, self._numbers = set(space.usual.inputs), count()
 
     def run(self) -> SearchResult:
-        is_wanted_later = self._usual.context.pool.is_ahead and self._usual.shares_work
-        if self._finder.last is None and self._reference is None and not is_wanted_later:
+        is_ahead = self._usual.context.pool.is_ahead and self._usual.shares_work
+        if self._finder.last is None and self._reference is None and not is_ahead:
             return self._result
         self._log.observe(self._usual.program)
         if self._usual.program.is_simulated and self._finder.last is not None:
@@ -97,7 +98,7 @@ class _Search:
             stores = sum(last.simulated.values()) // len(last.calls) if isinstance(last, Run) else 0
             self._budget.simulated_stores = stores
         with suppress(OutOfWork):
-            for recipe in self._recipes():
+            for recipe in islice(self._recipes(), _TRIED_AHEAD if is_ahead else None):
                 if self._try(recipe):
                     break
                 if not (self._space.free_symbols or self._budget.affords(self._space.sizes)):
