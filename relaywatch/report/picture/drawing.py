@@ -184,7 +184,8 @@ def _levels(diff: GraphDiff, edges: list[_Edges]) -> dict[str, int]:
     }
     pairs = [pair for side in edges for pair in side]
     # Counted from the outputs, which keeps each weight next to its reader.
-    order, rows = TopologicalSorter[str](), []
+    order: TopologicalSorter[str] = TopologicalSorter()
+    rows = []
     for tail, head in pairs:
         order.add(partners.get(tail, tail), partners.get(head, head))
     try:
