@@ -124,12 +124,8 @@ class _OwnFork(Child):
                 descriptor, nothing = fcntl(descriptor, F_DUPFD, 3), os.open(os.devnull, os.O_RDWR)
                 for stream in range(3):
                     os.dup2(nothing, stream)
-                for other in {int(p.name) for p in Path("/dev/fd").iterdir()} - {
-                    0,
-                    1,
-                    2,
-                    descriptor,
-                }:
+                inherited = {int(path.name) for path in Path("/dev/fd").iterdir()}
+                for other in inherited - {0, 1, 2, descriptor}:
                     with suppress(OSError):
                         os.close(other)
                 threadpool_limits(1, "blas")  # NumPy has read the environment already

@@ -120,7 +120,7 @@ def passes_for(name):
 
 
 def late_pass():
-    """Splits the outermost loop of one kernel in four."""
+    """Splits the outermost loop of every fourth kernel."""
     import tvm
 
     @tvm.transform.module_pass(opt_level=0)
