@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from relaywatch.data.execution import Run
 from relaywatch.data.graph import Graph
 from relaywatch.data.snapshot import Snapshot
-from relaywatch.data.tensors import Array
+from relaywatch.data.tensors import Array, Blob
 from relaywatch.execute.failure import Failure
-from relaywatch.execute.jobs import GetDataflow, Job
+from relaywatch.execute.jobs import FindUses, GetDataflow, Job
 from relaywatch.execute.messages import Activity
 from relaywatch.execute.pool import Pool
 from relaywatch.options import Options
@@ -81,6 +81,8 @@ class Context:
     checked_from: int = 0  # the position of the baseline. Steps up to it are not checked.
     on_checked: OnChecked | None = None
     simulated: set[str] = field(default_factory=set)  # the kernels that the simulator has run
+    # The answers to `FindUses`, by the graph's text. None where `part_for` would save nothing.
+    uses: dict[Blob, Mapping[str, frozenset[str]]] | None = None
 
     def seconds_allowed(self, usual: float | None) -> float:
         """Return a snapshot's time limit. `usual` is the original's time, if that is known."""
@@ -102,7 +104,24 @@ class Context:
         self.simulated.update(run.simulated if isinstance(run, Run) else ())
         return run
 
+    def part_for(self, snapshot: Snapshot, functions: Set[str]) -> Snapshot:
+        """Return the snapshot without the kernels that these functions cannot call.
+
+        If each job of each function had them all, the time would grow with the square of a module.
+        """
+        graph, kernels = snapshot.graph, snapshot.kernels
+        if self.uses is None or graph is None or not kernels:
+            return snapshot
+        if graph.source not in self.uses:
+            found = self.pool.ask(FindUses(graph))
+            self.uses[graph.source] = {} if isinstance(found, Failure) else found
+        uses = self.uses[graph.source]
+        if not all(function in uses for function in functions):
+            return snapshot
+        names = sorted({name for function in functions for name in uses[function]})
+        return Snapshot(graph, {name: kernels[name] for name in names if name in kernels})
+
     def dataflow(self, snapshot: Snapshot, entry: str) -> Graph | None:
         """Return the dataflow graph of a function, or None if it cannot be read."""
-        graph = self.pool.ask(GetDataflow(snapshot, entry))
+        graph = self.pool.ask(GetDataflow(self.part_for(snapshot, {entry}), entry))
         return None if isinstance(graph, Failure) else graph

@@ -110,6 +110,7 @@ def check_functions(
     replayed = {name for result in results.replays for name in result.functions}
     makers = {name for result in results.replays for name in result.without_results}
     problems = {name: why for result in results.replays for name, why in result.left_out.items()}
+    each = replace(context, uses={}) if len(entries.chosen) > 1 else context
     for entry in entries.chosen:
         name, objects = entry.name, _objects_needed(entry)
         if name in replayed and (objects or name in makers):
@@ -122,7 +123,7 @@ def check_functions(
             reason = f"it takes {', '.join(objects)}, which only other calls can make"
             results.left_out[name] = Skip(SkipCode.NO_INPUTS, reason)
         else:
-            results.by_function[name] = FunctionCheck(context, plan, entry).run()
+            results.by_function[name] = FunctionCheck(each, plan, entry).run()
     is_partial = results.waiting or any(r.coverage is None for r in results.by_function.values())
     if is_partial or any(result.has_state for result in results.replays):
         results.lone_kernels = check_lone_kernels(context, plan, results.kernels_called)

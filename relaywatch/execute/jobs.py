@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -22,7 +22,7 @@ from relaywatch.data.execution import (
 from relaywatch.data.graph import Graph
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel, Snapshot
-from relaywatch.data.tensors import Blob, Tensor
+from relaywatch.data.tensors import Blob, Computed, LazyInputs, Tensor, Value, leaves
 from relaywatch.results import WrongStore
 
 A = TypeVar("A")
@@ -109,6 +109,13 @@ class FindCalled(Job[frozenset[str]]):
 
 
 @dataclass(frozen=True)
+class FindUses(Job[Mapping[str, frozenset[str]]]):
+    """Asks for the names that each function of a graph uses, itself or through the others."""
+
+    graph: GraphSource
+
+
+@dataclass(frozen=True)
 class HashFunction(Job[Mapping[str, str]]):
     """Asks for the hashes of a function and of all that it uses, by name. It may have none."""
 
@@ -149,6 +156,21 @@ class RunProgram(Job[Run]):
     driver: int | None = None
     corrections: Corrections = ()  # for the last call, which must be traced
     stands_in: bool = False  # make up the results of each call that cannot be made
+
+    def values(self) -> Iterator[Value]:
+        """Yield each argument of the calls, and each value that one is computed from."""
+        pending: list[Value] = [call.arguments for call in self.calls]
+        while pending:
+            for value in leaves(pending.pop()):
+                yield value
+                if isinstance(value, Computed | LazyInputs):
+                    pending.append(value.arguments)
+
+    @property
+    def functions(self) -> frozenset[str]:
+        """The functions that it calls, for its results or for its arguments."""
+        computed = (value.function for value in self.values() if isinstance(value, Computed))
+        return frozenset([*(call.function or self.entry for call in self.calls), *computed])
 
 
 @dataclass(frozen=True)
@@ -200,5 +222,5 @@ def is_repeatable(job: Job[A]) -> bool:
         return False
     if isinstance(job, RunProgram | RunKernel):
         return job.device is None and not (job.variation.fresh or job.variation.stock)
-    readers = GetSignatures | GetDataflow | FindCalled | FindLowered | HashFunction
+    readers = GetSignatures | GetDataflow | FindCalled | FindUses | FindLowered | HashFunction
     return isinstance(job, readers | FindConstants | EstimateCost | PrintIR | ShareCode)

@@ -108,6 +108,9 @@ class LoadedGraph(Protocol):
     def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
         """Return why the module is ill-formed, or None if it is well-formed."""
 
+    def uses(self) -> dict[str, frozenset[str]]:
+        """Return all the names that running a function may need, for those where that is known."""
+
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`, with the functions that it calls inlined."""
 

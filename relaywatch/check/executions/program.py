@@ -175,6 +175,8 @@ class FunctionProgram:
         )
 
     def _ask(self, job: RunProgram, position: int) -> Run | Failure:
+        if not job.variation.stock:  # stock TVM builds the whole module
+            job = replace(job, snapshot=self.context.part_for(job.snapshot, job.functions))
         kernels = job.snapshot.kernels
         names = self.interpreted & set(kernels)
         interpreted = {name: kernels[name].run_by(Engine.INTERPRETER) for name in names}

@@ -21,7 +21,8 @@ def constants_by_position(runner: FunctionRunner) -> dict[int, Constants]:
         has_own_graph = change.snapshot.graph is not None and not change.is_tir_only
         graph = runner.dataflow(position) if has_own_graph else None
         found[position] |= graph_constants(graph) if graph else Constants()
-        for name, kernel in change.snapshot.kernels.items():
+        part = runner.context.part_for(change.snapshot, set(program.functions))
+        for name, kernel in part.kernels.items():
             versions[name].setdefault(Kernel(kernel.source), position)
     for positions in versions.values():
         added = runner.context.pool.ask(FindConstants(tuple(positions)))

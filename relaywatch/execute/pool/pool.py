@@ -87,7 +87,8 @@ class Pool:
         if size < self.size:
             self.drop_started()
         self.size, self._worker_bytes = size, worker_bytes
-        self._settings = replace(self._settings, cached_bytes=cached_bytes)
+        if cached_bytes != self._settings.cached_bytes:  # new settings are slow to apply
+            self._settings = replace(self._settings, cached_bytes=cached_bytes)
         for slot in [slot for slot in list(self._workers) if slot >= size]:
             self._workers.pop(slot).stop()
 

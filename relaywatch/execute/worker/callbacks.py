@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relaywatch.data.tensors import leaves
+from relaywatch.data.tensors import Blob, leaves
 from relaywatch.errors import brief
 from relaywatch.execute.failure import Failure, FailureKind
 from relaywatch.execute.messages import Callback, CallbackResult
@@ -33,10 +33,12 @@ class UserFunctions:
         self._missing: frozenset[str] = frozenset()
         self._failure: Failure | None = None
         self._stand_ins: set[str] = set()
+        self._graphs_read: set[str] = set()
 
     def expect(self, names: frozenset[str]) -> None:
         """Take note of the functions that the user's process has."""
         self._missing = names - (function_names() - self._stand_ins)
+        self._graphs_read.clear()
 
     def provide(self, names: Iterable[str]) -> None:
         """Register stand-ins for those of `names` that are missing here.
@@ -60,9 +62,12 @@ class UserFunctions:
                 remove_function(name)
             self._stand_ins = before
 
-    def provide_for_text(self, text: str) -> None:
-        """Provide the functions that a snapshot's JSON names."""
-        self.provide(name for name in self._missing if json.dumps(name) in text.replace("\\/", "/"))
+    def provide_for_graph(self, source: Blob) -> None:
+        """Provide the functions that a graph's JSON names."""
+        if self._missing and source.digest not in self._graphs_read:
+            self._graphs_read.add(source.digest)
+            text = source.text.replace("\\/", "/")
+            self.provide(name for name in self._missing if json.dumps(name) in text)
 
     def take_failure(self, kernel: str | None = None) -> Failure | None:
         """Return why a stand-in last failed, and forget it. `kernel` is the one that called it."""

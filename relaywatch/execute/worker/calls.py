@@ -35,16 +35,10 @@ from relaywatch.ir.protocol import Program
 _LAZY_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def functions_called(job: RunProgram) -> frozenset[str]:
-    """Return the functions that a job calls, for its results or for its arguments."""
-    computed = (value.function for value in _values(job) if isinstance(value, Computed))
-    return frozenset([*(call.function or job.entry for call in job.calls), *computed])
-
-
 @contextmanager
 def lazy_functions_registered(job: RunProgram) -> Iterator[None]:
     """Register the functions through which the job's lazy transforms get and set their weights."""
-    lazy = (value for value in _values(job) if isinstance(value, LazyInputs | LazyOutputs))
+    lazy = (value for value in job.values() if isinstance(value, LazyInputs | LazyOutputs))
     with ExitStack() as stack:
         for name in {value.function for value in lazy if value.function}:
             if (earlier := find_function(name)) is None:
@@ -58,15 +52,6 @@ def lazy_functions_registered(job: RunProgram) -> Iterator[None]:
 
 def _call_lazy_function(name: str, *arguments: Any) -> Any:
     return _LAZY_FUNCTIONS[name](*arguments)
-
-
-def _values(job: RunProgram) -> Iterator[Value]:
-    pending: list[Value] = [call.arguments for call in job.calls]
-    while pending:
-        for value in leaves(pending.pop()):
-            yield value
-            if isinstance(value, Computed | LazyInputs):
-                pending.append(value.arguments)
 
 
 class Caller:

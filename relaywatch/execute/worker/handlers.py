@@ -11,9 +11,7 @@ import numpy as np
 
 from relaywatch.data.device import GPU_LIBRARY
 from relaywatch.data.execution import CallResult, Run, one_call_per_shape
-from relaywatch.data.tensors import (
-    Tensor,
-)
+from relaywatch.data.tensors import Blob, Tensor
 from relaywatch.errors import SnapshotRaised, Unsupported, brief
 from relaywatch.execute import jobs
 from relaywatch.execute.cache.disk import DiskCache
@@ -21,7 +19,7 @@ from relaywatch.execute.device.rpc import RpcConnection
 from relaywatch.execute.failure import OUT_OF_MEMORY, Failed, Failure, FailureKind, unsupported
 from relaywatch.execute.messages import Activity, UsersProcess, WorkerSettings
 from relaywatch.execute.worker.callbacks import UserFunctions
-from relaywatch.execute.worker.calls import Caller, functions_called, lazy_functions_registered
+from relaywatch.execute.worker.calls import Caller, lazy_functions_registered
 from relaywatch.execute.worker.dispatcher import RunStatistics
 from relaywatch.execute.worker.kernels import KernelRunner, raised_when_run
 from relaywatch.execute.worker.operators import OperatorDispatcher
@@ -44,6 +42,7 @@ class Handlers:
         self._user, self._user_functions = user, user_functions
         self._runner = KernelRunner(user, user_functions)
         self._connection = cache(RpcConnection)
+        self._gpu_library = cache(_gpu_library)
         self._reader = SnapshotReader()
         self._drivers_objects: dict[int, dict[int, list[Any]]] = {}
 
@@ -58,6 +57,7 @@ class Handlers:
         handlers: dict[type, Callable[[Any], Any]] = {
             jobs.GetSignatures: self._reader.signatures,
             jobs.FindCalled: self._reader.called,
+            jobs.FindUses: lambda job: self._reader.graph(job.graph).uses(),
             jobs.FindConstants: self._reader.constants,
             jobs.HashFunction: self._reader.hashes,
             jobs.EstimateCost: self._reader.cost,
@@ -111,7 +111,7 @@ class Handlers:
 
     def _run_program(self, job: jobs.RunProgram) -> Run:
         if job.snapshot.graph is not None:
-            self._user_functions.provide_for_text(job.snapshot.graph.source.text)
+            self._user_functions.provide_for_graph(job.snapshot.graph.source)
         runtime = OperatorDispatcher(
             self._runner, job.snapshot.kernels, job.variation, job.device, job.checked_operators
         )
@@ -140,16 +140,16 @@ class Handlers:
 
     def _program(self, job: jobs.RunProgram) -> Program:
         snapshot = job.snapshot
-        if snapshot.graph is None or functions_called(job) <= snapshot.kernels.keys():
+        if snapshot.graph is None or job.functions <= snapshot.kernels.keys():
             return _LoneKernel()
-        if library := GPU_LIBRARY.search(snapshot.graph.source.text):
-            raise Unsupported(f"its graph calls {library[0]}, and graphs run on the host")
+        if library := self._gpu_library(snapshot.graph.source):
+            raise Unsupported(f"its graph calls {library}, and graphs run on the host")
         if job.variation.stock:
             return StockProgram(snapshot)
         checks_operators = job.checked_operators != frozenset() or job.variation.is_strict
         graph = self._reader.graph(snapshot.graph)
         return graph.program(
-            functions_called(job),
+            job.functions,
             traced=job.traced,
             checks_operators=checks_operators,
             stands_in=job.stands_in,
@@ -161,6 +161,10 @@ class _LoneKernel:
 
     def call(self, function: str, arguments: Any, runtime: Any) -> Any:
         return runtime.call(function, arguments)
+
+
+def _gpu_library(graph: Blob) -> str | None:
+    return found[0] if (found := GPU_LIBRARY.search(graph.text)) else None
 
 
 def _thinned(run: Run) -> Run:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property, partial
 from typing import Any
 
 import tvm
@@ -82,6 +82,10 @@ def _attached_weights(function: Any) -> list[Any]:
     return items if all(map(is_tvm_tensor, items)) else []
 
 
+def _names_used(functions: Mapping[str, Any], name: str) -> list[str]:
+    return names_used(functions[name]) if name in functions else []
+
+
 class LoadedRelax:
     """Implements `LoadedGraph` for Relax."""
 
@@ -89,6 +93,7 @@ class LoadedRelax:
         saved = load_json(source.source.text)
         self._variables = {str(variable.name_hint): variable for variable in saved["variables"]}
         self._functions = {str(name): item for name, item in saved["functions"].items()}
+        self._names_used = cache(partial(_names_used, self._functions))
         self._global_infos = saved["global_infos"]
         self._weights = WeightTable(source.weights)
         self._external = ExternalCode(saved, self._weights)
@@ -113,14 +118,18 @@ class LoadedRelax:
         attributes = self._external.attributes()
         return module.with_attrs(attributes) if attributes else module
 
-    def _used_by(self, functions: frozenset[str]) -> frozenset[str]:
-        """The Relax functions among these, and those that they call by variable or by symbol."""
+    def _used_by(self, functions: Iterable[str]) -> frozenset[str]:
+        """These names, and all that their Relax functions use by variable or by symbol."""
         used, pending = set(), list(functions)
         while pending:
-            if (name := pending.pop()) in self._functions and name not in used:
+            if (name := pending.pop()) not in used:
                 used.add(name)
-                pending += names_used(self._functions[name])
+                pending += self._names_used(name)
         return frozenset(used)
+
+    def uses(self) -> dict[str, frozenset[str]]:
+        """Return all the names that each function uses, itself or through the others."""
+        return {name: self._used_by([name]) for name in self._functions}
 
     def _full_size(self, names: frozenset[str], *, is_probed: bool) -> Any:
         """Replace markers by full-size tensors, since lowering reads a constant's shape."""

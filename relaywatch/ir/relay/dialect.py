@@ -146,6 +146,10 @@ class LoadedRelay:
         except tvm.TVMError as error:
             return brief(error)
 
+    def uses(self) -> dict[str, frozenset[str]]:
+        """Return nothing, since Relay's functions are built together."""
+        return {}
+
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:
         """Return a function as a `Graph`."""
         return dataflow_of(function, self._typed, kernels, self._weights, self._typed_names)
