@@ -11,7 +11,7 @@ from tvm.relax import op, transform
 
 from relaywatch import UsageError
 from relaywatch.check.executions import program
-from relaywatch.execute.jobs import ShareCode
+from relaywatch.execute.jobs import RunProgram, ShareCode
 from relaywatch.execute.pool.handle import Worker
 from relaywatch.execute.pool.idle import IDLE_WORKERS
 from relaywatch.ir.tir.nodes import kind_of
@@ -156,3 +156,34 @@ class TestMemoryBudget:
         )
         assert blame(watched(pipeline, network(), jobs=2)) == ("drift", faults.PLANTED)
         assert sum(worker.is_usable for worker in workers) <= 1
+
+
+def several_functions():
+    module = tvm.IRModule()
+    for name in ("tanh", "sigmoid", "exp"):
+        apply = getattr(op, name)
+        module.update(function({"x": (2, 4)}, lambda _, x, f=apply: f(x * x), f"of_{name}"))
+    return module
+
+
+def test_a_function_is_sent_only_the_kernels_that_it_calls(monkeypatch):
+    sent, ask = {}, Worker.ask
+
+    def noting(own, job, *rest):
+        if isinstance(job, RunProgram):
+            sent.setdefault(job.entry, set()).update(job.snapshot.kernels)
+        return ask(own, job, *rest)
+
+    monkeypatch.setattr(Worker, "ask", noting)
+    report = watched(transform.LegalizeOps(), several_functions(), cache=False)
+    assert report.verdict == "clean"
+    assert sent["of_tanh"] == {"multiply", "tir_tanh"}
+    assert sent["of_exp"] == {"multiply", "tir_exp"}
+
+
+def test_a_kernel_of_one_function_among_several_is_blamed():
+    fault = faults.in_kernel("tir_exp", "BufferStore", faults.store_scaled(1.001))
+    with faults.planted_after("tirx.NarrowDataType", fault):
+        report = watched(compile_llvm, several_functions())
+    assert blame(report) == ("drift", faults.PLANTED)
+    assert report.culprit.function == "of_exp"
