@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM, errors and deaths: the process ends as it would, and the report says how."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -245,6 +246,7 @@ def test_only_an_error_that_comes_out_of_a_compile_may_have_cut_it_short():
 
 
 def test_the_journal_says_at_each_moment_whether_a_death_would_cut_a_compile_short():
+    gc.collect()  # an earlier test's watch keeps `tvm.build` patched until it is collected
     seen, usual = [], tvm.build
 
     def look(_=None):
