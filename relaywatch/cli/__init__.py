@@ -15,6 +15,7 @@ from relaywatch.cli import (
     demo,
     diff,
     doctor,
+    fuzz,
     reduce,
     run,
     show,
@@ -46,6 +47,7 @@ def make_app() -> typer.Typer:
     app.command("reduce")(reduce.command)
     app.command("tuning")(tuning.command)
     app.command("sweep")(sweep.command)
+    app.command("fuzz")(fuzz.command)
     app.command("doctor")(doctor.command)
     app.command("cache")(cache.command)
     return app

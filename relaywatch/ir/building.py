@@ -109,9 +109,10 @@ def require_pipeline(name: str | None) -> None:
 def pass_context(
     opt_level: int, disabled: list[str], instrument: Any, config: dict[str, Any]
 ) -> Any:
-    """Return a `PassContext` with these settings and the one instrument."""
+    """Return a `PassContext` with these settings, and the one instrument if it is not None."""
+    instruments = [] if instrument is None else [instrument]
     return tvm.transform.PassContext(
-        opt_level, disabled_pass=disabled, instruments=[instrument], config=config
+        opt_level, disabled_pass=disabled, instruments=instruments, config=config
     )
 
 

@@ -18,6 +18,7 @@ from relaywatch.data.recipe import Maker
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import GraphSource, Kernel
 from relaywatch.data.tensors import Array, Tensor
+from relaywatch.ir.generating import Generator
 
 Shapes: TypeAlias = Sequence[tuple[int, ...] | None]  # one for each parameter; None keeps its type
 ModelKind: TypeAlias = Literal["onnx", "exported program", "fx"]
@@ -313,6 +314,10 @@ class Dialect(Protocol):
     @property
     def demo(self) -> Demo:
         """What `relaywatch demo` compiles."""
+
+    @property
+    def generator(self) -> Generator | None:
+        """Writes programs for `relaywatch fuzz`, if that supports this IR."""
 
     def owns(self, function: Any) -> bool:
         """Whether a function of an IRModule is in this IR."""

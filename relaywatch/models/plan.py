@@ -33,6 +33,7 @@ class CompilePlan:
     disabled: tuple[str, ...]
     log: Log | None = None
     by_position: bool = False
+    compiles: bool = True  # or it ends after `passes`
 
     def run(self, module: Any, instrument: Any) -> None:
         """Apply the passes and compile, in a pass context that has `instrument`."""
@@ -44,9 +45,10 @@ class CompilePlan:
                 if str((transform := make()).info.name) not in self.disabled:
                     with self.target:
                         module = building.apply_pass(transform, module)
-            building.compile_module(
-                module, self.target, self.pipeline, is_tuned=self.log is not None
-            )
+            if self.compiles:
+                building.compile_module(
+                    module, self.target, self.pipeline, is_tuned=self.log is not None
+                )
 
 
 def make_plan(

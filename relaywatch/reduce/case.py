@@ -99,18 +99,18 @@ class Symptom:
         """Return the part of a finding that does not change as its module shrinks."""
         if finding.status is Status.CRASH:
             kind = _SAME_FAILURE.get(finding.kind, finding.kind)
-            return Symptom(finding.pass_name, finding.status, kind, _error_words(finding))
+            words = error_words(finding.error_text or "", finding.kind)
+            return Symptom(finding.pass_name, finding.status, kind, words)
         kind = finding.kind
         if kind in _VARIES_AS_IT_SHRINKS:
             kind = kind_of_figures(report.steps[finding.step].outputs, finding.tensor)
         return Symptom(finding.pass_name, finding.status, kind)
 
 
-def _error_words(finding: Finding) -> str:
-    """The start of the error, without shapes or paths. TVM's errors differ only in their text."""
-    text = finding.error_text or ""
+def error_words(text: str, kind: FindingKind = FindingKind.RAISED) -> str:
+    """Return the start of an error, without shapes or paths. TVM's differ only in their text."""
     while (plainer := _INCIDENTAL.sub("", text)) != text:
         text = plainer
-    in_compile = finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
+    in_compile = kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
     count = _WORDS_OF_A_COMPILE_ERROR if in_compile else _WORDS_OF_OTHER_ERRORS
     return " ".join(text.split()[:count])

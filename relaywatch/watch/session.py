@@ -55,6 +55,9 @@ _OWN_FAULT = "RelayWatch itself failed, which is a bug in it"
 class Session:
     """One run. Report passes to `before_pass` and `after_pass`, or use `instrument()`; then
     `finish`. `folders` is for a run that is one of several with the same `out`.
+
+    One that `only_records` starts no process. `end_recording` ends it, and another process checks
+    its journal.
     """
 
     def __init__(
@@ -62,8 +65,10 @@ class Session:
         options: Options,
         make_guard: Callable[[Options, Path], Guard] = GuardProcess,
         folders: FolderSeries | None = None,
+        *,
+        only_records: bool = False,
     ) -> None:
-        self._options, self._make_guard = options, make_guard
+        self._options, self._make_guard, self._only_records = options, make_guard, only_records
         self._already_handling = sys.exc_info()[1]
         self._process = os.getpid()
         self._tuning = TuningWatch()
@@ -88,11 +93,12 @@ class Session:
             self._record(lambda _: self._start())
 
     def _start(self) -> None:
-        if self._folder.error is None:
-            guard = self._make_guard(self._options, self._folder.path)
-            self._until_published.callback(guard.dismiss)
-        self._pool = Pool(self._options.jobs)
-        self._prefetch = Prefetch(self._journal.recording, self._options, self._pool)
+        if not self._only_records:
+            if self._folder.error is None:
+                guard = self._make_guard(self._options, self._folder.path)
+                self._until_published.callback(guard.dismiss)
+            self._pool = Pool(self._options.jobs)
+            self._prefetch = Prefetch(self._journal.recording, self._options, self._pool)
         self._while_recording.enter_context(intercepted(self))
         self._while_recording.enter_context(listening_to_calls(self))
         own = threading.get_ident()
@@ -214,7 +220,8 @@ class Session:
             with suppress(Exception):  # the passes are still checked, and the coverage shows it
                 self._models[module] = models_in(view)
 
-    def _end_recording(self, error: BaseException | None) -> None:
+    def end_recording(self, error: BaseException | None) -> None:
+        """Close the journal. `error` is the exception that ended the compile."""
         journal, script_error = self._journal, None
 
         def end(own: Recorder) -> None:
@@ -267,7 +274,7 @@ class Session:
         with self._until_published, INTERRUPTS.held():
             self.was_interrupted = INTERRUPTS.is_stop(error) and not despite_stop
             try:
-                self._end_recording(error)
+                self.end_recording(error)
                 if not self.was_interrupted:
                     with INTERRUPTS.released():
                         checked = self._check(tuning_log)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 
 from relaywatch.errors import brief
 
@@ -27,6 +28,23 @@ _NO_TOOLKIT = re.compile(
 _UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
+_NOT_SUPPORTED = re.compile(r"support|implemented", re.IGNORECASE)
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether a pass raised on purpose, to say that it does not take a program.
+
+    That is a `raise` or an `assert` in Python, or an error that says what is supported. An error of
+    the code that a pass calls, such as type inference or a lookup, is the pass's bug.
+    """
+    frames = traceback.extract_tb(error.__traceback__)
+    statement = frames[-1].line or "" if frames else ""
+    is_own = statement.startswith(("raise ", "assert ")) and frames[-1].filename.endswith(".py")
+    return (
+        is_own
+        or isinstance(error, NotImplementedError)
+        or bool(_NOT_SUPPORTED.search(brief(error)))
+    )
 
 
 def is_driver_refusal(error: Exception) -> bool:

@@ -23,6 +23,7 @@ from relaywatch.ir.relax.dataflow import dataflow_of
 from relaywatch.ir.relax.demo import DEMO
 from relaywatch.ir.relax.editor import RelaxEditor
 from relaywatch.ir.relax.external import ExternalCode, saved_externals
+from relaywatch.ir.relax.generator import RelaxGenerator
 from relaywatch.ir.relax.importers import RelaxImporters
 from relaywatch.ir.relax.names import with_unique_names
 from relaywatch.ir.relax.nodes import names_used, replace_constants, to_type
@@ -44,6 +45,7 @@ class RelaxDialect:
     importers = RelaxImporters()
     repro_source = RelaxReproSource()
     demo = DEMO
+    generator = RelaxGenerator()
 
     def owns(self, function: Any) -> bool:
         """Whether it is a Relax function, or a reference to an external one."""

@@ -43,6 +43,7 @@ class RelayDialect:
     importers = RelayImporters()
     repro_source = RelayReproSource()
     demo = DEMO
+    generator = None
 
     def owns(self, function: Any) -> bool:
         """Whether it is a Relay function."""

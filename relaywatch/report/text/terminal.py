@@ -99,8 +99,13 @@ def table(rows: Sequence[wording.Row], width: int) -> Iterator[Text]:
 
 def print_summary(report: Report, file: TextIO | None = None) -> None:
     """Print the summary, by default to standard error. It is wrapped only on a terminal."""
+    write(summary(report, width_of(file)), file)
+
+
+def width_of(file: TextIO | None) -> int:
+    """Return the width at which to wrap what is printed to a file."""
     console = _console(file)
-    write(summary(report, console.width if console.is_terminal else PIPED_WIDTH), file)
+    return console.width if console.is_terminal else PIPED_WIDTH
 
 
 def write(text: Text, file: TextIO | None = None) -> None:

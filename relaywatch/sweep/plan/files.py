@@ -103,6 +103,11 @@ def digest(files: Iterable[Path], *facts: object) -> str:
     return whole.hexdigest()
 
 
+def packed(files: Iterable[Path], folder: Path | None = None) -> dict[str, bytes]:
+    """Read files for `unpack`. Each is named by its path from `folder`, or else from the root."""
+    return {str(f.relative_to(folder or f.anchor)): f.read_bytes() for f in dict.fromkeys(files)}
+
+
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:
     """Write files into a folder. The names come from another machine, and must stay inside it."""
     for name, content in files.items():

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import xxhash
 
@@ -40,7 +40,7 @@ class SweepFolder:
         """Return the path of a run's own folder, relative to the sweep's."""
         values = {name: value for name, value in vars(run.setting).items() if value is not None}
         setting = "_".join(f"{name.removeprefix('opt_')}-{value}" for name, value in values.items())
-        return f"runs/{_file_name(run.model)}/{_file_name(setting)}"
+        return f"runs/{file_name(run.model)}/{file_name(setting)}"
 
     def finished(self, run: SweepRun, fingerprint: str) -> SweepRun | None:
         """Return the run's stored result, if it was made with the same `fingerprint`.
@@ -48,7 +48,7 @@ class SweepFolder:
         A stored error is not returned, since its cause may have been outside the sweep.
         """
         with suppress(OSError, ValueError, RecursionError):
-            saved = _read(self.path / self.place_of(run) / _RESULT)
+            saved = read_saved(self.path / self.place_of(run) / _RESULT)
             found: SweepRun = from_json(SweepRun, saved.get("run"), "run")
             is_same = (found.model, found.setting) == (run.model, run.setting)
             is_whole = found.link is not None and (self.path / found.link).exists()
@@ -97,7 +97,7 @@ class SweepFolder:
             if name == LOG:
                 return (folder / LOG).read_bytes().startswith(LOG_START.encode())
             with suppress(ValueError, RecursionError):
-                return "fingerprint" in _read(folder / name)
+                return "fingerprint" in read_saved(folder / name)
             return False
 
         return Manifest(folder, recognise)
@@ -119,20 +119,28 @@ def opened(out: Path | None, plan: str) -> Iterator[SweepFolder]:
     links = [MARKER] if (path / MARKER).is_symlink() else []
     for name in (*links, *folder.manifest.foreign([RESULTS, INDEX])):
         raise UsageError(f"{not_ours(path / name)}. Move it away, or give another --out.")
-    path.mkdir(parents=True, exist_ok=True)
-    with (path / MARKER).open("a") as marker:
-        try:
-            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"Another sweep is writing to {path}. Wait for it, or give another --out."
-            ) from None
-        except OSError:
-            pass  # a file system without locks
+    with locked(path / MARKER, "sweep") as marker:
         marker.truncate(0)
         print(json.dumps({"format": FORMAT, "plan": plan}), file=marker, flush=True)
         folder.manifest.remove([RESULTS, INDEX])  # or a killed sweep would show the last one's
         yield SweepFolder(path)
+
+
+@contextmanager
+def locked(marker: Path, command: str) -> Iterator[TextIO]:
+    """Open the file that marks a command's folder, unless another process has it open."""
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    with marker.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"Another {command} is writing to {marker.parent}. Wait for it, or give another "
+                "--out."
+            ) from None
+        except OSError:
+            pass  # a file system without locks
+        yield file
 
 
 def _is_marked(path: Path) -> bool:
@@ -149,7 +157,7 @@ def _has_results(path: Path) -> bool:
 def _unfinished(plan: str) -> Path | None:
     for marker in sorted(Path(RUNS).glob(f"sweep-*/{MARKER}"), reverse=True):
         with suppress(OSError, ValueError):
-            if _read(marker).get("plan") == plan:
+            if read_saved(marker).get("plan") == plan:
                 with suppress(UsageError):
                     runs = open_sweep(marker.parent).runs
                     if all(run.verdict is not RunVerdict.PENDING for run in runs):
@@ -158,7 +166,8 @@ def _unfinished(plan: str) -> Path | None:
     return None
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
+    """Return a short and plain name for a file, which differs for each text."""
     plain = re.sub(r"[^A-Za-z0-9._-]+|^\.", "-", text)
     if plain == text and len(plain) <= 80:
         return plain
@@ -174,7 +183,7 @@ def open_sweep(path: Path) -> Sweep:
     """Read a saved sweep, given its folder, its `sweep.json`, or what `--json` printed."""
     file = path / RESULTS if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
     try:
-        sweep: Sweep = from_json(Sweep, _read(file), "the sweep")
+        sweep: Sweep = from_json(Sweep, read_saved(file), "the sweep")
     except (OSError, ValueError, RecursionError) as error:
         why = error.strerror if isinstance(error, OSError) else error
         raise UsageError(
@@ -184,7 +193,8 @@ def open_sweep(path: Path) -> Sweep:
     return sweep
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_saved(file: Path) -> dict[str, Any]:
+    """Return a saved JSON object. Raises `ValueError` unless this release knows its format."""
     saved = json.loads(file.read_bytes())
     if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
         raise ValueError('it has no "format" number')

@@ -43,7 +43,7 @@ def sweep_into_folder(request: SweepRequest) -> tuple[Sweep, Path]:
             _write_junit(request.junit, Sweep(tuple(runner.runs)))  # in case the CI job is killed
         _announce(request, found, runner, folder.path)
         try:
-            with _until_interrupted(), closing(runner.work()) as ended:
+            with until_interrupted(), closing(runner.work()) as ended:
                 show_progress(ended, len(runner.to_do), Sweep(tuple(runner.runs)))
         finally:
             sweep = Sweep(tuple(require_each_checked(runner.runs)), versions(), _warnings(found))
@@ -90,7 +90,7 @@ def _warnings(found: FoundModels) -> tuple[str, ...]:
 
 
 @contextmanager
-def _until_interrupted() -> Iterator[None]:
+def until_interrupted() -> Iterator[None]:
     """End the block quietly on Ctrl-C or on SIGTERM, with which CI systems cancel a job."""
     is_main = threading.current_thread() is threading.main_thread()
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None

@@ -16,7 +16,7 @@ from relaywatch.ir.compat import package_version, tvm_files, versions
 from relaywatch.models.formats import format_of
 from relaywatch.process import limits
 from relaywatch.sweep.plan.check_arguments import ROOT, CommonArguments
-from relaywatch.sweep.plan.files import digest, model_files
+from relaywatch.sweep.plan.files import digest, model_files, packed
 from relaywatch.sweep.request import Resources, SweepRequest
 from relaywatch.sweep.results.folder import SweepFolder
 from relaywatch.sweep.results.runs import RunVerdict, SweepRun
@@ -52,7 +52,7 @@ class SweepRunner:
         self._models: dict[str, _Model] = {}
         self.runs: list[SweepRun] = []
         self.reused = 0
-        fingerprint = _fingerprint(request.common)
+        fingerprint = fingerprint_of(request.common)
         for name, path in paths.items():
             row = [SweepRun(name, setting, RunVerdict.PENDING) for setting in request.settings]
             try:
@@ -117,8 +117,7 @@ class SweepRunner:
                 yield task
 
     def _files_to_send(self, model: _Model) -> dict[str, bytes]:
-        files = dict.fromkeys((*model.files, *self._common.files))
-        return {str(file.relative_to(file.anchor)): file.read_bytes() for file in files}
+        return packed((*model.files, *self._common.files))
 
     def _store(self, task: CheckTask, result: CheckResult) -> SweepRun:
         run, folder = self.runs[task.number], Path(task.out)
@@ -130,7 +129,7 @@ class SweepRunner:
         return run
 
 
-def _fingerprint(common: CommonArguments) -> str:
+def fingerprint_of(common: CommonArguments) -> str:
     """Hash all that a verdict depends on, apart from the model and the setting."""
     ours = sorted(Path(relaywatch.__file__).parent.rglob("*.py"))
     files = [*common.files, *common.installed, *tvm_files(), *ours]

@@ -13,7 +13,7 @@ from pathlib import Path
 from relaywatch.process.launch import python_command, run_command
 from relaywatch.runfolder.folder import RunFolder
 from relaywatch.sweep.plan.check_arguments import ROOT
-from relaywatch.sweep.plan.files import files_under, unpack
+from relaywatch.sweep.plan.files import files_under, packed, unpack
 from relaywatch.sweep.run.check_error import CheckError, ErrorCode, load_error
 
 # A module-level function that runs the command in `sys.argv`. Its argument is the file for
@@ -70,7 +70,7 @@ def _check_in_scratch(task: CheckTask, sent: Mapping[str, bytes]) -> CheckResult
         unpack(sent, root)
         Path(f"{root}{task.directory}").mkdir(parents=True, exist_ok=True)
         result = _check(task, str(root), out)
-        files = {str(file.relative_to(out)): file.read_bytes() for file in files_under(out)}
+        files = packed(files_under(out), out)
 
     def with_users_paths(text: str) -> str:
         return text.replace(str(root), "").replace(str(out), task.out)

@@ -1,0 +1,1 @@
+"""Shows what fuzzing found: on the terminal, as JSON and as a page."""

@@ -1,0 +1,1 @@
+"""What fuzzing found, and its folder."""

@@ -1,0 +1,145 @@
+"""Checks the program of one seed as any compile is checked, and names the cause of its failure."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from relaywatch import options
+from relaywatch.errors import RelayWatchError, brief
+from relaywatch.execute.pool import Pool
+from relaywatch.fuzzing.generate.seeds import ProgramSeed
+from relaywatch.fuzzing.request import Subject
+from relaywatch.fuzzing.results.programs import Cause, Ending, ProgramResult
+from relaywatch.fuzzing.run import forked
+from relaywatch.process.child import TaskEnd, TaskFailed
+from relaywatch.process.forkserver import ForkServer, ServerDied
+from relaywatch.reduce.case import error_words
+from relaywatch.report.text import wording
+from relaywatch.results import Finding, FindingKind, Report, SkipCode, Status, StepKind, Verdict
+from relaywatch.runfolder.folder import RunFolder, holds_a_run
+from relaywatch.runfolder.journal import read_journal
+from relaywatch.watch.publish import check_recording
+
+_COMPILE_SECONDS = 20
+_RUN_SECONDS = 20
+# One wrong rewrite gives each of these, as the values and shapes happen to fall.
+_WRONG_RESULT = (FindingKind.WRONG_VALUES, FindingKind.NOT_FINITE, FindingKind.WRONG_SHAPE)
+
+
+class Checker:
+    """Owns a warm process that has the passes. With `in_this_process`, that is a fork of this."""
+
+    def __init__(self, subject: Subject, *, in_this_process: bool = False) -> None:
+        self.subject = subject
+        warm_up = partial(forked.warm_up, () if in_this_process else subject.passes)
+        self._server = ForkServer(warm_up, forks_this_process=in_this_process)
+        given = {name: value for name, value in subject.arguments.items() if value is not None}
+        defaults = {"jobs": 1, "cache": False, "no_reference": True, "timeout": _RUN_SECONDS}
+        self._options = options.parse(**{**defaults, **given})
+        Pool(1).close()  # so that the workers import TVM meanwhile
+
+    def close(self) -> None:
+        """End its process."""
+        self._server.close()
+
+    def _call(self, task: partial[object]) -> object:
+        try:
+            return self._server.call(task, _COMPILE_SECONDS)
+        except ServerDied as error:
+            raise RelayWatchError(
+                f"The process that applies the passes has ended: {error}"
+            ) from error
+
+    def text_of(self, seed: ProgramSeed) -> str:
+        """Return the seed's program as TVMScript, or nothing if it has none."""
+        with suppress(TaskFailed):
+            return str(self._call(partial(forked.text_of, seed)) or "")
+        return ""
+
+    def screen(self, seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:
+        """Return how the user's passes change each program, up to any that kills its process."""
+        try:
+            results = self._call(partial(forked.screen, seeds))
+        except TaskFailed as failure:
+            done = list(failure.notes)
+            last = ProgramResult(seeds[len(done)], Ending.PASSED_OVER, changes=(failure.end.name,))
+            return [*done, last]
+        assert isinstance(results, list)
+        return results
+
+    def check(self, seed: ProgramSeed, folder: Path) -> tuple[ProgramResult, Report | None]:
+        """Compile and check a program. Its journal and inputs are saved in `folder`."""
+        chosen = replace(self._options, out=folder, seed=zlib.crc32(str(seed).encode()))
+        death = None
+        try:
+            recorded = self._call(partial(forked.record, seed, chosen))
+        except TaskFailed as failure:
+            if failure.end is not TaskEnd.DIED or not failure.notes or not holds_a_run(folder):
+                return _unfinished(seed, failure, folder), None
+            recorded, death = failure.notes[0], f"the process died of {failure.status}"
+        if not isinstance(recorded, forked.Recorded):
+            return ProgramResult(seed, Ending.PASSED_OVER), None
+        recording = read_journal(RunFolder(folder)).recording
+        recording.stray_error = recording.stray_error or death
+        with closing(Pool(1)) as pool:
+            try:
+                report = check_recording(recording, chosen, pool, RunFolder(folder))
+            except Exception as error:
+                pool.cancel()
+                why = f"RelayWatch itself failed, which is a bug in it: {brief(error)}"
+                return _unchecked(seed, SkipCode.INTERNAL_ERROR, why), None
+        return _result(seed, recorded, report), report
+
+
+def _unchecked(seed: ProgramSeed, code: SkipCode, why: str, pass_name: str = "") -> ProgramResult:
+    cause = Cause(pass_name, kind=code.value, error=error_words(why))
+    return ProgramResult(seed, Ending.UNCHECKED, cause=cause, message=why)
+
+
+def _unfinished(seed: ProgramSeed, failure: TaskFailed, folder: Path) -> ProgramResult:
+    if not holds_a_run(folder):
+        return _unchecked(seed, SkipCode.NOT_RECORDED, f"while the program is made, {failure}")
+    modules = read_journal(RunFolder(folder)).recording.modules
+    name = next((step.pass_name for module in modules for step in module.steps[-1:]), "")
+    code = SkipCode.TIMED_OUT if failure.end is TaskEnd.TIMED_OUT else SkipCode.NOT_RECORDED
+    return _unchecked(seed, code, f"the compile stopped at {name}: {failure}", name)
+
+
+def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> ProgramResult:
+    passes: dict[str, bool] = {}
+    for step in report.steps:
+        if step.kind in (StepKind.PASS, StepKind.SCHEDULE) and step.pass_name != "sequential":
+            has_changed = step.status is not Status.UNCHANGED
+            passes[step.pass_name] = passes.get(step.pass_name, False) or has_changed
+    changes = tuple(name for name, has_changed in passes.items() if has_changed)
+    result = ProgramResult(seed, Ending.CLEAN, recorded.operators, passes, changes)
+    if (finding := report.culprit) is not None:
+        is_refused = recorded.is_refused and finding.status is Status.CRASH
+        is_refused &= finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
+        ending = Ending.REFUSED if is_refused else Ending.WRONG
+        return replace(result, ending=ending, cause=_cause(finding), message=_message(finding))
+    if report.verdict is Verdict.INCONCLUSIVE:
+        why = _unchecked(seed, report.reason_code or SkipCode.UNKNOWN, report.reason or "")
+        return replace(result, ending=why.ending, cause=why.cause, message=why.message)
+    return result
+
+
+def _cause(finding: Finding) -> Cause:
+    if finding.status is Status.CRASH:
+        error = error_words(finding.error_text or "", finding.kind)
+        return Cause(finding.pass_name, None, finding.kind.value, error)
+    kind = "wrong result" if finding.kind in _WRONG_RESULT else finding.kind.value
+    return Cause(finding.pass_name, finding.op, kind)
+
+
+def _message(finding: Finding) -> str:
+    if finding.status is Status.CRASH or finding.tensor is None:
+        return finding.error_text or finding.reason or str(finding.kind)
+    wrong = finding.operator or finding.tensor.expression
+    figures = wording.describe_figures(finding.tensor.figures).partition("\n")[0]
+    return ", ".join(filter(None, (f"{wrong}: {figures}", finding.condition)))

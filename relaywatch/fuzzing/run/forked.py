@@ -1,0 +1,151 @@
+"""Generates programs and applies passes to them. Each task has a fork, since TVM may crash."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relaywatch.data.generated import GeneratedProgram
+from relaywatch.errors import UsageError
+from relaywatch.fuzzing.generate.program import generate
+from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
+from relaywatch.fuzzing.results.programs import Ending, ProgramResult
+from relaywatch.fuzzing.run.stock import is_within_preconditions, stock_passes
+from relaywatch.intercept.factories import capture_factories
+from relaywatch.ir import building
+from relaywatch.ir.compat.errors import is_refusal
+from relaywatch.ir.compat.nodes import structural_equal
+from relaywatch.ir.dialects import default_dialect
+from relaywatch.ir.generating import Generator
+from relaywatch.ir.printing import module_text
+from relaywatch.ir.random_schedules import scheduled
+from relaywatch.models.named_passes import pass_maker
+from relaywatch.models.plan import CompilePlan
+from relaywatch.options import Options
+from relaywatch.process.forkserver import note
+from relaywatch.watch.session import Session
+
+_OPT_LEVEL = 3
+
+
+@dataclass(frozen=True)
+class OwnPass:
+    """One of the passes that the user chose. A program is kept if one that `counts` changes it."""
+
+    make: Callable[[], Any]
+    counts: bool = True
+
+
+OWN_PASSES: list[OwnPass] = []  # set before any fork, since a pass cannot be pickled
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the journal of a program does not say."""
+
+    operators: tuple[str, ...]
+    is_refused: bool = False
+
+
+def generator() -> Generator:
+    """Return what writes programs for this TVM. Raises `UsageError` if nothing does."""
+    if (found := default_dialect().generator) is None:
+        raise UsageError("Fuzzing generates Relax programs, and so needs TVM 0.26 or later.")
+    return found
+
+
+def warm_up(passes: Sequence[str]) -> None:
+    """Load the passes that `--passes` names, and do once what each fork would do the first time."""
+    capture_factories()  # for as long as this process lives, so that a reduction can remake them
+    has_own = any(map(_is_users, passes))
+    OWN_PASSES.extend(OwnPass(pass_maker(text), _is_users(text) or not has_own) for text in passes)
+    program = generate(generator(), ProgramSeed(("erf", "matmul"), (0,)))
+    if program is not None and not OWN_PASSES:
+        building.compile_module(
+            program.module, building.parse_target(None), "default", is_tuned=False
+        )
+    gc.freeze()
+
+
+def _is_users(text: str) -> bool:
+    return ":" in text.partition("(")[0]
+
+
+def _program(seed: ProgramSeed) -> GeneratedProgram | None:
+    """The user's passes get a kernel that is scheduled already, since they alone are under test."""
+    program = generate(generator(), seed)
+    if program is None or seed.form is not Form.KERNEL or not OWN_PASSES:
+        return program
+    return replace(program, module=scheduled(program.module, seed.random("schedule")))
+
+
+def text_of(seed: ProgramSeed) -> str | None:
+    """Return the seed's program as TVMScript."""
+    program = _program(seed)
+    return program and module_text(program.module)
+
+
+def screen(seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:
+    """Apply the user's passes to each program, unwatched. Each result is noted as it is known."""
+    results, target = [], building.parse_target(None)
+    for seed in seeds:
+        program = _program(seed)
+        result = ProgramResult(seed, Ending.PASSED_OVER)
+        if program is not None:
+            with target, building.pass_context(_OPT_LEVEL, [], None, {}):
+                result = _screened(seed, program.module)
+        note(result)
+        results.append(result)
+    return results
+
+
+def _screened(seed: ProgramSeed, module: Any) -> ProgramResult:
+    passes, changes = {}, []
+    for own in OWN_PASSES:
+        transform, before = own.make(), module.clone()
+        name = str(transform.info.name).strip()
+        try:
+            module = building.apply_pass(transform, module)
+            passes[name] = not structural_equal(before, module)
+        except Exception as error:
+            changes.append(f"{name}:{type(error).__name__}")
+            break
+        if passes[name] and own.counts:
+            changes.append(f"{name}:{seed.form}:{_difference(before, module)}")
+    ending = Ending.PASSED_OVER if changes else Ending.UNCHANGED
+    return ProgramResult(seed, ending, passes=passes, changes=tuple(changes))
+
+
+def _difference(before: Any, after: Any) -> str:
+    with suppress(Exception):  # the module may be ill-formed
+        old, new = generator().live_calls(before), generator().live_calls(after)
+        return " ".join([*sorted(old - new), *(f"+{name}" for name in sorted(new - old))])
+    return "?"
+
+
+def record(seed: ProgramSeed, options: Options) -> Recorded | None:
+    """Compile the seed's program, with its journal in `options.out`. None if it has no program."""
+    if (program := _program(seed)) is None:
+        return None
+    recorded = Recorded(tuple(sorted({operator.short_name for operator in program.operators})))
+    note(recorded)
+    makers = [own.make for own in OWN_PASSES] or [
+        pass_maker(f"{each.name}({arguments})")
+        for each, arguments in stock_passes(generator(), seed)
+        if is_within_preconditions(each, program)
+    ]
+    target = building.parse_target(None)
+    plan = CompilePlan(target, _OPT_LEVEL, tuple(makers), "default", (), compiles=not OWN_PASSES)
+    session, module = Session(options, only_records=True), program.module
+    try:
+        if seed.form is Form.KERNEL and not OWN_PASSES:
+            module = scheduled(module, seed.random("schedule"))
+        plan.run(module, session.instrument())
+    except Exception as error:
+        session.end_recording(error)
+        return replace(recorded, is_refused=is_refusal(error))
+    session.end_recording(None)
+    return recorded

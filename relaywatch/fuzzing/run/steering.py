@@ -1,0 +1,142 @@
+"""Chooses seeds: towards programs that make passes act, and away from what is already known."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from random import Random
+
+from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
+from relaywatch.fuzzing.results.folder import Learnt
+from relaywatch.fuzzing.results.programs import ProgramResult
+from relaywatch.fuzzing.run.stock import stock_passes
+from relaywatch.ir.generating import Generator
+
+# What models are mostly made of, and so what passes mostly rewrite.
+_COMMON = (
+    *("add", "add", "add", "multiply", "multiply", "subtract", "divide", "negative", "matmul"),
+    *("matmul", "reshape", "permute_dims", "concat", "split", "strided_slice", "astype", "sum"),
+    *("mean", "max", "maximum", "minimum", "clip", "exp", "sqrt", "power", "where", "expand_dims"),
+    *("nn.relu", "nn.softmax", "nn.conv2d", "nn.pad", "nn.batch_norm", "nn.max_pool2d", "take"),
+)
+_KERNELS = ("matmul", "sum", "max", "nn.conv2d", "nn.softmax", "nn.avg_pool2d", "nn.layer_norm")
+_MENTION = re.compile(r"""(?:\b(?:relax|R|op)\.|["'])(?:relax\.|op\.)*([a-z]\w*(?:\.\w+)?)""")
+_EXAMPLES_OF_A_CHANGE, _MOST_VARIATIONS, _CANDIDATES = 6, 6, 4
+
+
+def mentioned_operators(files: Iterable[Path], generator: Generator) -> tuple[str, ...]:
+    """Return the operators that the source of passes names, in the order in which it does."""
+    known = generator.operators()
+    sources = (file.read_text(errors="replace") for file in files)
+    names = (name for source in sources for name in _MENTION.findall(source))
+    spellings = (each for name in names for each in (name, f"nn.{name}"))
+    return tuple(name for name in spellings if name in known)
+
+
+class Steering:
+    """Learns from each program. A feature is an operator, a pass, a form, or a change of a pass.
+
+    `_tried` counts the programs with each feature. `_wasted` counts those that taught nothing,
+    since they met a bug that is known, were refused, or could not be checked. `_examples` has the
+    simplest seeds that showed each change, and new programs are varied from them.
+    """
+
+    def __init__(self, learnt: Learnt) -> None:
+        self._tried, self._wasted = Counter(learnt.tried), Counter(learnt.wasted)
+        self._examples = dict(learnt.examples)
+
+    def learnt(self) -> Learnt:
+        """Return what it has learnt, to be saved or sent."""
+        return Learnt(dict(self._tried), dict(self._wasted), dict(self._examples))
+
+    def note(self, result: ProgramResult) -> None:
+        """Learn from a program."""
+        seed = result.seed
+        for change in result.changes if result.cause is None else ():
+            examples = {*self._examples.get(change, ()), str(seed)}
+            self._examples[change] = tuple(sorted(examples, key=_length)[:_EXAMPLES_OF_A_CHANGE])
+        if result.was_run:
+            features = {*seed.operators, *result.changes, *result.passes, str(seed.form)}
+            self._tried.update(features)
+            self._wasted.update(features if result.cause is not None else ())
+
+    def novelty(self, changes: Sequence[str]) -> float:
+        """Return how much is left to learn from a program that passes change in these ways."""
+        return max(map(self._weight, changes), default=0.0)
+
+    def _use(self, feature: str) -> float:
+        return (1 - self._wasted[feature] / (self._tried[feature] + 1)) ** 2
+
+    def _weight(self, feature: str) -> float:
+        # A change of few operators is one rewrite, and one of many is mostly several.
+        return self._use(feature) / (1 + self._tried[feature]) / (1 + feature.count(" "))
+
+    def for_stock_passes(self, generator: Generator, random: Random) -> ProgramSeed:
+        """Return the seed of a program for TVM's own passes and schedules."""
+        patterns = [each.patterns for stage in generator.stages for each in stage if each.patterns]
+
+        def candidate() -> ProgramSeed:
+            choice = random.random()
+            if choice < 0.2 and self._examples:
+                return self._varied(random)
+            if choice < 0.45:
+                names = random.choice(random.choice(patterns)).split(",")
+                return _seed([*names, *self._companions(random, 0, 0, 1)], random)
+            if choice < 0.65:
+                first = random.choice([*_KERNELS, *_KERNELS, *_COMMON])
+                return _seed([first, *self._companions(random, 0, 1, 2)], random, Form.KERNEL)
+            return self._of_any_operator(generator, random)
+
+        def worth(seed: ProgramSeed) -> float:
+            passes = (each.name for each, _ in stock_passes(generator, seed))
+            return min(map(self._use, (*seed.operators, *passes)))
+
+        seeds = [candidate() for _ in range(_CANDIDATES)]
+        return random.choices(seeds, [worth(seed) for seed in seeds])[0]
+
+    def for_own_passes(
+        self, generator: Generator, mentioned: Sequence[str], random: Random
+    ) -> ProgramSeed:
+        """Return the seed of a program that the user's passes may change."""
+        if self._examples and random.random() < 0.3:
+            return self._varied(random)
+        if mentioned and random.random() < 0.7:
+            # Operators that are named close together are likely to be of one pattern.
+            near = mentioned[random.randrange(len(mentioned)) :][: random.randint(1, 5)]
+            names = random.sample(near, min(len(near), random.choice((1, 2, 2, 3))))
+            seed = _seed([*names, *self._companions(random, 0, 0, 0, 1)], random)
+        elif random.random() < 0.5:
+            seed = _seed(self._companions(random, 1, 2, 2, 3), random)
+        else:
+            seed = self._of_any_operator(generator, random)
+        # Lowering takes ten times as long, so it is rare until the passes are seen to need it.
+        changed = [self._tried[str(form)] + (30 if form is Form.GRAPH else 0.5) for form in Form]
+        weights = [max(count, sum(changed) / 100) for count in changed]
+        return ProgramSeed(seed.operators, seed.numbers, random.choices(list(Form), weights)[0])
+
+    def _of_any_operator(self, generator: Generator, random: Random) -> ProgramSeed:
+        known = list(generator.operators())
+        weights = [self._weight(name) for name in known]
+        names = random.choices(known, weights, k=random.choice((1, 1, 2)))
+        names += self._companions(random, 0, 0, 1, 2)
+        return _seed(random.sample(names, len(names)), random)
+
+    def _companions(self, random: Random, *counts: int) -> list[str]:
+        return random.choices(_COMMON, list(map(self._use, _COMMON)), k=random.choice(counts))
+
+    def _varied(self, random: Random) -> ProgramSeed:
+        changes = sorted(self._examples)
+        change = random.choices(changes, list(map(self._weight, changes)))[0]
+        seed = ProgramSeed.parse(random.choice(self._examples[change]))
+        numbers = seed.numbers[:_MOST_VARIATIONS]
+        return ProgramSeed(seed.operators, numbers, seed.form).varied(random.randrange(10_000))
+
+
+def _seed(names: Sequence[str], random: Random, form: Form = Form.GRAPH) -> ProgramSeed:
+    return ProgramSeed(tuple(dict.fromkeys(names)), (random.randrange(1_000_000),), form)
+
+
+def _length(seed: str) -> tuple[int, int, str]:
+    return seed.count(","), seed.rpartition(":")[2].count("."), seed[::-1]

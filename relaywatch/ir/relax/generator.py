@@ -1,0 +1,117 @@
+"""The `Generator` of Relax: its operators' parameters, and its passes with their preconditions."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relaywatch.data.generated import OperatorParameter, StockPass
+from relaywatch.definitions.registry import DEFINITIONS
+from relaywatch.ir.compat.nodes import post_order
+from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.relax.nodes import op_name
+from relaywatch.ir.relax.writer import RelaxWriter, builder_of
+
+_INFERENCE = {"training": True}
+_LAYOUTS = tuple(
+    repr({"relax.nn.conv2d": layouts})
+    for layouts in (["NHWC", "OHWI"], ["NHWC", "HWIO"], ["NCHW", "OIHW"])
+)
+_CONVERTED = (
+    *("add", "multiply", "concat", "split", "sum", "permute_dims", "expand_dims", "squeeze"),
+    *("strided_slice", "repeat", "tile", "flip", "stack", "nn.max_pool2d", "nn.softmax"),
+    *("nn.batch_norm", "nn.layer_norm", "nn.group_norm", "image.resize2d", "gather_elements"),
+)
+_ON_ANY_GRAPH = (
+    StockPass("CanonicalizeBindings", chance=0.3),
+    StockPass("DeadCodeElimination", chance=0.3),
+    StockPass("EliminateCommonSubexpr", ("", "True"), chance=0.3),
+    StockPass("FoldConstant", chance=0.3),
+    StockPass(
+        "TopologicalSort",
+        ("", "'breadth-first'", "'depth-first', 'from-outputs'"),
+        chance=0.15,
+    ),
+)
+_ON_OPERATORS = (
+    StockPass("AdjustMatmulOrder", patterns=("matmul", "matmul,permute_dims")),
+    StockPass("BundleModelParams", chance=0.1),
+    StockPass("CombineParallelMatmul", patterns=("matmul", "matmul,add", "matmul,add,nn.relu")),
+    StockPass("ConvertLayout", _LAYOUTS, tuple(f"nn.conv2d,{op}" for op in _CONVERTED), 0.7),
+    StockPass("ConvertToDataflow", ("", "1")),
+    StockPass("DataflowUseInplaceCalls", patterns=("add,multiply", "reshape,add"), chance=0.25),
+    StockPass(
+        "DecomposeOpsForInference", patterns=("nn.batch_norm",), chance=0.4, not_with=_INFERENCE
+    ),
+    StockPass("ExpandMatmulOfSum", patterns=("add,matmul",)),
+    StockPass("ExpandTupleArguments"),
+    StockPass("FoldBatchnormToConv2D", patterns=("nn.conv2d,nn.batch_norm",), not_with=_INFERENCE),
+    StockPass("FuseTransposeMatmul", patterns=("permute_dims,matmul",)),
+    StockPass("InlinePrivateFunctions", chance=0.3),
+    StockPass("LambdaLift", chance=0.1),
+    StockPass("LiftTransformParams", chance=0.3),
+    StockPass("OptimizeLayoutTransform", patterns=("layout_transform",)),
+    StockPass("RemoveRedundantReshape", patterns=("reshape",)),
+    StockPass("RemoveUnusedOutputs"),
+    StockPass("RemoveUnusedParameters"),
+    StockPass("ReorderPermuteDimsAfterConcat", patterns=("permute_dims,concat",)),
+    StockPass("ReorderTakeAfterMatmul", patterns=("take,matmul",)),
+    StockPass("ToMixedPrecision", chance=0.1, only_float="float32"),
+)
+
+
+class RelaxGenerator:
+    """Implements `Generator` for Relax."""
+
+    stages = (
+        (*_ON_ANY_GRAPH, *_ON_OPERATORS),
+        (StockPass("LegalizeOps", chance=0.7),),
+        (*_ON_ANY_GRAPH, StockPass("AnnotateTIROpPattern", chance=0.9)),
+        (StockPass("FuseOps", chance=0.7),),
+        (StockPass("FuseTIR", chance=1.0),),
+    )
+
+    def operators(self) -> dict[str, tuple[OperatorParameter, ...]]:
+        """Return those that `relax.op` has a function for."""
+        names = sorted(n.removeprefix("relax.") for n in DEFINITIONS if n.startswith("relax."))
+        return {name: _parameters(name) for name in names if builder_of(name) is not None}
+
+    def writer(self) -> RelaxWriter:
+        """Return a writer for a new program."""
+        return RelaxWriter()
+
+    def live_calls(self, module: Any) -> Counter[str]:
+        """Count the calls that are left once each function's dead code is removed."""
+        names: list[str | None] = []
+        for function in ModuleView.of(module).graph.values():
+            live = relax.analysis.remove_all_unused(function)
+            relax.analysis.post_order_visit(live, lambda node: names.append(op_name(node)))
+        return Counter(name.removeprefix("relax.") for name in names if name)
+
+    def legalized(self, module: Any) -> Any:
+        """Apply `LegalizeOps` and `AnnotateTIROpPattern`."""
+        return relax.transform.AnnotateTIROpPattern()(relax.transform.LegalizeOps()(module))
+
+    def as_kernel(self, module: Any) -> Any:
+        """Apply `FuseOps` and `FuseTIR`, and keep the kernel that has the most nodes."""
+        fused = relax.transform.FuseTIR()(relax.transform.FuseOps()(self.legalized(module)))
+        kernels = sorted(ModuleView.of(fused).kernels.items())
+        _, kernel = max(kernels, key=lambda item: len(post_order(item[1].body)))
+        return tvm.IRModule({"main": kernel.with_attr("global_symbol", "main")})
+
+
+@cache
+def _parameters(name: str) -> tuple[OperatorParameter, ...]:
+    builder = builder_of(name)
+    assert builder is not None
+    return tuple(
+        OperatorParameter(each.name, True)
+        if each.default is each.empty
+        else OperatorParameter(each.name, False, each.default)
+        for each in inspect.signature(builder).parameters.values()
+    )
