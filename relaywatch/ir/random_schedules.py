@@ -103,12 +103,16 @@ _ARGUMENTS: dict[str, Callable[[_Choices], list[Any]]] = {
 _USUAL = ("split", "split", "split", "fuse", "reorder", "compute_at", "reverse_compute_at")
 
 
-def scheduled(module: Any, random: Random) -> Any:
-    """Return the module of one kernel after a few primitives. Those that TVM refuses are skipped."""
+def scheduled(module: Any, random: Random, on_call: Callable[[str], None] = lambda _: None) -> Any:
+    """Return the module of one kernel after a few primitives, skipping those that TVM refuses.
+
+    `on_call` is given the name of each before it is tried, since it may kill the process.
+    """
     schedule, wanted = schedule_class()(module), random.randint(2, 8)
     names = [name for name in (*_ARGUMENTS, *_USUAL) if hasattr(schedule, name)]
     for _ in range(wanted * _ATTEMPTS_FOR_EACH):
         name, before = random.choice(names), schedule.copy()
+        on_call(name)
         try:
             getattr(schedule, name)(*_ARGUMENTS[name](_Choices(schedule, random)))
         except Exception:  # a refusal, which may have left the schedule half changed

@@ -24,16 +24,21 @@ def pass_maker(text: str) -> Callable[[], Any]:
     found = users_value(source, attribute, "--passes") if source else _factory(name, "--passes")
 
     def make() -> Any:
-        if building.is_pass(found):
-            return found
-        if source and "(" not in text and _takes_one_argument(found):
-            return building.function_as_pass(found, attribute)
+        if building.is_pass(found) or (source and "(" not in text):
+            return as_pass(found, attribute)
         return found(*arguments, **keywords)
 
     with failing_as(f"Bad --passes: cannot make {text}", _EXAMPLE):
         if not building.is_pass(make()):
             raise UsageError(f"Bad --passes: {text} is not a pass. {_EXAMPLE}")
     return make
+
+
+def as_pass(value: Any, name: str) -> Any:
+    """Return a pass, given that pass, a function from module to module, or what makes the pass."""
+    if building.is_pass(value):
+        return value
+    return building.function_as_pass(value, name) if _takes_one_argument(value) else value()
 
 
 def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 from relaywatch.check import check, codegen_error
 from relaywatch.data.calls import RecordedCall, RecordedCalls
 from relaywatch.data.device import SIMULATED, SIMULATOR, TargetText
-from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run
+from relaywatch.data.execution import POISON_BYTES, Call, CallResult, Run, UndefinedKind, Variation
 from relaywatch.data.recording import RecordedModule, RecordedStep, Recording
 from relaywatch.data.signature import Signature
 from relaywatch.data.snapshot import Engine, Snapshot
@@ -158,6 +158,13 @@ class CaseRunner:
             return None
         kernels = {n: k.run_by(Engine.INTERPRETER) for n, k in case.snapshot.kernels.items()}
         return self.run(case.snapshot.with_kernels(kernels), case.entry, case.inputs)
+
+    def reads_out_of_bounds(self, case: Case) -> bool:
+        """Whether a case reads outside a buffer, even if its results do not depend on that."""
+        call = Call(case.inputs, POISON_BYTES[0], case.entry)
+        job = RunProgram(case.snapshot, case.entry, (call,), Variation(stray_values=(0.0, 0)))
+        run = self.pool.ask(job, self.options.timeout or 600)
+        return isinstance(run, Run) and UndefinedKind.READ in run.undefined
 
     def signatures(self, snapshot: Snapshot) -> Mapping[str, Signature]:
         """Return the signature of each function by name, or none if the snapshot does not load."""

@@ -74,7 +74,7 @@ class WatchedTest:
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._is_listening = True
-        self._runs = 0
+        self._runs = self._fuzz_runs = 0
         self.configure(**arguments)
         self._until_over = ExitStack()
         self._until_over.enter_context(INTERRUPTS.listening())  # the session starts in a hook
@@ -97,6 +97,24 @@ class WatchedTest:
         if (report := self._finish()) is None:
             raise UsageError(_NO_PASS)
         return report
+
+    def fuzz(self, *passes: Any, count: int = 50, seed: int = 0) -> int:
+        """Check `count` generated programs that the passes change, and return how many were.
+
+        Raises `DriftError` if it finds a bug, and `UsageError` if it could check too few.
+        """
+        from relaywatch.fuzzing.run.in_test import fuzz_in_test  # a listed exception to the layers
+
+        was_listening, self._is_listening = self._is_listening, False
+        self._runs += 1
+        self._fuzz_runs += 1
+        out = self._options.out or self._folder
+        try:
+            folder = Path(f"{out}-fuzz" + f"-{self._fuzz_runs}" * (self._fuzz_runs > 1))
+            test_file = Path(inspect.stack(0)[1].filename)
+            return fuzz_in_test(passes, count, seed, self._arguments, folder, test_file)
+        finally:
+            self._is_listening = was_listening
 
     def session(self) -> Session | None:
         """Return the session, which the first pass starts, so a test with no pass costs nothing."""

@@ -70,7 +70,7 @@ def draw_arguments(c: Choices) -> dict[str, Any] | None:
         if is_needed or not c.chance(c.tensors.default_chance):
             try:
                 c.chosen[c.name] = draw(c)
-            except (ValueError, IndexError, TypeError):  # such as an axis of a scalar
+            except (ValueError, LookupError, TypeError):  # such as an axis of a scalar
                 return None
     if "x2" in c.chosen and c.chance(0.35):
         c.chosen["x1"], c.chosen["x2"] = c["x2"], c["x1"]

@@ -137,7 +137,7 @@ class _Wiring:
         tensors = self._tensors
         for value in call.arguments.values():
             members = value if isinstance(value, list | tuple) else [value]
-            tensors.used.update(each for each in members if isinstance(each, GeneratedTensor))
+            tensors.used.extend(each for each in members if isinstance(each, GeneratedTensor))
         if x not in (*tensors.inputs, *tensors.computed):
             tensors.inputs.append(x)
         expressions = self._writer.bind(call.typed, in_callee=in_callee and len(tensors.sizes) == 1)

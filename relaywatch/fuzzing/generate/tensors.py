@@ -44,7 +44,7 @@ class Tensors:
         self.form = FunctionForm(*(random.random() < chance for chance in (0.92, 0.1, 0.1, 0.1)))
         self.inputs: list[GeneratedTensor] = []
         self.computed: list[GeneratedTensor] = []
-        self.used: set[GeneratedTensor] = set()
+        self.used: list[GeneratedTensor] = []
         self._count = 0
 
     @staticmethod

@@ -31,7 +31,7 @@ def headline(totals: Totals) -> str:
 def title(group: Group) -> str:
     """Name a group's pass, its operators, and how it shows."""
     cause, left = group.cause, group.operators if isinstance(group, Bug) else ()
-    operators = cause.op or listed(list(dict.fromkeys(left)), 3)
+    operators = listed(list(dict.fromkeys(left)), 3) or cause.op
     known = " (known)" if isinstance(group, Bug) and group.is_known else ""
     subject = cause.pass_name + (f" on {operators}" if operators else "")
     return f"{subject}: {cause.kind}{known}".removeprefix(": ")

@@ -29,11 +29,22 @@ class Bug(Group):
     reproduces: bool | None = None  # whether `repro.py` fails; None until it is reduced
     operators: tuple[str, ...] = ()  # those in `repro.py`
     change: BaselineChange | None = None
+    other_causes: tuple[Cause, ...] = ()  # of failures that were reduced to the same operators
 
     @property
     def is_known(self) -> bool:
         """Whether the baseline has it."""
         return self.change is BaselineChange.KNOWN
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        """All the ways in which it has shown."""
+        return (self.cause, *self.other_causes)
+
+    def is_like(self, other: Bug) -> bool:
+        """Whether they differ only in their first wrong operator, which may just read the fault."""
+        is_alike = replace(self.cause, op=None) == replace(other.cause, op=None)
+        return is_alike and bool(self.operators) and set(self.operators) == set(other.operators)
 
 
 @dataclass(frozen=True)
@@ -83,12 +94,18 @@ class Totals:
 
     def bug(self, cause: Cause | None) -> Bug | None:
         """Return the bug that has this cause."""
-        return next((bug for bug in self.bugs if bug.cause == cause), None)
+        return next((bug for bug in self.bugs if cause in bug.causes), None)
 
     def with_bug(self, bug: Bug) -> Totals:
         """Return the totals with one more bug, or with this in place of the one with its cause."""
         bugs = {each.cause: each for each in (*self.bugs, bug)}
         return replace(self, bugs=tuple(bugs.values()))
+
+    def with_merged(self, bug: Bug, into: Bug) -> Totals:
+        """Return the totals with one bug counted as another."""
+        others, programs = (*into.other_causes, *bug.causes), into.programs + bug.programs
+        without = replace(self, bugs=tuple(each for each in self.bugs if each.cause != bug.cause))
+        return without.with_bug(replace(into, other_causes=others, programs=programs))
 
     def with_program(self, result: ProgramResult) -> Totals:
         """Count a program. If it is wrong, its bug must have been added."""

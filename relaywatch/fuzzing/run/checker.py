@@ -16,6 +16,7 @@ from relaywatch.fuzzing.generate.seeds import ProgramSeed
 from relaywatch.fuzzing.request import Subject
 from relaywatch.fuzzing.results.programs import Cause, Ending, ProgramResult
 from relaywatch.fuzzing.run import forked
+from relaywatch.ir.compat.errors import failed_check
 from relaywatch.process.child import TaskEnd, TaskFailed
 from relaywatch.process.forkserver import ForkServer, ServerDied
 from relaywatch.reduce.case import error_words
@@ -28,7 +29,10 @@ from relaywatch.watch.publish import check_recording
 _COMPILE_SECONDS = 20
 _RUN_SECONDS = 20
 # One wrong rewrite gives each of these, as the values and shapes happen to fall.
-_WRONG_RESULT = (FindingKind.WRONG_VALUES, FindingKind.NOT_FINITE, FindingKind.WRONG_SHAPE)
+_WRONG_RESULT = (
+    *(FindingKind.WRONG_VALUES, FindingKind.NOT_FINITE, FindingKind.WRONG_SHAPE),
+    *(FindingKind.UNINITIALISED, FindingKind.LEAKED_STATE),
+)
 
 
 class Checker:
@@ -79,6 +83,9 @@ class Checker:
         try:
             recorded = self._call(partial(forked.record, seed, chosen))
         except TaskFailed as failure:
+            if failure.notes and isinstance(primitive := failure.notes[-1], str):
+                why = f"Schedule.{primitive} was called, and {failure}"
+                return _unchecked(seed, SkipCode.NOT_RECORDED, why), None
             if failure.end is not TaskEnd.DIED or not failure.notes or not holds_a_run(folder):
                 return _unfinished(seed, failure, folder), None
             recorded, death = failure.notes[0], f"the process died of {failure.status}"
@@ -122,19 +129,27 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
         is_refused = recorded.is_refused and finding.status is Status.CRASH
         is_refused &= finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
         ending = Ending.REFUSED if is_refused else Ending.WRONG
-        return replace(result, ending=ending, cause=_cause(finding), message=_message(finding))
+        cause = _cause(finding, recorded)
+        return replace(result, ending=ending, cause=cause, message=_message(finding))
     if report.verdict is Verdict.INCONCLUSIVE:
         why = _unchecked(seed, report.reason_code or SkipCode.UNKNOWN, report.reason or "")
         return replace(result, ending=why.ending, cause=why.cause, message=why.message)
     return result
 
 
-def _cause(finding: Finding) -> Cause:
+def _cause(finding: Finding, recorded: forked.Recorded) -> Cause:
+    """`FoldConstant` applies the rules of `LegalizeOps` too, and a wrong rule is one bug."""
+    name, text = finding.pass_name, finding.error_text or ""
+    in_lowering = finding.kind is FindingKind.RAISED and recorded.raised_in_lowering
+    if name == "FoldConstant" and (in_lowering or finding.operator is not None):
+        name = "LegalizeOps"
     if finding.status is Status.CRASH:
-        error = error_words(finding.error_text or "", finding.kind)
-        return Cause(finding.pass_name, None, finding.kind.value, error)
+        error = failed_check(text) or error_words(text, finding.kind)
+        return Cause(name, None, finding.kind.value, error)
     kind = "wrong result" if finding.kind in _WRONG_RESULT else finding.kind.value
-    return Cause(finding.pass_name, finding.op, kind)
+    # A pass on kernels knows no operators, so the one that a wrong kernel came from is chance.
+    op = finding.op if finding.kernel is None or finding.operator is not None else None
+    return Cause(name, op and op.removeprefix("relax."), kind)
 
 
 def _message(finding: Finding) -> str:

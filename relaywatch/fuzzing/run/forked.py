@@ -16,7 +16,7 @@ from relaywatch.fuzzing.results.programs import Ending, ProgramResult
 from relaywatch.fuzzing.run.stock import is_within_preconditions, stock_passes
 from relaywatch.intercept.factories import capture_factories
 from relaywatch.ir import building
-from relaywatch.ir.compat.errors import is_refusal
+from relaywatch.ir.compat.errors import is_from_lowering_rule, is_refusal
 from relaywatch.ir.compat.nodes import structural_equal
 from relaywatch.ir.dialects import default_dialect
 from relaywatch.ir.generating import Generator
@@ -48,6 +48,7 @@ class Recorded:
 
     operators: tuple[str, ...]
     is_refused: bool = False
+    raised_in_lowering: bool = False
 
 
 def generator() -> Generator:
@@ -142,10 +143,11 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
     session, module = Session(options, only_records=True), program.module
     try:
         if seed.form is Form.KERNEL and not OWN_PASSES:
-            module = scheduled(module, seed.random("schedule"))
+            module = scheduled(module, seed.random("schedule"), note)
+            note(recorded)
         plan.run(module, session.instrument())
     except Exception as error:
         session.end_recording(error)
-        return replace(recorded, is_refused=is_refusal(error))
+        return Recorded(recorded.operators, is_refusal(error), is_from_lowering_rule(error))
     session.end_recording(None)
     return recorded

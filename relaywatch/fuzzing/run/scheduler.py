@@ -49,7 +49,7 @@ class FuzzRunner:
         self._first_seeds = deque(dict.fromkeys(_replayable(earlier)))
         self._clean_seeds = {group.seed for group in totals.fixed}
         for bug in totals.bugs:
-            self._totals = self._totals.with_bug(replace(bug, change=self._change_of(bug.cause)))
+            self._totals = self._totals.with_bug(self._against_baseline(bug))
         self._unreduced = deque(b.cause for b in self._totals.new_bugs if b.reproduces is None)
 
     @property
@@ -76,7 +76,7 @@ class FuzzRunner:
         return min(1.0, max((monotonic() - self._started) / seconds, self._run / count))
 
     def work(self, run: Callable[[Iterator[Task]], Results]) -> Generator[list[Bug], None, None]:
-        """Give tasks to `run`, and after each yield the new bugs. Closing it stops the tasks."""
+        """Give tasks to `run`, and after each yield any bug that it reduced."""
         while self._unreduced or self._room():  # a last batch may leave a bug, or fall short
             with closing(run(self._tasks())) as results:
                 for task, result in results:
@@ -112,30 +112,38 @@ class FuzzRunner:
             len(seeds) or count,
             self._seconds_left(),
             self._steering.learnt(),
-            frozenset(bug.cause for bug in self._totals.bugs),
+            frozenset(cause for bug in self._totals.bugs for cause in bug.causes),
             tuple(seeds),
             self._files,
         )
 
     def _store(self, task: Task, found: list[ProgramResult] | Reduced) -> list[Bug]:
-        if isinstance(task, Batch) and isinstance(found, list):
-            self._reserved -= task.count
-            self._generated += len(found) or task.count
-            return [bug for result in found if (bug := self._count(result))]
         if isinstance(task, Reduce) and isinstance(found, Reduced):
-            bug = self._totals.bug(task.cause)
-            assert bug is not None
-            self._folder.write_run(bug.folder, found.files)
-            reduced = replace(bug, reproduces=found.reproduces, operators=found.operators)
-            self._totals = self._totals.with_bug(reduced)
+            return self._store_reduction(task.cause, found)
+        assert isinstance(task, Batch) and isinstance(found, list)
+        self._reserved -= task.count
+        self._generated += len(found) or task.count
+        for result in found:
+            self._count(result)
         return []
 
-    def _count(self, result: ProgramResult) -> Bug | None:
-        """Add a program to the totals, and return its bug if that is new."""
-        cause, seed, bug = result.cause, str(result.seed), None
+    def _store_reduction(self, cause: Cause, found: Reduced) -> list[Bug]:
+        bug = self._totals.bug(cause)
+        assert bug is not None
+        bug = replace(bug, reproduces=found.reproduces, operators=found.operators)
+        if same := next(filter(bug.is_like, self._totals.bugs), None):
+            self._folder.discard_runs((bug,))
+            self._totals = self._totals.with_merged(bug, same)
+            return []
+        self._folder.write_run(bug.folder, found.files)
+        self._totals = self._totals.with_bug(bug)
+        return [bug]
+
+    def _count(self, result: ProgramResult) -> None:
+        cause, seed = result.cause, str(result.seed)
         if cause and result.ending is Ending.WRONG and self._totals.bug(cause) is None:
             self._folder.write_run(place := self._folder.new_place(cause), result.files)
-            bug = Bug(cause, result.message, seed, 0, place, change=self._change_of(cause))
+            bug = self._against_baseline(Bug(cause, result.message, seed, 0, place))
             self._totals = self._totals.with_bug(bug)
             self._unreduced.extend([] if bug.is_known else [cause])
         if self._baseline is not None and result.ending is Ending.CLEAN:
@@ -143,12 +151,17 @@ class FuzzRunner:
         self._totals = self._totals.with_program(result)
         self._steering.note(result)
         self._run += result.was_run
-        return bug
 
-    def _change_of(self, cause: Cause) -> BaselineChange | None:
+    def _against_baseline(self, bug: Bug) -> Bug:
+        """Mark a bug. One that is known is not reduced again, so it takes the baseline's facts."""
         if self._baseline is None:
-            return None
-        return BaselineChange.KNOWN if self._baseline.bug(cause) else BaselineChange.BROKEN
+            return replace(bug, change=None)
+        old = next(filter(None, map(self._baseline.bug, bug.causes)), None)
+        if old is None:
+            return replace(bug, change=BaselineChange.BROKEN)
+        others = tuple(dict.fromkeys(c for c in (*bug.causes, *old.causes) if c != bug.cause))
+        operators = bug.operators or old.operators
+        return replace(bug, change=BaselineChange.KNOWN, operators=operators, other_causes=others)
 
 
 def parse_seed(text: str) -> ProgramSeed:

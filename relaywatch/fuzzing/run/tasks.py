@@ -124,7 +124,8 @@ def _candidates(
         yield from ((result, False) for result in screened if not result.changes)
         for number in range(len(changed)):  # each check makes the like of it less new
             changed.remove(best := max(changed, key=lambda each: steering.novelty(each.changes)))
-            yield best, number < _CHECKED_OF_THEM
+            is_new = number < _CHECKED_OF_THEM and steering.is_seldom_checked(best.changes)
+            yield best, number == 0 or is_new
 
 
 def _checked(checker: Checker, screened: ProgramResult, known: set[Cause]) -> ProgramResult:
@@ -149,4 +150,5 @@ def reduce_bug(task: Reduce) -> Reduced:
         except RelayWatchError:  # `relaywatch reduce` on the bug's folder says why
             return Reduced({})
         written = [folder / name for name in (*REDUCED_FILES, REDUCED) if (folder / name).exists()]
-        return Reduced(packed(written, folder), reduction.reproduces, reduction.ops)
+        operators = tuple(name.removeprefix("relax.") for name in reduction.ops)
+        return Reduced(packed(written, folder), reduction.reproduces, operators)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 import traceback
+from pathlib import Path
 
 from relaywatch.errors import brief
 
@@ -25,26 +27,46 @@ _NO_TOOLKIT = re.compile(
     r"|No such file or directory: '(nvcc|xcrun)'|Unsupported gpu architecture",
     re.IGNORECASE,
 )
-_UNDEFINED_VARIABLE = re.compile("cannot find variable|are used, but are not passed in")
+_UNDEFINED_VARIABLE = re.compile(
+    "cannot find variable|are used, but are not passed in|used before (its )?definition"
+)
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
-_NOT_SUPPORTED = re.compile(r"support|implemented", re.IGNORECASE)
+_STATES_A_LIMIT = re.compile(
+    r"support|implemented|Expected \w+ argument|cannot emit this Relax operator", re.IGNORECASE
+)
+_FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: \([^()]* vs\. | is false)")
+_TVMS_PASSES = re.compile(r"/tvm/(topi|relax/transform|relax/backend)/")
 
 
 def is_refusal(error: Exception) -> bool:
     """Whether a pass raised on purpose, to say that it does not take a program.
 
-    That is a `raise` or an `assert` in Python, or an error that says what is supported. An error of
-    the code that a pass calls, such as type inference or a lookup, is the pass's bug.
+    That is a `raise` or an `assert` in the pass's own Python, or an error from C++ that states a
+    limit. Any other error of what a pass calls, such as type inference or a lookup, is its bug.
     """
-    frames = traceback.extract_tb(error.__traceback__)
-    statement = frames[-1].line or "" if frames else ""
-    is_own = statement.startswith(("raise ", "assert ")) and frames[-1].filename.endswith(".py")
-    return (
-        is_own
-        or isinstance(error, NotImplementedError)
-        or bool(_NOT_SUPPORTED.search(brief(error)))
-    )
+    last = _frames(error)[-1]  # by its file, since TVM makes new frames when it passes an error on
+    if not last.filename.endswith(".py"):
+        return _STATES_A_LIMIT.search(brief(error)) is not None
+    homes = [Path(str(sys.modules[name].__file__)).parent for name in ("tvm", "tvm_ffi", "numpy")]
+    is_in_a_library = any(map(Path(last.filename).is_relative_to, homes))
+    is_in_a_pass = not is_in_a_library or _TVMS_PASSES.search(last.filename) is not None
+    return is_in_a_pass and (last.line or "").startswith(("raise ", "assert "))
+
+
+def is_from_lowering_rule(error: Exception) -> bool:
+    """Whether the error came from an operator's rule of legalization, whichever pass applied it."""
+    return any("legalize_ops" in frame.filename for frame in _frames(error))
+
+
+def _frames(error: Exception) -> traceback.StackSummary:
+    return traceback.extract_tb(error.__traceback__)
+
+
+def failed_check(error_text: str) -> str | None:
+    """Return the condition of the `ICHECK` that an error comes from, if it does."""
+    found = _FAILED_CHECK.search(error_text)
+    return found[1] if found else None
 
 
 def is_driver_refusal(error: Exception) -> bool:

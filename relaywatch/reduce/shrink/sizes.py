@@ -72,14 +72,20 @@ class SizeShrinker:
                 return False
             inputs = tuple(self._sliced(i, moves[index]) for i in range(len(case.inputs)))
             smaller = case.on(snapshot, inputs)
-            # A kernel was resized by editing its text, so the interpreter must check its accesses.
-            if not case.is_kernel or oracle.runner.interpret(smaller) is not None:
+            if not case.is_kernel or self._is_sound(smaller, case):
                 if oracle.accepts(smaller):
                     return True
                 if oracle.runner.last_was_clean:
                     self._survived.add(moves[index])
             del moves[: index + 1]
         return False
+
+    def _is_sound(self, smaller: Case, case: Case) -> bool:
+        """A kernel is resized by editing its text, so its accesses must be checked again."""
+        runner = self._oracle.runner
+        if runner.interpret(smaller) is None:
+            return False
+        return not runner.reads_out_of_bounds(smaller) or runner.reads_out_of_bounds(case)
 
     def _shape(self, tensor: int) -> tuple[int, ...]:
         return getattr(self._tensors[tensor], "shape", ())
