@@ -77,8 +77,9 @@ class GeneratedProgram:
 class StockPass:
     """One of TVM's passes, as `--passes` names it. One of `arguments` is chosen for each program.
 
-    `patterns` are the groups of operators that it looks for. The last two fields are its
-    documented preconditions: the only float type that it takes, and attributes that it ignores.
+    `patterns` are the groups of operators that it looks for. The last three fields are what its
+    documentation requires: the only float type that it takes, attributes that it does not take, and
+    that nothing but `tvm.compile` follows it.
     """
 
     name: str
@@ -87,3 +88,4 @@ class StockPass:
     chance: float = 0.5
     only_float: str | None = None
     not_with: Mapping[str, object] = field(default_factory=dict)
+    is_last: bool = False

@@ -38,7 +38,7 @@ def _kernel_layout(c: Choices) -> str:
 
 
 def _channels(c: Choices) -> int:
-    return c.x.shape[c["data_layout"].index("C")]
+    return c.x.shape[str(c["data_layout"]).index("C")]
 
 
 def _same_elements(c: Choices) -> list[Dim]:

@@ -107,7 +107,7 @@ class Choices:
         return int(min(sample.shape[axis] for sample in self.x.samples))
 
     def partner(self, *shapes: Sequence[Dim]) -> GeneratedTensor:
-        """Return another operand: often an earlier tensor, and else a new one of one of `shapes`."""
+        """Return another operand: often an earlier tensor, and else a new one of these shapes."""
         tensors, dims = self.tensors, self.one_of(*shapes)
         taken = [each for each in self.chosen.values() if isinstance(each, GeneratedTensor)]
         unused = [each for each in tensors.unused() if each not in (self.x, *taken)]

@@ -18,10 +18,8 @@ from relaywatch.ir.generating import GraphWriter
 MOST_ELEMENTS = 4096
 # A program must be valid at both, since a check tries each symbolic size from 1 up.
 _SAMPLE_SIZES: tuple[Sizes, ...] = ({"n": 5, "m": 7}, {"n": 1, "m": 1})
-_DTYPES = {
-    **{"float32": 66, "float16": 5, "float64": 4, "bool": 2},
-    **{"int32": 12, "int64": 4, "int8": 4, "uint8": 3},
-}
+_DTYPES = {"float32": 66, "float16": 5, "float64": 4}
+_DTYPES |= {"int32": 12, "int64": 4, "int8": 4, "uint8": 3, "bool": 2}
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 8)
 _LONG_SIZES = (16, 17, 32, 33, 64, 130)
 _SPECIAL = (0, 0, 1, 1, 1, -1, -1, 2, 2, -2, 3, 4, 6, 0.5, -0.5)

@@ -74,7 +74,7 @@ def summary(totals: Totals, folder: Path, width: int = PIPED_WIDTH) -> Text:
     for bug in bugs[:_MOST_BUGS]:
         note = wording.script_note(bug)
         rows = [("seed", f"{bug.seed}, the first of {counted(bug.programs, 'program')}")]
-        file = folder / bug.folder / (PAGE if note else SCRIPT)
+        file = folder / bug.run_folder / (PAGE if note else SCRIPT)
         rows.append(("report", f"{file} ({note})") if note else ("script", str(file)))
         lines += [Text(), Text(f"✗ {inert(wording.title(bug))}", "bold red")]
         lines += [Text(f"  {inert(wording.message(bug))}"), *list(table(rows, PIPED_WIDTH))[1:]]

@@ -85,8 +85,8 @@ class FuzzFolder:
     def discard_runs(self, bugs: tuple[Bug, ...]) -> None:
         """Remove the bugs' runs, but for any file that the user has added or edited."""
         for bug in bugs:
-            if Path(bug.folder).parent == Path(BUGS):
-                RunFolder(self.path / bug.folder).discard()
+            if Path(bug.run_folder).parent == Path(BUGS):
+                RunFolder(self.path / bug.run_folder).discard()
 
     def discard(self) -> None:
         """Remove the results, and the folder too if that holds nothing else."""

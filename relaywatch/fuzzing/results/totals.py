@@ -25,7 +25,7 @@ class Group:
 class Bug(Group):
     """A group of wrong compiles, with the run folder of the first."""
 
-    folder: str = ""  # from the folder of the results
+    run_folder: str = ""  # from the folder of the results
     reproduces: bool | None = None  # whether `repro.py` fails; None until it is reduced
     operators: tuple[str, ...] = ()  # those in `repro.py`
     change: BaselineChange | None = None

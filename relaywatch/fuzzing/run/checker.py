@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from relaywatch import options
 from relaywatch.errors import RelayWatchError, brief
@@ -26,6 +27,7 @@ from relaywatch.runfolder.folder import RunFolder, holds_a_run
 from relaywatch.runfolder.journal import read_journal
 from relaywatch.watch.publish import check_recording
 
+_T = TypeVar("_T")
 _COMPILE_SECONDS = 20
 _RUN_SECONDS = 20
 # One wrong rewrite gives each of these, as the values and shapes happen to fall.
@@ -51,7 +53,7 @@ class Checker:
         """End its process."""
         self._server.close()
 
-    def _call(self, task: partial[object]) -> object:
+    def _call(self, task: Callable[[], _T]) -> _T:
         try:
             return self._server.call(task, _COMPILE_SECONDS)
         except ServerDied as error:
@@ -62,19 +64,17 @@ class Checker:
     def text_of(self, seed: ProgramSeed) -> str:
         """Return the seed's program as TVMScript, or nothing if it has none."""
         with suppress(TaskFailed):
-            return str(self._call(partial(forked.text_of, seed)) or "")
+            return self._call(partial(forked.text_of, seed))
         return ""
 
     def screen(self, seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:
         """Return how the user's passes change each program, up to any that kills its process."""
         try:
-            results = self._call(partial(forked.screen, seeds))
+            return self._call(partial(forked.screen, seeds))
         except TaskFailed as failure:
             done = list(failure.notes)
             last = ProgramResult(seeds[len(done)], Ending.PASSED_OVER, changes=(failure.end.name,))
             return [*done, last]
-        assert isinstance(results, list)
-        return results
 
     def check(self, seed: ProgramSeed, folder: Path) -> tuple[ProgramResult, Report | None]:
         """Compile and check a program. Its journal and inputs are saved in `folder`."""
@@ -89,7 +89,7 @@ class Checker:
             if failure.end is not TaskEnd.DIED or not failure.notes or not holds_a_run(folder):
                 return _unfinished(seed, failure, folder), None
             recorded, death = failure.notes[0], f"the process died of {failure.status}"
-        if not isinstance(recorded, forked.Recorded):
+        if recorded is None:
             return ProgramResult(seed, Ending.PASSED_OVER), None
         recording = read_journal(RunFolder(folder)).recording
         recording.stray_error = recording.stray_error or death

@@ -83,10 +83,10 @@ def _program(seed: ProgramSeed) -> GeneratedProgram | None:
     return replace(program, module=scheduled(program.module, seed.random("schedule")))
 
 
-def text_of(seed: ProgramSeed) -> str | None:
-    """Return the seed's program as TVMScript."""
+def text_of(seed: ProgramSeed) -> str:
+    """Return the seed's program as TVMScript, or nothing if it has none."""
     program = _program(seed)
-    return program and module_text(program.module)
+    return "" if program is None else module_text(program.module)
 
 
 def screen(seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:

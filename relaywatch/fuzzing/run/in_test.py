@@ -60,8 +60,10 @@ def fuzz_in_test(
 
     def run(tasks: Iterator[Task]) -> Results:
         for task in tasks:
-            is_reduction = isinstance(task, Reduce)
-            yield task, reduce_bug(task) if is_reduction else list(check_batch(checker, task))
+            if isinstance(task, Reduce):
+                yield task, reduce_bug(task)
+            else:
+                yield task, list(check_batch(checker, task))
 
     request = FuzzRequest(
         subject, CommonArguments(), seed, None, count, out, Resources(), None, True
@@ -72,7 +74,7 @@ def fuzz_in_test(
         raise KeyboardInterrupt
     totals = done.totals
     if totals.bugs:
-        raise DriftError(summary(totals, out).plain, open_run(out / totals.bugs[0].folder))
+        raise DriftError(summary(totals, out).plain, open_run(out / totals.bugs[0].run_folder))
     if totals.verdict is Verdict.INCONCLUSIVE:
         raise UsageError(summary(totals, out).plain)
     done.folder.discard()

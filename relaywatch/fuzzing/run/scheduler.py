@@ -60,7 +60,7 @@ class FuzzRunner:
         return replace(
             self._totals,
             seconds=round(self._seconds_before + monotonic() - self._started, 1),
-            baseline=self._request.baseline and str(self._request.baseline),
+            baseline=None if self._baseline is None else str(self._request.baseline),
             fixed=tuple(Group(b.cause, b.message, b.seed, b.programs) for b in gone),
         )
 
@@ -100,7 +100,7 @@ class FuzzRunner:
             if not self._unreduced:
                 yield self._batch(self._room())
             elif bug := self._totals.bug(self._unreduced.popleft()):
-                yield Reduce(bug.cause, self._folder.read_run(bug.folder))
+                yield Reduce(bug.cause, self._folder.read_run(bug.run_folder))
 
     def _batch(self, count: int) -> Batch:
         seeds = [self._first_seeds.popleft() for _ in range(min(count, len(self._first_seeds)))]
@@ -135,7 +135,7 @@ class FuzzRunner:
             self._folder.discard_runs((bug,))
             self._totals = self._totals.with_merged(bug, same)
             return []
-        self._folder.write_run(bug.folder, found.files)
+        self._folder.write_run(bug.run_folder, found.files)
         self._totals = self._totals.with_bug(bug)
         return [bug]
 

@@ -18,6 +18,8 @@ def stock_passes(generator: Generator, seed: ProgramSeed) -> list[tuple[StockPas
             is_wanted = any({*p.split(",")} <= {*seed.operators} for p in each.patterns)
             if random.random() < max(each.chance, 0.85 * is_wanted):
                 chosen.append((each, random.choice(each.arguments)))
+                if each.is_last:
+                    return chosen
     return chosen
 
 

@@ -150,5 +150,6 @@ def reduce_bug(task: Reduce) -> Reduced:
         except RelayWatchError:  # `relaywatch reduce` on the bug's folder says why
             return Reduced({})
         written = [folder / name for name in (*REDUCED_FILES, REDUCED) if (folder / name).exists()]
-        operators = tuple(name.removeprefix("relax.") for name in reduction.ops)
+        names = (name for name in reduction.ops if name.startswith("relax."))  # and not kernels
+        operators = tuple(name.removeprefix("relax.") for name in names)
         return Reduced(packed(written, folder), reduction.reproduces, operators)

@@ -44,7 +44,8 @@ _ON_OPERATORS = (
     StockPass("CombineParallelMatmul", patterns=("matmul", "matmul,add", "matmul,add,nn.relu")),
     StockPass("ConvertLayout", _LAYOUTS, tuple(f"nn.conv2d,{op}" for op in _CONVERTED), 0.7),
     StockPass("ConvertToDataflow", ("", "1")),
-    StockPass("DataflowUseInplaceCalls", patterns=("add,multiply", "reshape,add"), chance=0.25),
+    # Other passes take its calls to be pure, as the documentation of `call_tir_inplace` warns.
+    StockPass("DataflowUseInplaceCalls", patterns=("reshape,add",), chance=0.08, is_last=True),
     StockPass(
         "DecomposeOpsForInference", patterns=("nn.batch_norm",), chance=0.4, not_with=_INFERENCE
     ),

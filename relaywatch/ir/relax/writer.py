@@ -120,7 +120,8 @@ class RelaxWriter:
                 used.update(map(identity, _variables(value)))
         parameters = [each for each in self._parameters if identity(each) in used]
         attributes = {"num_input": 1} if form.declares_weights and len(parameters) > 1 else None
-        builder, emitted = relax.BlockBuilder(), {}
+        builder = relax.BlockBuilder()
+        emitted: dict[int, Any] = {}
 
         def current(value: Any) -> Any:
             return rebuild(value, lambda leaf: emitted.get(identity(leaf), leaf))
