@@ -42,6 +42,7 @@ class ProgramResult:
     cause: Cause | None = None  # unless it is clean or was not run
     message: str = ""
     files: Mapping[str, bytes] = field(default_factory=dict)  # the run folder of a new bug
+    digest: str = ""  # of its calls, since another release may give the seed another program
 
     @property
     def was_run(self) -> bool:

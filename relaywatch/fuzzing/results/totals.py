@@ -26,6 +26,7 @@ class Bug(Group):
     """A group of wrong compiles, with the run folder of the first."""
 
     run_folder: str = ""  # from the folder of the results
+    digest: str = ""  # of the first program
     reproduces: bool | None = None  # whether `repro.py` fails; None until it is reduced
     operators: tuple[str, ...] = ()  # those in `repro.py`
     change: BaselineChange | None = None

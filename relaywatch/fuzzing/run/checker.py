@@ -124,7 +124,9 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
             has_changed = step.status is not Status.UNCHANGED
             passes[step.pass_name] = passes.get(step.pass_name, False) or has_changed
     changes = tuple(name for name, has_changed in passes.items() if has_changed)
-    result = ProgramResult(seed, Ending.CLEAN, recorded.operators, passes, changes)
+    result = ProgramResult(
+        seed, Ending.CLEAN, recorded.operators, passes, changes, digest=recorded.digest
+    )
     if (finding := report.culprit) is not None:
         is_refused = recorded.is_refused and finding.status is Status.CRASH
         is_refused &= finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)

@@ -26,6 +26,7 @@ from relaywatch.models.named_passes import pass_maker
 from relaywatch.models.plan import CompilePlan
 from relaywatch.options import Options
 from relaywatch.process.forkserver import note
+from relaywatch.sweep.plan.files import digest
 from relaywatch.watch.session import Session
 
 _OPT_LEVEL = 3
@@ -47,6 +48,7 @@ class Recorded:
     """What the journal of a program does not say."""
 
     operators: tuple[str, ...]
+    digest: str
     is_refused: bool = False
     raised_in_lowering: bool = False
 
@@ -131,7 +133,10 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
     """Compile the seed's program, with its journal in `options.out`. None if it has no program."""
     if (program := _program(seed)) is None:
         return None
-    recorded = Recorded(tuple(sorted({operator.short_name for operator in program.operators})))
+    names = tuple(sorted({operator.short_name for operator in program.operators}))
+    recorded = Recorded(
+        names, digest([], list(map(str, program.operators)), sorted(program.dtypes))[:16]
+    )
     note(recorded)
     makers = [own.make for own in OWN_PASSES] or [
         pass_maker(f"{each.name}({arguments})")
@@ -148,6 +153,6 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
         plan.run(module, session.instrument())
     except Exception as error:
         session.end_recording(error)
-        return Recorded(recorded.operators, is_refusal(error), is_from_lowering_rule(error))
+        return Recorded(names, recorded.digest, is_refusal(error), is_from_lowering_rule(error))
     session.end_recording(None)
     return recorded

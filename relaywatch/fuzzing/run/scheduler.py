@@ -47,7 +47,7 @@ class FuzzRunner:
         self._run = self._generated = self._reserved = 0
         self._files = None if request.resources.scheduler is None else packed(request.common.files)
         self._first_seeds = deque(dict.fromkeys(_replayable(earlier)))
-        self._clean_seeds = {group.seed for group in totals.fixed}
+        self._fixed = {group.cause: group for group in totals.fixed if baseline is not None}
         for bug in totals.bugs:
             self._totals = self._totals.with_bug(self._against_baseline(bug))
         self._unreduced = deque(b.cause for b in self._totals.new_bugs if b.reproduces is None)
@@ -55,13 +55,11 @@ class FuzzRunner:
     @property
     def totals(self) -> Totals:
         """What has been found so far."""
-        old = self._baseline.bugs if self._baseline else ()
-        gone = (b for b in old if b.seed in self._clean_seeds and not self._totals.bug(b.cause))
         return replace(
             self._totals,
             seconds=round(self._seconds_before + monotonic() - self._started, 1),
             baseline=None if self._baseline is None else str(self._request.baseline),
-            fixed=tuple(Group(b.cause, b.message, b.seed, b.programs) for b in gone),
+            fixed=tuple(g for cause, g in self._fixed.items() if not self._totals.bug(cause)),
         )
 
     @property
@@ -143,11 +141,12 @@ class FuzzRunner:
         cause, seed = result.cause, str(result.seed)
         if cause and result.ending is Ending.WRONG and self._totals.bug(cause) is None:
             self._folder.write_run(place := self._folder.new_place(cause), result.files)
-            bug = self._against_baseline(Bug(cause, result.message, seed, 0, place))
+            bug = self._against_baseline(Bug(cause, result.message, seed, 0, place, result.digest))
             self._totals = self._totals.with_bug(bug)
             self._unreduced.extend([] if bug.is_known else [cause])
-        if self._baseline is not None and result.ending is Ending.CLEAN:
-            self._clean_seeds.add(seed)
+        for old in self._baseline.bugs if self._baseline and result.ending is Ending.CLEAN else ():
+            if (old.seed, old.digest) == (seed, result.digest):
+                self._fixed[old.cause] = Group(old.cause, old.message, old.seed, old.programs)
         self._totals = self._totals.with_program(result)
         self._steering.note(result)
         self._run += result.was_run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from relaywatch.ir.compat.features import has_tvm_ffi
 from relaywatch.ir.compat.targets import BUILD_SOURCE, host_triple
 from relaywatch.ir.passes.to_source import as_source
 from relaywatch.ir.protocol import Runner
@@ -11,6 +12,12 @@ from relaywatch.ir.tir.nodes import find_pass
 
 _GENERATE = 'built = tvm.get_global_func("target.build.llvm")(mod, target)'
 _BOUND_TARGET = 'target = mod[{}].attrs["target"]\n'
+_PADDED = """\
+for index, arg in enumerate(args):  # so that a read past the end of one gives 77, and not 0
+    if hasattr(arg, "numpy"):
+        larger = tvm.runtime.tensor(np.full(arg.numpy().size + 4096, 77, arg.numpy().dtype))
+        args[index] = larger._create_view(arg.shape).copyfrom(arg)
+"""
 _KERNEL_LOWERING = {  # each pass, with text that shows that a kernel needs it
     "StorageFlatten": ("from_legacy_te_schedule",),
     "LowerInitBlock": ("T.init",),
@@ -78,7 +85,8 @@ def kernel_runners(kernel: KernelToRun) -> list[Runner]:
     )
     imports = tuple(f"from tvm import {home}" for home in homes.values())
     stock = f"{public}built = {BUILD_SOURCE}(mod, target={kernel.target})\n{call}"
-    return [Runner(least, imports), Runner(stock)]
+    padded = [Runner(_PADDED + least, imports)] * has_tvm_ffi()
+    return [Runner(least, imports), *padded, Runner(stock)]
 
 
 def code_generator(entry: str) -> Runner:

@@ -42,7 +42,7 @@ def user_scopes() -> list[dict[str, Any]]:
 def place_of(frame: FrameType) -> str:
     """Return a frame's file and line, as a path from the current folder or from TVM's if it can."""
     file = Path(frame.f_code.co_filename)
-    for home in (Path(tvm.__file__).parents[1], Path.cwd()):
+    for home in (Path(tvm.__file__).parents[1], Path.cwd(), Path(__file__).parents[3]):
         if file.is_relative_to(home):
             return f"{file.relative_to(home)}:{frame.f_lineno}"
     return f"{file}:{frame.f_lineno}"

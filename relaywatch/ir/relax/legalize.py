@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import tvm
@@ -18,14 +18,26 @@ _SKIPPED = ["relax.reshape"]
 
 
 def legalize(module: Any) -> Any:
-    """Apply `LegalizeOps`. A call whose rule raises is left as it is, to run by its definition."""
+    """Apply `LegalizeOps`. A call is left as it is, to run by its definition, if its rule raises or
+    gives another element type than the operator does.
+    """
     try:
-        return relax.transform.LegalizeOps(_own_rules(), skip_ops=_SKIPPED)(module)
+        return relax.transform.LegalizeOps(_rules(_unless_retyped), skip_ops=_SKIPPED)(module)
     except Exception:  # the rules are Python, and raise anything
-        names = (name for name in tvm.ir.Op.list_op_names() if _stock_rule(name) is not None)
-        rules = {**dict.fromkeys(names, _stock), **_own_rules()}
-        rules = {name: partial(_or_unchanged, rule) for name, rule in rules.items()}
-        return relax.transform.LegalizeOps(rules, skip_ops=_SKIPPED)(module)
+        return relax.transform.LegalizeOps(_rules(_or_unchanged), skip_ops=_SKIPPED)(module)
+
+
+@cache
+def _rules(guard: Callable[[_Rule, Any, Any], Any]) -> dict[str, _Rule]:
+    names = (name for name in tvm.ir.Op.list_op_names() if _stock_rule(name) is not None)
+    rules = {**dict.fromkeys(names, _stock), **_own_rules()}
+    return {name: partial(guard, rule) for name, rule in rules.items()}
+
+
+def _unless_retyped(rule: _Rule, builder: Any, call: Any) -> Any:
+    lowered = builder.normalize(rule(builder, call))
+    pairs = zip(to_type(call.ty).leaves(), to_type(lowered.ty).leaves(), strict=False)
+    return call if any(a.dtype and b.dtype and a.dtype != b.dtype for a, b in pairs) else lowered
 
 
 def _or_unchanged(rule: _Rule, builder: Any, call: Any) -> Any:

@@ -72,6 +72,7 @@ class ReproScript:
     expected: Sequence[Tensor] | None = None
     outputs: Sequence[int] | None = None  # the arguments that a kernel writes
     tolerance: tuple[float, float] = (0.0, 0.0)
+    compares_types: bool = False
     device: str = "cpu"
     may_raise: bool = False
     may_die: bool = False
@@ -221,7 +222,8 @@ def _main(script: ReproScript) -> str:
 def _same(script: ReproScript) -> str:
     dtypes = {tensor.dtype for tensor in script.expected or ()}
     if not any(map(is_float, dtypes)) and not any(script.tolerance):
-        return "np.array_equal(actual, expected)"
+        same = "np.array_equal(actual, expected)"
+        return f"(actual.dtype == expected.dtype and {same})" if script.compares_types else same
     is_native = all(
         dtype in np.sctypeDict and not dtype.startswith(("bf", "float8")) for dtype in dtypes
     )

@@ -1,0 +1,121 @@
+"""Faults of RelayWatch's own that fuzzing showed, each on the TVM bug that showed it."""
+
+import subprocess
+import sys
+
+import pytest
+import tvm
+from support.watching import blame, watched
+from tvm import relax, te
+
+from relaywatch import FindingKind, compare
+from relaywatch.ir.schedules import schedule_class
+
+pytestmark = pytest.mark.skipif(
+    not tvm.__version__.startswith("0.27"), reason="the bugs are confirmed on TVM 0.27"
+)
+
+
+def module_of(make, *types):
+    builder = relax.BlockBuilder()
+    parameters = [relax.Var(f"x{n}", relax.TensorType(*each)) for n, each in enumerate(types)]
+    with builder.function("main", parameters):
+        builder.emit_func_output(builder.emit(make(*parameters)))
+    return builder.get()
+
+
+def kernel_of(*tensors):
+    return tvm.IRModule({"main": te.create_prim_func(tensors)})
+
+
+def compile_scheduled(kernel, apply):
+    schedule = schedule_class()(kernel)
+    apply(schedule)
+    tvm.compile(schedule.mod, "llvm")
+
+
+def watched_failure(kernel, apply):
+    def compile_and_fail():
+        with pytest.raises(Exception, match="before"):
+            compile_scheduled(kernel, apply)
+
+    return watched(compile_and_fail)
+
+
+def script_fails(reduction):
+    done = subprocess.run([sys.executable, reduction.script], capture_output=True, text=True)
+    return reduction.reproduces and done.returncode == 1
+
+
+def test_a_lowering_that_gives_another_type_than_its_operator_is_blamed():
+    module = module_of(
+        lambda x: relax.op.nn.avg_pool1d(x, [2], count_include_pad=False), ((1, 2, 4), "int32")
+    )
+    report = watched(tvm.compile, module, "llvm")
+    assert blame(report) == ("drift", "LegalizeOps")
+    assert report.culprit.kind is FindingKind.WRONG_SHAPE
+
+
+def test_an_integer_result_may_be_narrowed_and_not_widened():
+    def flags(dtype):
+        return module_of(lambda x: relax.op.astype(x, dtype), ((4,), "bool"))
+
+    assert compare(flags("int64"), flags("int32"), effort="quick").verdict == "clean"
+    assert compare(flags("int32"), flags("int64"), effort="quick").verdict == "drift"
+
+
+def test_a_primitive_that_leaves_a_buffer_undefined_is_blamed_and_not_the_pass_that_meets_it():
+    x = te.placeholder((4,), name="x")
+    half = te.compute((4,), lambda i: x[i] / 2, name="half")
+    one = te.compute((4,), lambda i: half[i] / half[i], name="one")
+    last = te.compute((4,), lambda i: half[i] / one[i], name="last")
+
+    def apply(schedule):
+        schedule.reverse_compute_inline("one")
+
+    report = watched_failure(kernel_of(x, last), apply)
+    assert blame(report) == ("crash", "Schedule.reverse_compute_inline")
+
+
+def test_a_primitive_that_leaves_a_variable_undefined_is_blamed():
+    x, k = te.placeholder((3,), name="x"), te.reduce_axis((0, 3), "k")
+    total = te.compute((1,), lambda _: te.sum(x[k], k), name="total")
+
+    def apply(schedule):
+        outer, _ = schedule.split(schedule.get_loops("total")[-1], [None, 5])
+        schedule.blockize(schedule.add_unit_loop(outer))
+
+    assert blame(watched_failure(kernel_of(x, total), apply)) == ("crash", "Schedule.blockize")
+
+
+@pytest.mark.slow
+def test_the_script_of_a_read_past_an_argument_fails_whatever_follows_it_in_memory():
+    x, k = te.placeholder((3,), "int32", name="x"), te.reduce_axis((0, 3), "k")
+    total = te.compute((1,), lambda _: te.sum(x[k], k), name="total")
+    wider = te.reduce_axis((0, 4), "k")
+    wrong = te.compute((1,), lambda _: te.sum(x[wider], wider), name="total")
+    reduction = compare(kernel_of(x, total), kernel_of(x, wrong)).reduce()
+    assert script_fails(reduction)
+
+
+@pytest.mark.slow
+def test_a_kernel_is_not_shrunk_until_it_reads_out_of_bounds():
+    def padded(x, name):
+        length = int(x.shape[2])
+
+        def element(a, b, c):
+            return te.if_then_else(te.all(c >= 1, c < length + 1), x[a, b, c - 1], 0.0)
+
+        return te.compute((2, 2, length + 2), element, name=name)
+
+    x = te.placeholder((2, 2, 6), name="x")
+    last = padded(padded(x, "first"), "second")
+
+    def apply(schedule):
+        schedule.reverse_compute_at("second", schedule.get_loops("first")[1])
+
+    report = watched(compile_scheduled, kernel_of(x, last), apply)
+    assert blame(report) == ("drift", "Schedule.reverse_compute_at")
+    reduction = report.reduce()
+    assert script_fails(reduction)
+    assert reduction.shapes[0][2] == 6
