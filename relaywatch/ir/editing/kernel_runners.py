@@ -44,6 +44,7 @@ class KernelToRun:
     target: str  # a Python expression
     text: str  # of the IR, before and after the passes
     is_ready_for_codegen: bool
+    reads_out_of_bounds: bool = False
 
     @property
     def is_packed(self) -> bool:
@@ -85,8 +86,8 @@ def kernel_runners(kernel: KernelToRun) -> list[Runner]:
     )
     imports = tuple(f"from tvm import {home}" for home in homes.values())
     stock = f"{public}built = {BUILD_SOURCE}(mod, target={kernel.target})\n{call}"
-    padded = [Runner(_PADDED + least, imports)] * has_tvm_ffi()
-    return [Runner(least, imports), *padded, Runner(stock)]
+    padded = [Runner(_PADDED + least, imports)] * (kernel.reads_out_of_bounds and has_tvm_ffi())
+    return [*padded, Runner(least, imports), Runner(stock)]
 
 
 def code_generator(entry: str) -> Runner:
