@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -52,8 +51,8 @@ class Generator(Protocol):
     def writer(self) -> GraphWriter:
         """Return a writer for a new program."""
 
-    def live_calls(self, module: Any) -> Counter[str]:
-        """Count the calls of each operator on which a module's results depend."""
+    def rewritten(self, before: Any, after: Any) -> tuple[set[str], set[str]]:
+        """Return the operators whose calls a pass replaced or removed, and those that it added."""
 
     def legalized(self, module: Any) -> Any:
         """Return the module with a kernel for each operator, ready to be fused."""

@@ -186,7 +186,7 @@ ATTRIBUTES: dict[str, Draw] = {
     "sample_ratio": lambda c: c.one_of(1, 2),
     "ret_type": lambda c: c.one_of("values", "indices"),
     "indexing": lambda c: "xy",
-    "take:mode": lambda c: c.one_of("clip", "wrap", "nan"),
+    "take:mode": lambda c: c.one_of("clip", "wrap", "nan" if "float" in c.x.dtype else "fast"),
     "vision.roi_align:mode": lambda c: "max",
     "scatter_*:reduction": lambda c: c.one_of("add", "mul", "min", "max"),
     "reduction": lambda c: c.one_of("sum", "none"),

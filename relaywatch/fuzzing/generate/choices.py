@@ -111,7 +111,7 @@ class Choices:
         tensors, dims = self.tensors, self.one_of(*shapes)
         taken = [each for each in self.chosen.values() if isinstance(each, GeneratedTensor)]
         unused = [each for each in tensors.unused() if each not in (self.x, *taken)]
-        for earlier, chance in ((unused, 0.75), ([*tensors.used, self.x], 0.3)):
+        for earlier, chance in ((unused, 0.75), (tensors.used, 0.3), ([self.x], 0.08)):
             alike = [each for each in earlier if each.dtype == self.x.dtype]
             if self.chance(chance) and alike:
                 return self.one_of(*alike[-4:])

@@ -64,7 +64,7 @@ class FuzzFolder:
 
     def new_place(self, cause: Cause) -> str:
         """Return the name of a folder for a bug's run, which nothing has yet."""
-        name = file_name("-".join(filter(None, (cause.pass_name, cause.op))))
+        name = file_name("-".join(filter(None, (cause.pass_name, cause.op))).replace(", ", "-"))
         places = (f"{BUGS}/{name}" + f"-{number}" * (number > 1) for number in count(1))
         return next(place for place in places if not (self.path / place).exists())
 

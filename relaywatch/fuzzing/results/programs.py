@@ -43,6 +43,7 @@ class ProgramResult:
     message: str = ""
     files: Mapping[str, bytes] = field(default_factory=dict)  # the run folder of a new bug
     digest: str = ""  # of its calls, since another release may give the seed another program
+    rewritten: Mapping[str, str] = field(default_factory=dict)  # operators, by the user's pass
 
     @property
     def was_run(self) -> bool:

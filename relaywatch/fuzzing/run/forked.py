@@ -106,7 +106,7 @@ def screen(seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:
 
 
 def _screened(seed: ProgramSeed, module: Any) -> ProgramResult:
-    passes, changes = {}, []
+    passes, changes, rewritten = {}, [], {}
     for own in OWN_PASSES:
         transform, before = own.make(), module.clone()
         name = str(transform.info.name).strip()
@@ -117,16 +117,18 @@ def _screened(seed: ProgramSeed, module: Any) -> ProgramResult:
             changes.append(f"{name}:{type(error).__name__}")
             break
         if passes[name] and own.counts:
-            changes.append(f"{name}:{seed.form}:{_difference(before, module)}")
+            old, new = _rewritten(before, module) if seed.form is Form.GRAPH else ([], [])
+            changes.append(f"{name}:{seed.form}:{' '.join([*old, *(f'+{each}' for each in new)])}")
+            rewritten[name] = ", ".join(old)
     ending = Ending.PASSED_OVER if changes else Ending.UNCHANGED
-    return ProgramResult(seed, ending, passes=passes, changes=tuple(changes))
+    return ProgramResult(seed, ending, passes=passes, changes=tuple(changes), rewritten=rewritten)
 
 
-def _difference(before: Any, after: Any) -> str:
+def _rewritten(before: Any, after: Any) -> tuple[list[str], list[str]]:
     with suppress(Exception):  # the module may be ill-formed
-        old, new = generator().live_calls(before), generator().live_calls(after)
-        return " ".join([*sorted(old - new), *(f"+{name}" for name in sorted(new - old))])
-    return "?"
+        old, new = generator().rewritten(before, after)
+        return sorted(old), sorted(new)
+    return [], []
 
 
 def record(seed: ProgramSeed, options: Options) -> Recorded | None:

@@ -109,7 +109,12 @@ def _candidates(
     """Yield each program as far as it is known, and whether to check it."""
     random, subject = Random(batch.name), batch.subject
     for seed in batch.seeds:
-        yield ProgramResult(seed, Ending.PASSED_OVER), True
+        yield (
+            checker.screen([seed])[0]
+            if subject.passes
+            else ProgramResult(seed, Ending.PASSED_OVER),
+            True,
+        )
     for _ in range(0 if batch.seeds else batch.count):
         if not subject.passes:
             seed = steering.for_stock_passes(generator(), random)
@@ -133,6 +138,10 @@ def _checked(checker: Checker, screened: ProgramResult, known: set[Cause]) -> Pr
         folder = Path(scratch)
         result, report = checker.check(screened.seed, folder)
         result = replace(result, changes=screened.changes or result.changes)
+        cause = result.cause
+        if cause and cause.op and (operators := screened.rewritten.get(cause.pass_name)):
+            # The first wrong tensor is often only one that reads what the pass rewrote.
+            result = replace(result, cause=replace(cause, op=operators))
         if report and result.cause and result.ending is Ending.WRONG and result.cause not in known:
             known.add(result.cause)
             publish(report, RunFolder(folder))

@@ -12,10 +12,12 @@ from tvm import relax
 
 from relaywatch.data.generated import OperatorParameter, StockPass
 from relaywatch.definitions.registry import DEFINITIONS
-from relaywatch.ir.compat.nodes import post_order
+from relaywatch.ir.attributes import operator_of
+from relaywatch.ir.compat.nodes import identity, post_order, structural_hash
 from relaywatch.ir.modules import ModuleView
-from relaywatch.ir.relax.nodes import op_name
+from relaywatch.ir.relax.nodes import bindings_of, op_name
 from relaywatch.ir.relax.writer import RelaxWriter, builder_of
+from relaywatch.ir.tir.nodes import kind_of
 
 _INFERENCE = {"training": True}
 _LAYOUTS = tuple(
@@ -86,13 +88,13 @@ class RelaxGenerator:
         """Return a writer for a new program."""
         return RelaxWriter()
 
-    def live_calls(self, module: Any) -> Counter[str]:
-        """Count the calls that are left once each function's dead code is removed."""
-        names: list[str | None] = []
-        for function in ModuleView.of(module).graph.values():
-            live = relax.analysis.remove_all_unused(function)
-            relax.analysis.post_order_visit(live, lambda node: names.append(op_name(node)))
-        return Counter(name.removeprefix("relax.") for name in names if name)
+    def rewritten(self, before: Any, after: Any) -> tuple[set[str], set[str]]:
+        """Compare the live calls of `main`. One that only reads a new result is not rewritten."""
+        old, new = _live_calls(before), _live_calls(after)
+        gone = {key: call for key, call in old.items() if key not in new}
+        first = {name for name, reads in gone.values() if not reads & gone.keys()}
+        counts = [Counter(name for name, _ in calls.values()) for calls in (old, new)]
+        return first | set(counts[0] - counts[1]), set(counts[1] - counts[0])
 
     def legalized(self, module: Any) -> Any:
         """Apply `LegalizeOps` and `AnnotateTIROpPattern`."""
@@ -104,6 +106,36 @@ class RelaxGenerator:
         kernels = sorted(ModuleView.of(fused).kernels.items())
         _, kernel = max(kernels, key=lambda item: len(post_order(item[1].body)))
         return tvm.IRModule({"main": kernel.with_attr("global_symbol", "main")})
+
+
+def _live_calls(module: Any) -> dict[int, tuple[str, set[int]]]:
+    """Each call's operator and the calls that it reads, by a hash of how it is computed."""
+    function = relax.analysis.remove_all_unused(module["main"])
+    known: dict[int, tuple[int, set[int]]] = {
+        identity(parameter): (position, set()) for position, parameter in enumerate(function.params)
+    }
+    calls = {}
+
+    def visit(node: Any) -> tuple[int, set[int]]:
+        if identity(node) in known:
+            return known[identity(node)]
+        kind = kind_of(node)
+        if kind == "TupleGetItem":
+            key, reads = visit(node.tuple_value)
+            return hash((key, int(node.index))), reads
+        if kind not in ("Call", "Tuple"):
+            return structural_hash(node, map_free_vars=True), set()
+        parts = [visit(part) for part in (node.args if kind == "Call" else node.fields)]
+        keys, reads = tuple(key for key, _ in parts), {r for _, reads in parts for r in reads}
+        if op_name(node) is None:
+            return hash(keys), reads
+        operator = operator_of(node)
+        calls[key := hash((str(operator), keys))] = operator.short_name, reads
+        return key, {key}
+
+    for binding in bindings_of(function.body):
+        known[identity(binding.var)] = visit(binding.value)
+    return calls
 
 
 @cache
