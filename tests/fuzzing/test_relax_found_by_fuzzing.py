@@ -56,6 +56,23 @@ def test_a_lowering_that_gives_another_type_than_its_operator_is_blamed():
     assert report.culprit.kind is FindingKind.WRONG_SHAPE
 
 
+def test_a_lowering_that_gives_another_shape_than_its_operator_is_blamed():
+    module = module_of(lambda x: relax.op.median(x, keepdims=True), ((3, 5), "float32"))
+    report = watched(relax.transform.LegalizeOps(), module)
+    assert blame(report) == ("drift", "LegalizeOps")
+    assert report.culprit.kind is FindingKind.WRONG_SHAPE
+
+
+def test_a_lowering_that_is_blamed_is_not_also_said_to_be_unwatched():
+    def gradient(output, x, indices):
+        return relax.op.grad.take_backward(output, x, indices, axis=-2)
+
+    types = [((2, 3, 4), "float32"), ((2, 6, 4), "float32"), ((3,), "int64")]
+    report = watched(relax.transform.LegalizeOps(), module_of(gradient, *types))
+    assert blame(report) == ("drift", "LegalizeOps")
+    assert "wrong lowering" not in report.warning_codes
+
+
 def test_an_integer_result_may_be_narrowed_and_not_widened():
     def flags(dtype):
         return module_of(lambda x: relax.op.astype(x, dtype), ((4,), "bool"))

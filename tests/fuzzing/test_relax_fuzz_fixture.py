@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 import relax_subject_passes as passes
+from tvm import relax
 
 from relaywatch import DriftError, UsageError
+from relaywatch.ir.compat.errors import is_refusal
 
 
 @pytest.fixture
@@ -54,3 +56,10 @@ def test_what_is_not_a_pass_is_refused(relaywatch):
     for given in [(), (3,), (lambda: 3,)]:
         with pytest.raises(UsageError, match="Give passes, as in"):
             relaywatch.fuzz(*given)
+
+
+def test_an_error_that_only_prints_an_operator_with_its_support_level_is_no_refusal():
+    x = relax.Var("x", relax.TensorType([2], "float32"))
+    with pytest.raises(ValueError, match="support_level") as raised:
+        relax.BlockBuilder().normalize(relax.op.mean(x, axis=3))
+    assert not is_refusal(raised.value)

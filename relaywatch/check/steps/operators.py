@@ -64,6 +64,9 @@ def _with_lowerings(runner: FunctionRunner, outcomes: Mapping[int, Outcome]) -> 
         gone = [each for each in wrong[before] if each.operator.name in old - new]
         if gone and (outcome := _blamed(runner, after, outcomes[after], gone)):
             changed[after] = outcome
+    later = (at for at in outcomes if at > max(wrong) and outcomes[at].status.is_wrong)
+    if any(not runner.program.changes[at].is_tir_only for at in later):
+        return changed  # a step whose module does not run may have lowered them
     for each in {each.operator: each for each in wrong[max(wrong)]}.values():
         runner.context.warnings.add(
             WarningCode.WRONG_LOWERING,

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import tvm
 from tvm import relax, te, topi
 
+from relaywatch.data.signature import Type
+from relaywatch.definitions import is_defined
 from relaywatch.ir.relax.nodes import to_type
 
 _Rule: TypeAlias = Callable[[Any, Any], Any]
@@ -19,7 +21,7 @@ _SKIPPED = ["relax.reshape"]
 
 def legalize(module: Any) -> Any:
     """Apply `LegalizeOps`. A call is left as it is, to run by its definition, if its rule raises or
-    gives another element type than the operator does.
+    gives another shape or element type than the operator does.
     """
     try:
         return relax.transform.LegalizeOps(_rules(_unless_retyped), skip_ops=_SKIPPED)(module)
@@ -37,7 +39,19 @@ def _rules(guard: Callable[[_Rule, Any, Any], Any]) -> dict[str, _Rule]:
 def _unless_retyped(rule: _Rule, builder: Any, call: Any) -> Any:
     lowered = builder.normalize(rule(builder, call))
     pairs = zip(to_type(call.ty).leaves(), to_type(lowered.ty).leaves(), strict=False)
-    return call if any(a.dtype and b.dtype and a.dtype != b.dtype for a, b in pairs) else lowered
+    is_retyped = any(_contradict(*pair) for pair in pairs)
+    return call if is_retyped and is_defined(str(call.op.name)) else lowered
+
+
+def _contradict(first: Type, second: Type) -> bool:
+    """Whether no tensor has both types. A symbolic size may be written in several ways."""
+    if first.dtype and second.dtype and first.dtype != second.dtype:
+        return True
+    if first.dims is None or second.dims is None:
+        return False
+    sizes = zip(first.dims, second.dims, strict=False)
+    differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
+    return differs or len(first.dims) != len(second.dims)
 
 
 def _or_unchanged(rule: _Rule, builder: Any, call: Any) -> Any:
