@@ -8,13 +8,13 @@ from relaywatch.data.tensors import Array
 from relaywatch.judge.distance import as_numbers, relative_l2
 from relaywatch.judge.location import locate
 from relaywatch.judge.rule import Ruling
-from relaywatch.results import FindingKind, OutputFigures, Status
+from relaywatch.results import OutputFigures, Status
 
 
 def figures(name: str, got: Array, want: Array, ruling: Ruling) -> OutputFigures:
     """Return a tensor's relative L2, cosine and other figures, over the elements compared."""
     kind = ruling.kind if ruling.status is Status.DRIFT else None
-    if got.shape != want.shape or kind is FindingKind.WRONG_SHAPE:
+    if got.shape != want.shape:
         return OutputFigures(
             name, got.dtype.name, got.shape, ruling.status, note=ruling.note, kind=kind
         )

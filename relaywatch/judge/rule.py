@@ -93,11 +93,7 @@ class Ruling:
 
 def rule(before: Array, after: Array, precision: Precision, evidence: Evidence) -> Ruling:
     """Return whether `after` is exact, rounding, lossy or a drift, compared with `before`."""
-    # A pass may narrow an integer result on purpose, but nothing is gained by widening one.
-    is_widened = {before.dtype.kind, after.dtype.kind} <= {
-        *"biu"
-    } and after.itemsize > before.itemsize
-    if before.shape != after.shape or is_widened:
+    if before.shape != after.shape:
         types = [describe_type(side.dtype.name, side.shape) for side in (before, after)]
         return Ruling(
             Status.DRIFT, note=f"was {types[0]}, is now {types[1]}", kind=FindingKind.WRONG_SHAPE

@@ -21,7 +21,7 @@ class FindingKind(OpenEnum):
 
     # The status is `drift`.
     WRONG_VALUES = "wrong values"
-    WRONG_SHAPE = "wrong shape"  # or a wrong number of results, or a wider integer type
+    WRONG_SHAPE = "wrong shape"  # or a wrong number of results
     NOT_FINITE = "not finite"  # a NaN or an infinity appeared or disappeared
     OUT_OF_BOUNDS = "out of bounds"
     UNINITIALISED = "uninitialised memory"

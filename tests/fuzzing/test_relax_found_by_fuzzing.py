@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import tvm
@@ -47,13 +48,10 @@ def script_fails(reduction):
     return reduction.reproduces and done.returncode == 1
 
 
-def test_a_lowering_that_gives_another_type_than_its_operator_is_blamed():
-    module = module_of(
-        lambda x: relax.op.nn.avg_pool1d(x, [2], count_include_pad=False), ((1, 2, 4), "int32")
-    )
-    report = watched(tvm.compile, module, "llvm")
-    assert blame(report) == ("drift", "LegalizeOps")
-    assert report.culprit.kind is FindingKind.WRONG_SHAPE
+def test_a_result_that_its_lowering_widens_is_not_taken_to_differ_from_run_to_run():
+    pool = partial(relax.op.nn.avg_pool1d, pool_size=[2], count_include_pad=False)
+    report = watched(tvm.compile, module_of(pool, ((1, 2, 4), "int32")), "llvm")
+    assert (report.verdict, report.warnings) == ("clean", ())
 
 
 def test_a_lowering_that_gives_another_shape_than_its_operator_is_blamed():
@@ -71,14 +69,6 @@ def test_a_lowering_that_is_blamed_is_not_also_said_to_be_unwatched():
     report = watched(relax.transform.LegalizeOps(), module_of(gradient, *types))
     assert blame(report) == ("drift", "LegalizeOps")
     assert "wrong lowering" not in report.warning_codes
-
-
-def test_an_integer_result_may_be_narrowed_and_not_widened():
-    def flags(dtype):
-        return module_of(lambda x: relax.op.astype(x, dtype), ((4,), "bool"))
-
-    assert compare(flags("int64"), flags("int32"), effort="quick").verdict == "clean"
-    assert compare(flags("int32"), flags("int64"), effort="quick").verdict == "drift"
 
 
 def test_a_primitive_that_leaves_a_buffer_undefined_is_blamed_and_not_the_pass_that_meets_it():

@@ -33,7 +33,8 @@ _UNDEFINED_VARIABLE = re.compile(
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 _STATES_A_LIMIT = re.compile(
-    r"support(?!_level)|implemented|only applies|Expected \w+ argument|cannot emit this Relax operator",
+    r"support(?!_level)|implemented|only applies"
+    r"|Expected \w+ argument|cannot emit this Relax operator",
     re.IGNORECASE,
 )
 _FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: \([^()]* vs\. | is false)")

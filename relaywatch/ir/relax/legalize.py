@@ -21,10 +21,10 @@ _SKIPPED = ["relax.reshape"]
 
 def legalize(module: Any) -> Any:
     """Apply `LegalizeOps`. A call is left as it is, to run by its definition, if its rule raises or
-    gives another shape or element type than the operator does.
+    gives another shape than the operator does.
     """
     try:
-        return relax.transform.LegalizeOps(_rules(_unless_retyped), skip_ops=_SKIPPED)(module)
+        return relax.transform.LegalizeOps(_rules(_unless_reshaped), skip_ops=_SKIPPED)(module)
     except Exception:  # the rules are Python, and raise anything
         return relax.transform.LegalizeOps(_rules(_or_unchanged), skip_ops=_SKIPPED)(module)
 
@@ -36,17 +36,15 @@ def _rules(guard: Callable[[_Rule, Any, Any], Any]) -> dict[str, _Rule]:
     return {name: partial(guard, rule) for name, rule in rules.items()}
 
 
-def _unless_retyped(rule: _Rule, builder: Any, call: Any) -> Any:
+def _unless_reshaped(rule: _Rule, builder: Any, call: Any) -> Any:
     lowered = builder.normalize(rule(builder, call))
     pairs = zip(to_type(call.ty).leaves(), to_type(lowered.ty).leaves(), strict=False)
-    is_retyped = any(_contradict(*pair) for pair in pairs)
-    return call if is_retyped and is_defined(str(call.op.name)) else lowered
+    is_reshaped = any(_contradict(*pair) for pair in pairs)
+    return call if is_reshaped and is_defined(str(call.op.name)) else lowered
 
 
 def _contradict(first: Type, second: Type) -> bool:
-    """Whether no tensor has both types. A symbolic size may be written in several ways."""
-    if first.dtype and second.dtype and first.dtype != second.dtype:
-        return True
+    """Whether no tensor has both shapes. A symbolic size may be written in several ways."""
     if first.dims is None or second.dims is None:
         return False
     sizes = zip(first.dims, second.dims, strict=False)

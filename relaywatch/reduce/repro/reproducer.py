@@ -147,7 +147,6 @@ class ScriptMaker:
         script = replace(script, inputs=case.inputs, expected=expected, outputs=outputs)
         tolerance = (given.rtol, given.atol) if given else tolerance
         script = replace(script, tolerance=tolerance, calls=case.calls)
-        script = replace(script, compares_types=finding.kind is FindingKind.WRONG_SHAPE)
         yield from (replace(script, runner=runner) for runner in self._runners())
 
     def _title(self) -> str:

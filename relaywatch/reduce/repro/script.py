@@ -72,7 +72,6 @@ class ReproScript:
     expected: Sequence[Tensor] | None = None
     outputs: Sequence[int] | None = None  # the arguments that a kernel writes
     tolerance: tuple[float, float] = (0.0, 0.0)
-    compares_types: bool = False
     device: str = "cpu"
     may_raise: bool = False
     may_die: bool = False
@@ -222,8 +221,7 @@ def _main(script: ReproScript) -> str:
 def _same(script: ReproScript) -> str:
     dtypes = {tensor.dtype for tensor in script.expected or ()}
     if not any(map(is_float, dtypes)) and not any(script.tolerance):
-        same = "np.array_equal(actual, expected)"
-        return f"(actual.dtype == expected.dtype and {same})" if script.compares_types else same
+        return "np.array_equal(actual, expected)"
     is_native = all(
         dtype in np.sctypeDict and not dtype.startswith(("bf", "float8")) for dtype in dtypes
     )
