@@ -37,7 +37,7 @@ def compile_scheduled(kernel, apply):
 
 def watched_failure(kernel, apply):
     def compile_and_fail():
-        with pytest.raises(Exception, match="before"):
+        with pytest.raises(Exception, match=r"before|mismatched"):
             compile_scheduled(kernel, apply)
 
     return watched(compile_and_fail)
@@ -82,6 +82,17 @@ def test_a_primitive_that_leaves_a_buffer_undefined_is_blamed_and_not_the_pass_t
 
     report = watched_failure(kernel_of(x, last), apply)
     assert blame(report) == ("crash", "Schedule.reverse_compute_inline")
+
+
+def test_a_crash_on_an_ill_typed_kernel_names_the_step_that_left_it_so():
+    def pad(x):
+        return relax.op.nn.pad(x, [1, 1, 1, 1], "reflect")
+
+    lowered = relax.transform.LegalizeOps()(module_of(pad, ((3, 4), "float32")))
+    kernel = tvm.IRModule({"main": lowered["reflect_pad"].with_attr("global_symbol", "main")})
+    report = watched_failure(kernel, lambda sch: sch.cache_index("ReflectPadInput", "global"))
+    assert blame(report) == ("crash", "s_tir.StmtSimplify")
+    assert "s_tir.ConvertBlocksToOpaque had left arithmetic on int32 and" in report.culprit.reason
 
 
 def test_a_primitive_that_leaves_a_variable_undefined_is_blamed():

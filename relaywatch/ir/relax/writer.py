@@ -15,7 +15,7 @@ from relaywatch.data.tensors import Array
 from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.compat.arrays import aligned_copy, to_tvm
 from relaywatch.ir.compat.nodes import identity
-from relaywatch.ir.relax.nodes import rebuild, to_type
+from relaywatch.ir.relax.nodes import rebuild, replace_constants, to_type
 from relaywatch.ir.tir.nodes import kind_of, tir, to_dim
 
 
@@ -165,7 +165,8 @@ def _call_of_callee(builder: Any, value: Any, unused: Sequence[Any], name: str) 
     arguments = [*_variables(value), *unused]
     parameters = [relax.Var(f"p{n}", each.ty) for n, each in enumerate(arguments)]
     inside = {identity(a): p for a, p in reversed(list(zip(arguments, parameters, strict=True)))}
-    own = relax.BlockBuilder()
+    # Fusion takes a constant that two functions share for an error, and no saved module shows that.
+    own, value = relax.BlockBuilder(), replace_constants(value, lambda data: data)
     with own.function(name, parameters, private=True):
         with own.dataflow():
             result = own.emit_output(rebuild(value, lambda leaf: inside.get(identity(leaf), leaf)))

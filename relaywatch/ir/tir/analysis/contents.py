@@ -117,6 +117,13 @@ class KernelContents:
         return frozenset(map(self._dtype, [*self._all(*LOADS), *stored]))
 
     @cached_property
+    def mixed_operands(self) -> tuple[str, str] | None:
+        """The types of the operands of a sum or a product in which they differ, if there is one."""
+        nodes = self._all("Add", "Sub", "Mul")
+        pairs = ((self._dtype(self._at(n["a"])), self._dtype(self._at(n["b"]))) for n in nodes)
+        return min((pair for pair in pairs if all(pair) and pair[0] != pair[1]), default=None)
+
+    @cached_property
     def narrowest_rounding(self) -> str | None:
         """The least precise float type that any result is rounded to."""
         rounded = set()
