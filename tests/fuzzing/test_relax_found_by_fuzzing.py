@@ -95,6 +95,16 @@ def test_a_crash_on_an_ill_typed_kernel_names_the_step_that_left_it_so():
     assert "s_tir.ConvertBlocksToOpaque had left arithmetic on int32 and" in report.culprit.reason
 
 
+def test_a_buffer_with_too_few_strides_blames_no_later_pass_if_tvm_builds_it_rightly():
+    x, k = te.placeholder((8, 9), name="x"), te.reduce_axis((0, 2), "k")
+    pooled = te.compute((4, 3), lambda i, j: te.sum(x[i * 2 + k, j * 3 + k], k), name="pooled")
+    report = watched(
+        compile_scheduled, kernel_of(x, pooled), lambda sch: sch.cache_index("pooled", "global")
+    )
+    assert blame(report) == ("clean", None)
+    assert report.steps[1].skip_code == "not confirmed"
+
+
 def test_a_primitive_that_leaves_a_variable_undefined_is_blamed():
     x, k = te.placeholder((3,), name="x"), te.reduce_axis((0, 3), "k")
     total = te.compute((1,), lambda _: te.sum(x[k], k), name="total")

@@ -131,7 +131,7 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
         is_refused = recorded.is_refused and finding.status is Status.CRASH
         is_refused &= finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
         ending = Ending.REFUSED if is_refused else Ending.WRONG
-        cause = _cause(finding, recorded)
+        cause = _cause(report, finding, recorded)
         return replace(result, ending=ending, cause=cause, message=_message(finding))
     if report.verdict is Verdict.INCONCLUSIVE:
         why = _unchecked(seed, report.reason_code or SkipCode.UNKNOWN, report.reason or "")
@@ -139,9 +139,11 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
     return result
 
 
-def _cause(finding: Finding, recorded: forked.Recorded) -> Cause:
+def _cause(report: Report, finding: Finding, recorded: forked.Recorded) -> Cause:
     """`FoldConstant` applies the rules of `LegalizeOps` too, and a wrong rule is one bug."""
     name, text = finding.pass_name, finding.error_text or ""
+    if finding.kind is FindingKind.ILL_FORMED and finding.suspects:
+        name = report.steps[finding.suspects[0]].pass_name  # each later step only keeps it so
     in_lowering = finding.kind is FindingKind.RAISED and recorded.raised_in_lowering
     if name == "FoldConstant" and (in_lowering or finding.operator is not None):
         name = "LegalizeOps"

@@ -30,6 +30,7 @@ _NO_TOOLKIT = re.compile(
 _UNDEFINED_VARIABLE = re.compile(
     "cannot find variable|are used, but are not passed in|used before (its )?definition"
 )
+_STRIDES_OF_ANOTHER_RANK = "self->shape.size() == self->strides.size()"
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Oo]ut of memory")
 _MISSING_FUNCTION = re.compile(r"Cannot find (?:ffi::|Packed)Function (\S+)")
 _STATES_A_LIMIT = re.compile(
@@ -96,12 +97,14 @@ def _without_source(error: Exception) -> str:
 
 
 def is_kernels_own_fault(build_error: Exception) -> bool:
-    """Whether a failed build shows that the kernel is ill-formed, by using an undefined variable.
+    """Whether a failed build shows that the kernel is ill-formed.
 
+    It uses an undefined variable or buffer, or a buffer's strides do not match its shape.
     Any other failure may be a gap in RelayWatch's minimal lowering. TVM's verifier cannot tell the
     two apart, since it also rejects kernels from the middle of the stock pipelines.
     """
-    return _UNDEFINED_VARIABLE.search(str(build_error)) is not None
+    text = str(build_error)
+    return _UNDEFINED_VARIABLE.search(text) is not None or _STRIDES_OF_ANOTHER_RANK in text
 
 
 def is_out_of_memory(error: Exception) -> bool:
