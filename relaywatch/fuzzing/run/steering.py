@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -107,11 +108,10 @@ class Steering:
         """Return the seed of a program that the user's passes may change."""
         if self._examples and random.random() < 0.2:
             return self._varied(random)
-        if mentioned and random.random() < 0.7:
-            # Operators that are named close together are likely to be of one pattern.
-            near = mentioned[random.randrange(len(mentioned)) :][: random.randint(1, 5)]
-            names = random.sample(near, min(len(near), random.choice((1, 2, 2, 3))))
-            seed = _seed([*names, *self._companions(random, 0, 0, 0, 1)], random)
+        if mentioned and random.random() < 0.8:
+            names = random.choice(_neighbours(tuple(mentioned), random.choice((1, 2, 2, 2, 3, 4))))
+            names = (*random.sample(names, len(names)), *self._companions(random, 0, 0, 0, 1))
+            seed = _seed(names, random)
         elif random.random() < 0.5:
             seed = _seed(self._companions(random, 1, 2, 2, 3), random)
         else:
@@ -137,6 +137,13 @@ class Steering:
         seed = ProgramSeed.parse(random.choice(self._examples[change]))
         numbers = seed.numbers[:_MOST_VARIATIONS]
         return ProgramSeed(seed.operators, numbers, seed.form).varied(random.randrange(10_000))
+
+
+@cache
+def _neighbours(mentioned: tuple[str, ...], count: int) -> list[tuple[str, ...]]:
+    """The groups of operators that are named together, and so are likely to be of one pattern."""
+    groups = (mentioned[at : at + count] for at in range(len(mentioned)))
+    return sorted({tuple(sorted(set(group))) for group in groups})
 
 
 def _seed(names: Sequence[str], random: Random, form: Form = Form.GRAPH) -> ProgramSeed:

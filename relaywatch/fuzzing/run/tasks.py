@@ -28,7 +28,7 @@ from relaywatch.sweep.plan.files import files_under, packed, unpack
 from relaywatch.watch.publish import publish
 
 # Applying a pass takes a hundredth of the time of a check, so many are screened for each check.
-_SCREENED_AT_ONCE, _CHECKED_OF_THEM = 48, 6
+_SCREENED_AT_ONCE, _CHECKED_OF_THEM = 72, 6
 _SHRINK_SECONDS = 15
 _CHECKERS: list[Checker] = []  # this process's own, which stays warm between tasks
 
