@@ -65,6 +65,8 @@ def _main_operand(c: Choices) -> GeneratedTensor:
 
 def draw_arguments(c: Choices) -> dict[str, Any] | None:
     """Return arguments for a call by name, or None if none could suit the main operand."""
+    if c.operator.startswith("logical_") and c.x.dtype != "bool":
+        return None  # type inference takes any type, and the lowering refuses it
     for name, draw in _draws(c.operator, tuple(c.parameters.values())):
         c.name = name
         is_needed = c.parameters[c.name].is_required or c.name in ALWAYS_DRAWN

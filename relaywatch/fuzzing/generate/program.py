@@ -98,7 +98,7 @@ class _Wiring:
         rank = self._rank_of(operator)
         for _ in range(_ATTEMPTS_ON_NEW):
             dims = tensors.shape(random, rank, is_image=rank is not None)
-            dtype = random.choice(("float32", "int32", tensors.random_dtype(random)))
+            dtype = random.choice(("float32", "int32", "bool", tensors.random_dtype(random)))
             yield tensors.new(random, dims, dtype, constant_chance=0.06)
 
     def _like(

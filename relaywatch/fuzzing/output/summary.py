@@ -88,7 +88,11 @@ def summary(totals: Totals, folder: Path, width: int = PIPED_WIDTH) -> Text:
         rows.append(("known", f"{counted(known, 'bug')} that the baseline has"))
     for label, groups in (("refused", totals.refusals), ("not checked", totals.unchecked)):
         for group in sorted(groups, key=lambda each: -each.programs)[:_MOST_OTHERS]:
-            who = f" by {group.cause.pass_name}" if label == "refused" else ""
+            who = (
+                f" by {group.cause.pass_name}"
+                if group.cause.pass_name and label == "refused"
+                else ""
+            )
             rows.append((label, f"{group.programs:,}{who}: {wording.message(group)}"))
     lines += table(rows, width)
     if folder.exists():

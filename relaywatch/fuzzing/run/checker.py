@@ -13,7 +13,7 @@ from typing import TypeVar
 from relaywatch import options
 from relaywatch.errors import RelayWatchError, brief
 from relaywatch.execute.pool import Pool
-from relaywatch.fuzzing.generate.seeds import ProgramSeed
+from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.fuzzing.request import Subject
 from relaywatch.fuzzing.results.programs import Cause, Ending, ProgramResult
 from relaywatch.fuzzing.run import forked
@@ -123,7 +123,8 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
         if step.kind in (StepKind.PASS, StepKind.SCHEDULE) and step.pass_name != "sequential":
             has_changed = step.status is not Status.UNCHANGED
             passes[step.pass_name] = passes.get(step.pass_name, False) or has_changed
-    changes = tuple(name for name, has_changed in passes.items() if has_changed)
+    # Nearly every kernel is changed by its primitives, so there is nothing to learn from that.
+    changes = tuple(name for name in passes if passes[name] and seed.form is not Form.KERNEL)
     result = ProgramResult(
         seed, Ending.CLEAN, recorded.operators, passes, changes, digest=recorded.digest
     )
@@ -135,7 +136,9 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
         return replace(result, ending=ending, cause=cause, message=_message(finding))
     if report.verdict is Verdict.INCONCLUSIVE:
         why = _unchecked(seed, report.reason_code or SkipCode.UNKNOWN, report.reason or "")
-        return replace(result, ending=why.ending, cause=why.cause, message=why.message)
+        is_refused = recorded.is_refused and report.reason_code is SkipCode.COMPILE_FAILED
+        ending = Ending.REFUSED if is_refused else Ending.UNCHECKED
+        return replace(result, ending=ending, cause=why.cause, message=why.message)
     return result
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.fuzzing.results.folder import Learnt
@@ -96,8 +97,8 @@ class Steering:
             return self._of_any_operator(generator, random)
 
         def worth(seed: ProgramSeed) -> float:
-            passes = (each.name for each, _ in stock_passes(generator, seed))
-            return min(map(self._use, (*seed.operators, *passes)))
+            passes = [self._use(each.name) for each, _ in stock_passes(generator, seed)]
+            return min(map(self._use, seed.operators)) * fmean(passes or [self._use(seed.form)])
 
         seeds = [candidate() for _ in range(_CANDIDATES)]
         return random.choices(seeds, [worth(seed) for seed in seeds])[0]
