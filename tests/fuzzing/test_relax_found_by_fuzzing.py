@@ -54,6 +54,13 @@ def test_a_result_that_its_lowering_widens_is_not_taken_to_differ_from_run_to_ru
     assert (report.verdict, report.warnings) == ("clean", ())
 
 
+def test_a_right_pass_is_not_blamed_for_what_reads_a_widened_result():
+    def module(order):
+        return module_of(lambda x: relax.op.add(*[x, relax.op.mean(x)][::order]), ((4,), "int32"))
+
+    assert compare(module(1), module(-1), effort="quick").verdict == "clean"
+
+
 def test_a_lowering_that_gives_another_shape_than_its_operator_is_blamed():
     module = module_of(lambda x: relax.op.median(x, keepdims=True), ((3, 5), "float32"))
     report = watched(relax.transform.LegalizeOps(), module)

@@ -164,8 +164,7 @@ def varying(snapshot: SnapshotRuns, slot: Slot, *, is_thorough: bool = False) ->
             return np.ones(first.shape, bool)
         if again != first and _is_same_but_for_rounding(first, second):
             return None  # as with an atomic sum
-    mask = differs(first.array, second.array) if first != second else None
-    return mask if mask is not None and mask.any() else None
+    return None if first == second else differs(first.array, second.array)
 
 
 def by_arithmetic(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
@@ -176,10 +175,8 @@ def by_arithmetic(snapshot: SnapshotRuns, slot: Slot) -> Array | None:
 
 
 def _is_same_but_for_rounding(first: Tensor, second: Tensor) -> bool:
-    if first == second or first.shape != second.shape:
+    if first == second or first.shape != second.shape or not is_float(first.dtype):
         return first == second
-    if not is_float(first.dtype):  # a lowering may widen what the operator's probe gave as declared
-        return np.array_equal(first.array, second.array)
     has_same_classes = np.array_equal(classes(first.array), classes(second.array))
     return has_same_classes and distance(second.array, first.array) <= floor(first.dtype)
 

@@ -110,6 +110,8 @@ def _unchecked(seed: ProgramSeed, code: SkipCode, why: str, pass_name: str = "")
 
 def _unfinished(seed: ProgramSeed, failure: TaskFailed, folder: Path) -> ProgramResult:
     if not holds_a_run(folder):
+        if failure.end is TaskEnd.DIED:  # in type inference, so there is no program
+            return ProgramResult(seed, Ending.PASSED_OVER)
         return _unchecked(seed, SkipCode.NOT_RECORDED, f"while the program is made, {failure}")
     modules = read_journal(RunFolder(folder)).recording.modules
     name = next((step.pass_name for module in modules for step in module.steps[-1:]), "")

@@ -37,7 +37,7 @@ def _rules(guard: Callable[[_Rule, Any, Any], Any]) -> dict[str, _Rule]:
 
 
 def _unless_reshaped(rule: _Rule, builder: Any, call: Any) -> Any:
-    lowered = builder.normalize(rule(builder, call))
+    lowered = _in_declared_types(rule, builder, call)
     pairs = zip(to_type(call.ty).leaves(), to_type(lowered.ty).leaves(), strict=False)
     is_reshaped = any(_contradict(*pair) for pair in pairs)
     return call if is_reshaped and is_defined(str(call.op.name)) else lowered
@@ -54,7 +54,7 @@ def _contradict(first: Type, second: Type) -> bool:
 
 def _or_unchanged(rule: _Rule, builder: Any, call: Any) -> Any:
     try:
-        lowered = builder.normalize(rule(builder, call))
+        lowered = _in_declared_types(rule, builder, call)
     except Exception:
         return call
     # A result of another type would make the operators that use it raise.
@@ -64,7 +64,6 @@ def _or_unchanged(rule: _Rule, builder: Any, call: Any) -> Any:
 def _own_rules() -> dict[str, _Rule]:
     return {
         "relax.nn.conv2d": _conv2d,
-        "relax.nn.batch_norm": _batch_norm,
         "relax.ewise_fma": _fused_multiply_add,
         "relax.wrap_param": lambda _, call: relax.op.astype(call.args[0], call.attrs.dtype),
         "relax.builtin.stop_lift_params": lambda _, call: call.args[0],
@@ -79,17 +78,21 @@ def _stock(builder: Any, call: Any) -> Any:
     return _stock_rule(call.op.name)(builder, call)
 
 
-def _batch_norm(builder: Any, call: Any) -> Any:
-    """TVM's own lowering gives float32 for a narrower type, and so breaks what uses the result."""
-    lowered = builder.normalize(_stock(builder, call))
-    wanted = [str(field.dtype) for field in call.ty.fields]
-    if [str(field.dtype) for field in lowered.ty.fields] == wanted:
+def _in_declared_types(rule: _Rule, builder: Any, call: Any) -> Any:
+    """Apply a rule, and cast what it gives, since a result of another type breaks what uses it.
+
+    TVM's own rules give float32 for a narrower `batch_norm`, and int64 for a mean of integers.
+    """
+    lowered = builder.normalize(rule(builder, call))
+    wanted, given = ([leaf.dtype for leaf in to_type(each.ty).leaves()] for each in (call, lowered))
+    if wanted == given or len(wanted) != len(given) or not all((*wanted, *given)):
         return lowered
     results = builder.emit(lowered)
+    if to_type(lowered.ty).kind != "tuple":
+        return builder.normalize(builder.call_te(topi.cast, results, wanted[0]))
     items = [builder.emit(relax.TupleGetItem(results, index)) for index in range(len(wanted))]
-    return relax.Tuple(
-        [builder.emit_te(topi.cast, *pair) for pair in zip(items, wanted, strict=True)]
-    )
+    casts = [builder.emit_te(topi.cast, *pair) for pair in zip(items, wanted, strict=True)]
+    return builder.normalize(relax.Tuple(casts))
 
 
 def _fused_multiply_add(builder: Any, call: Any) -> Any:
