@@ -11,6 +11,7 @@ from typing import Any
 from relaywatch.errors import UsageError
 from relaywatch.ir import building
 from relaywatch.ir.compat.registry import function_names
+from relaywatch.ir.passes.constructors import Origin, remember
 from relaywatch.models.frameworks import failing_as
 from relaywatch.models.user_code import guess, users_value
 
@@ -26,7 +27,7 @@ def pass_maker(text: str) -> Callable[[], Any]:
     def make() -> Any:
         if building.is_pass(found) or (source and "(" not in text):
             return as_pass(found, attribute)
-        return found(*arguments, **keywords)
+        return _made_by(found, arguments, keywords) if source else found(*arguments, **keywords)
 
     with failing_as(f"Bad --passes: cannot make {text}", _EXAMPLE):
         if not building.is_pass(make()):
@@ -38,7 +39,17 @@ def as_pass(value: Any, name: str) -> Any:
     """Return a pass, given that pass, a function from module to module, or what makes the pass."""
     if building.is_pass(value):
         return value
-    return building.function_as_pass(value, name) if _takes_one_argument(value) else value()
+    if _takes_one_argument(value):
+        return building.function_as_pass(value, name)
+    return _made_by(value, [], {})
+
+
+def _made_by(factory: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Call the user's factory. A reduction can repeat that, though the pass may be a closure."""
+    made = factory(*arguments, **keywords)
+    if inspect.isfunction(factory) and building.is_pass(made):
+        remember(made.info, Origin(factory, arguments, keywords), by_tvm=False)
+    return made
 
 
 def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:

@@ -9,7 +9,6 @@ loads the pass from a file that names no operator, as if it were written in C++.
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -30,7 +29,7 @@ def fuzz(source, rule, seed, out):
         for line in process.stderr:
             if line.startswith(b"RelayWatch: found") and found is None and rule:
                 found = time.monotonic() - started
-                process.send_signal(signal.SIGINT)
+                process.terminate()
     return found, json.loads((out / "fuzz.json").read_text())
 
 

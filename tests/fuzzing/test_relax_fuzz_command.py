@@ -11,6 +11,8 @@ import pytest
 from support.dask_cluster import dask_cluster
 from support.watching import run_cli
 
+from relaywatch import open_run
+
 pytestmark = pytest.mark.slow
 
 MINE = ["--passes", "mine.py:Mine", "--jobs", "1", "--effort", "quick"]
@@ -80,6 +82,14 @@ def test_dask_workers_are_sent_the_pass_and_send_back_a_script_that_fails_here(s
     [bug] = found["bugs"]
     assert (code, bug["cause"]["pass"]) == (1, "Mine")
     assert fails_without_relaywatch(Path("far", bug["run_folder"], "repro.py"))
+
+
+def test_a_pass_that_a_factory_makes_from_closures_is_made_again_and_its_bug_is_shrunk():
+    rules = Path(__file__).parents[1] / "support" / "relax_rewrite_rules.py"
+    passes = f"--passes={rules}:simplify('repeat_as_tile')"
+    _, replayed, _ = fuzz(passes, "--replay", "repeat,exp,add:14", "--out", "run")
+    assert replayed["culprit"]["pass"] == "Simplify"
+    assert open_run("run").reduce().ops == ("relax.repeat",)
 
 
 def test_by_default_stock_passes_and_schedules_are_checked_through_the_compile():

@@ -139,7 +139,7 @@ def _checked(checker: Checker, screened: ProgramResult, known: set[Cause]) -> Pr
         result, report = checker.check(screened.seed, folder)
         result = replace(result, changes=screened.changes or result.changes)
         cause = result.cause
-        if cause and cause.op and (operators := screened.rewritten.get(cause.pass_name)):
+        if cause and not cause.error and (operators := screened.rewritten.get(cause.pass_name)):
             # The first wrong tensor is often only one that reads what the pass rewrote.
             result = replace(result, cause=replace(cause, op=operators))
         if report and result.cause and result.ending is Ending.WRONG and result.cause not in known:
