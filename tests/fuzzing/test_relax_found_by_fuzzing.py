@@ -6,10 +6,14 @@ from functools import partial
 
 import pytest
 import tvm
+from support.relax_rewrite_rules import simplify
 from support.watching import blame, watched
 from tvm import relax, te
 
 from relaywatch import FindingKind, compare
+from relaywatch.fuzzing.generate.program import generate
+from relaywatch.fuzzing.generate.seeds import ProgramSeed
+from relaywatch.fuzzing.run.forked import generator
 from relaywatch.ir.schedules import schedule_class
 
 pytestmark = pytest.mark.skipif(
@@ -154,3 +158,11 @@ def test_a_kernel_is_not_shrunk_until_it_reads_out_of_bounds():
     reduction = report.reduce()
     assert script_fails(reduction)
     assert reduction.shapes[0][2] == 6
+
+
+def test_the_search_does_not_solve_for_an_inner_tensor_that_is_infinite():
+    seed = ProgramSeed.parse("multiply,right_shift,divide,nn.softmax:13932")
+    module = generate(generator(), seed).module
+    report = watched(simplify(), module, effort="standard", seed=361424452)
+    assert report.reason_code != "internal error"
+    assert report.coverage.functions[0].searched > 0

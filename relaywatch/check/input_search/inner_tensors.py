@@ -104,6 +104,8 @@ class InnerTensors:
             if any(each.shape != bias.shape for each in results):
                 return None
             matrix = np.concatenate([_rows(each - bias, axis) for each in results])[:width] / _HOT
+            if not np.isfinite(matrix).all():
+                return None
             if self._is_close(_rows(usual - bias, axis), _rows(self._ordinary, axis) @ matrix):
                 return _LinearMap(axis, matrix, bias)
         return None

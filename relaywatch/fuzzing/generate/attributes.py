@@ -67,7 +67,7 @@ def _bounds(c: Choices) -> list[int]:
     is_end, found = c.name == "end", []
     for axis, stride in zip(c["axes"], c["strides"] or [1] * len(c["axes"]), strict=True):
         length = c.x.shape[axis]
-        low = c.one_of(0, 0, 1, length // 2, -length, -2)
+        low = c.one_of(0, -length - 1, 1, length // 2, -length, -2)
         high = c.one_of(length, length, length - 1, (length + 1) // 2, -1, length + 3, 2**31 - 1)
         found.append(high if is_end == (stride > 0) else low)
     return found

@@ -29,6 +29,7 @@ from relaywatch.watch.publish import publish
 
 # Applying a pass takes a hundredth of the time of a check, so many are screened for each check.
 _SCREENED_AT_ONCE, _CHECKED_OF_THEM = 72, 6
+_CHANGED_FOR_ANOTHER_CHECK = 18  # where passes change most programs, screening finds little
 _SHRINK_SECONDS = 15
 _CHECKERS: list[Checker] = []  # this process's own, which stays warm between tasks
 
@@ -127,10 +128,11 @@ def _candidates(
         screened = checker.screen(seeds)
         changed = [result for result in screened if result.changes]
         yield from ((result, False) for result in screened if not result.changes)
+        least = 1 + len(changed) // _CHANGED_FOR_ANOTHER_CHECK
         for number in range(len(changed)):  # each check makes the like of it less new
             changed.remove(best := max(changed, key=lambda each: steering.novelty(each.changes)))
             is_new = number < _CHECKED_OF_THEM and steering.is_seldom_checked(best.changes)
-            yield best, number == 0 or is_new
+            yield best, number < least or is_new
 
 
 def _checked(checker: Checker, screened: ProgramResult, known: set[Cause]) -> ProgramResult:
