@@ -14,6 +14,8 @@ from relaywatch.judge.rule import APPROXIMATION_MARGIN, Precision, Ruling, Widen
 from relaywatch.results import Status
 
 _CANCELLED = floor("float64").worst
+# No wider type can show that a float64 sum cancels. This is still well under float32's rounding.
+_FLOAT64_ROOM = 100_000
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ def _is_close(lowered: Array, want: Array) -> bool:
     is_finite = np.isfinite(lowered).all() and np.isfinite(want).all()
     if not (is_finite or np.array_equal(classes(lowered), classes(want))):
         return False
-    least = floor("float64" if dtype == "float64" else "float32") * APPROXIMATION_MARGIN
-    return distance(lowered, want) <= least | floor(dtype)
+    least = floor("float64") * _FLOAT64_ROOM if dtype == "float64" else floor("float32")
+    return distance(lowered, want) <= least * APPROXIMATION_MARGIN | floor(dtype)
 
 
 def _is_lost_in_float64(lowered: Array, want: Array) -> Array:

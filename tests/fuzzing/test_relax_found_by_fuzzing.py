@@ -4,6 +4,7 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import tvm
 from support.relax_rewrite_rules import simplify
@@ -166,3 +167,10 @@ def test_the_search_does_not_solve_for_an_inner_tensor_that_is_infinite():
     report = watched(simplify(), module, effort="standard", seed=361424452)
     assert report.reason_code != "internal error"
     assert report.coverage.functions[0].searched > 0
+
+
+def test_a_float64_sum_that_cancels_in_another_order_is_no_wrong_lowering():
+    values = np.random.default_rng(0).normal(size=(3, 8))
+    values -= values.mean() - 1e-5
+    module = module_of(relax.op.mean, ((3, 8), "float64"))
+    assert blame(watched(relax.transform.LegalizeOps(), module, inputs=[values])) == ("clean", None)
