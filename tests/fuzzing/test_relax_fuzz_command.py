@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,8 @@ def source():
 def test_a_bug_is_kept_at_ctrl_c_resumed_replayed_known_and_then_fixed(source):
     command = [sys.executable, "-m", "relaywatch", "fuzz", *MINE, "--out", "night"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as first:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, preexec_fn=heed, **pipes) as first:
         assert any("found Mine on subtract" in line for line in first.stderr)
         first.send_signal(signal.SIGINT)
         assert "the same command with --out night" in first.communicate()[0]
