@@ -14,8 +14,6 @@ from relaywatch.judge.rule import APPROXIMATION_MARGIN, Precision, Ruling, Widen
 from relaywatch.results import Status
 
 _CANCELLED = floor("float64").worst
-# No wider type can show that a float64 sum cancels. This is still well under float32's rounding.
-_FLOAT64_ROOM = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,8 @@ class Exact:
     lowered: Array | None  # None if no kernel could be widened
     is_complete: bool
     precision: Precision
+    # The definition on perturbed float64 arguments, since no wider type shows how much they cancel.
+    perturbed: Sequence[Array] = ()
 
 
 def rule_on_lowering(lowered: Array, defined: Array, exact: Callable[[], Exact]) -> Ruling:
@@ -42,7 +42,7 @@ def rule_on_lowering(lowered: Array, defined: Array, exact: Callable[[], Exact])
     undefined = np.ma.getmaskarray(defined) | np.ma.getmaskarray(wide.defined)
     undefined |= _is_lost_in_float64(lowered, want)
     truth = np.ma.getdata(wide.defined)
-    evidence = _Evidence(undefined, truth, wide.lowered, wide.is_complete, truth)
+    evidence = _Evidence(undefined, truth, wide.lowered, wide.is_complete, truth, wide.perturbed)
     ruling = rule(want, lowered, wide.precision, evidence)
     if ruling.status is Status.DRIFT and wide.lowered is not None:
         # A literal such as 1/3 stays rounded in float64, and a formula that amplifies the rounding
@@ -61,8 +61,8 @@ def _is_close(lowered: Array, want: Array) -> bool:
     is_finite = np.isfinite(lowered).all() and np.isfinite(want).all()
     if not (is_finite or np.array_equal(classes(lowered), classes(want))):
         return False
-    least = floor("float64") * _FLOAT64_ROOM if dtype == "float64" else floor("float32")
-    return distance(lowered, want) <= least * APPROXIMATION_MARGIN | floor(dtype)
+    least = floor("float64" if dtype == "float64" else "float32") * APPROXIMATION_MARGIN
+    return distance(lowered, want) <= least | floor(dtype)
 
 
 def _is_lost_in_float64(lowered: Array, want: Array) -> Array:
@@ -79,6 +79,7 @@ class _Evidence:
     after: Array | None
     is_complete: bool
     truth: Array | None
+    moved: Sequence[Array]
 
     def undefined(self) -> Array | None:
         return self.open_elements
@@ -93,7 +94,7 @@ class _Evidence:
         return self.truth
 
     def perturbed(self) -> Sequence[Array]:
-        return ()
+        return self.moved
 
     def barely_perturbed(self) -> Sequence[Array]:
         return ()

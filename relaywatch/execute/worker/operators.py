@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -28,8 +29,9 @@ from relaywatch.errors import Unsupported, brief
 from relaywatch.execute.failure import Failed, FailureKind
 from relaywatch.execute.worker.dispatcher import Dispatcher
 from relaywatch.execute.worker.kernels import KernelRunner
+from relaywatch.execute.worker.perturb import PERTURBATIONS, perturbed_tensor
 from relaywatch.ir.compat.arrays import aligned_copy, aligned_empty
-from relaywatch.ir.compat.values import arrays_in
+from relaywatch.ir.compat.values import arrays_in, with_arrays
 from relaywatch.judge.definition import Exact, rule_on_lowering
 from relaywatch.judge.metrics import figures
 from relaywatch.judge.rule import Precision
@@ -253,10 +255,24 @@ class OperatorDispatcher(Dispatcher):
         rounded = narrowest(each.dtype for each in run.constants if not each.is_exact)
         computed = narrowest([run.narrowest, *(a.dtype.name for a in (*inputs, *outputs))])
         precision = Precision(computed, rounded, rounded is not None)
+        moved = self._perturbed(operator, arguments, outputs) if computed == "float64" else []
+        is_widened, is_complete = run.widened_kernels > 0, not run.narrow_kernels
         return [
-            Exact(want, got if run.widened_kernels else None, not run.narrow_kernels, precision)
-            for want, got in zip(defined, lowered, strict=True)
+            Exact(want, got if is_widened else None, is_complete, precision, perturbed)
+            for want, got, *perturbed in zip(defined, lowered, *moved, strict=True)
         ]
+
+    def _perturbed(
+        self, operator: Operator, arguments: Sequence[Any], outputs: Sequence[Array]
+    ) -> list[list[Array]]:
+        """The definition's results, for each way to move the arguments by a rounding error."""
+        tensors, results = list(map(Tensor.of, arrays_in(tuple(arguments)))), []
+        for number in PERTURBATIONS:
+            arrays = (perturbed_tensor(t, Variation(perturbation=number)).array for t in tensors)
+            with self.building(), suppress(NoDefinition):
+                defined = self._evaluate(operator, with_arrays(tuple(arguments), arrays), outputs)
+                results.append(list(map(np.ma.getdata, defined)))
+        return results
 
 
 def _item(results: Callable[[], Sequence[Exact]], index: int) -> Exact:
