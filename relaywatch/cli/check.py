@@ -95,7 +95,7 @@ def command(
     jobs: watch.Jobs = None,
     no_cache: watch.NoCache = False,
     memory: watch.Memory = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: watch.Json = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show what the framework and the importer print.")
     ] = False,

@@ -34,7 +34,7 @@ def command(
     jobs: watch.Jobs = None,
     no_cache: watch.NoCache = False,
     memory: watch.Memory = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: watch.Json = False,
 ) -> None:
     """Check that B gives the results of A. Of a run folder, the last snapshot is taken."""
     from relaywatch import options

@@ -56,10 +56,8 @@ def command(
         Path | None,
         typer.Option(metavar="OLD", help="Try earlier results again, and fail only on new bugs."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    as_json: watch.Json = False,
+    scheduler: watch.Scheduler = None,
     jobs: Annotated[
         int | None,
         typer.Option(help="The most programs at a time. Default: one per core or Dask thread."),

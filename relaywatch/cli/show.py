@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from relaywatch.cli import watch_options as watch
 from relaywatch.cli.output import step_named
 from relaywatch.errors import UsageError
 from relaywatch.report.text import terminal
@@ -23,7 +24,7 @@ def command(
     steps: Annotated[
         bool, typer.Option("--steps", help="List every step that changed the module.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: watch.Json = False,
     ir: Annotated[
         str | None,
         typer.Option(

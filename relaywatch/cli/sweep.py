@@ -50,10 +50,8 @@ def command(
         typer.Option(metavar="OLD_SWEEP", help="Show what has changed, and fail only on the new."),
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    as_json: watch.Json = False,
+    scheduler: watch.Scheduler = None,
     jobs: Annotated[
         int | None,
         typer.Option(help="The most runs at a time. Default: one per core, or per Dask thread."),

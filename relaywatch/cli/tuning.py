@@ -79,7 +79,7 @@ def command(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Check the records on this Dask cluster.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: watch.Json = False,
 ) -> None:
     """Check each schedule of a tuning log against the unscheduled kernel, or compare two logs."""
     from relaywatch import options

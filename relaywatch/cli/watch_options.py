@@ -1,4 +1,4 @@
-"""The arguments of `RelayWatch()`, as options that several commands share."""
+"""The options that several commands share. Most are arguments of `RelayWatch()`."""
 
 from __future__ import annotations
 
@@ -93,3 +93,5 @@ Reference = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="The expected outputs for --inputs, as .npy or .npz."),
 ]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -149,6 +149,12 @@ class RunFolder:
             self.manifest.write(name, content, will_grow=name == JOURNAL)
             return True
         return False
+
+    def add_files(self, files: Mapping[str, bytes]) -> None:
+        """Write the files of a run that was made elsewhere. Raises `UsageError` if it cannot."""
+        for name in sorted(files.keys() - {MANIFEST}):
+            if not self.write(name, files[name]):
+                raise UsageError(f"Cannot write into {self.path}: {self.error}.")
 
     def write_source(self, blob: Blob) -> None:
         """Save a graph's or a kernel's JSON, unless it is there already."""

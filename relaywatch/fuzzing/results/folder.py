@@ -17,9 +17,18 @@ from relaywatch.runfolder.files import make_dated_folder
 from relaywatch.runfolder.folder import RUNS, RunFolder
 from relaywatch.runfolder.manifest import MANIFEST, Manifest, not_ours
 from relaywatch.sweep.plan.files import packed
-from relaywatch.sweep.results.folder import FORMAT, INDEX, encoded, file_name, locked, read_saved
+from relaywatch.sweep.results.folder import (
+    FORMAT,
+    INDEX,
+    encoded,
+    file_name,
+    locked,
+    read_saved,
+    reading,
+)
 
 MARKER, RESULTS, STATE, BUGS = ".relaywatch-fuzz", "fuzz.json", "state.json", "bugs"
+_REMEDY = f"Give a folder that `relaywatch fuzz` wrote, or its {RESULTS}."
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class FuzzFolder:
         """Return what an earlier run left here, if there was one."""
         if not (self.path / STATE).exists() or not (self.path / RESULTS).exists():
             return None
-        with _reading(self.path / STATE):
+        with reading(self.path / STATE, _REMEDY):
             state = from_json(State, read_saved(self.path / STATE), "the state")
         return open_totals(self.path), state
 
@@ -70,11 +79,8 @@ class FuzzFolder:
 
     def write_run(self, place: str, files: Mapping[str, bytes]) -> None:
         """Add files to a bug's run folder."""
-        folder = RunFolder(self.path / place)
-        folder.path.mkdir(parents=True, exist_ok=True)
-        for name in sorted(files.keys() - {MANIFEST}):
-            if not folder.write(name, files[name]):
-                raise UsageError(f"Cannot write into {folder.path}: {folder.error}.")
+        (self.path / place).mkdir(parents=True, exist_ok=True)
+        RunFolder(self.path / place).add_files(files)
 
     def read_run(self, place: str) -> dict[str, bytes]:
         """Return the files that RelayWatch wrote in a bug's run folder."""
@@ -119,21 +125,9 @@ def opened(out: Path | None) -> Iterator[FuzzFolder]:
 def open_totals(path: Path) -> Totals:
     """Read saved results, given their folder, their `fuzz.json`, or what `--json` printed."""
     file = path / RESULTS if path.is_dir() else path
-    with _reading(file):
+    with reading(file, _REMEDY):
         saved = read_saved(file)
         if "programs" not in saved:
             raise ValueError("it is not from `relaywatch fuzz`")
         totals: Totals = from_json(Totals, saved, "the results")
     return totals
-
-
-@contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RecursionError) as error:
-        why = error.strerror if isinstance(error, OSError) else error
-        raise UsageError(
-            f"Cannot read {file}: {why}. Give a folder that `relaywatch fuzz` wrote, or its "
-            f"{RESULTS}."
-        ) from error

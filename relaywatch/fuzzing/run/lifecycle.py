@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from time import monotonic
 
 from relaywatch.cluster import run_tasks
@@ -21,6 +20,7 @@ from relaywatch.fuzzing.run.forked import generator
 from relaywatch.fuzzing.run.scheduler import FuzzRunner, Results, Task
 from relaywatch.fuzzing.run.tasks import Reduce, Reduced, perform
 from relaywatch.ir.compat import versions
+from relaywatch.sweep.results.folder import require_apart
 from relaywatch.sweep.run.lifecycle import until_interrupted
 from relaywatch.sweep.run.scheduler import fingerprint_of
 
@@ -38,7 +38,10 @@ class Fuzzed:
 
 def fuzz(request: FuzzRequest, run: Callable[[Iterator[Task]], Results] | None = None) -> Fuzzed:
     """Fuzz until a limit or Ctrl-C. `run` does the tasks, by default on processes of their own."""
-    baseline = _baseline(request)
+    baseline = None
+    if request.baseline is not None:
+        require_apart(request.baseline, request.out, RESULTS)
+        baseline = open_totals(request.baseline)
     try:
         with opened(request.out) as folder:
             return _fuzz_into(folder, request, baseline, run or partial(_on_processes, request))
@@ -99,18 +102,6 @@ def _resumed(folder: FuzzFolder, request: FuzzRequest) -> tuple[Totals, State, t
         )
     folder.discard_runs(old_totals.bugs)
     return totals, state, () if request.is_fresh else old_totals.bugs
-
-
-def _baseline(request: FuzzRequest) -> Totals | None:
-    if (path := request.baseline) is None:
-        return None
-    out: Path | None = request.out and request.out.resolve()
-    if out and path.resolve() in (out, out / RESULTS):
-        raise UsageError(
-            f"--out would overwrite the baseline {path}. Give another --out, or copy its "
-            f"{RESULTS} and give the copy as --baseline."
-        )
-    return open_totals(path)
 
 
 def _on_processes(request: FuzzRequest, tasks: Iterator[Task]) -> Results:

@@ -78,10 +78,7 @@ class SweepFolder:
 
     def add_files(self, run: SweepRun, log: str, files: Mapping[str, bytes]) -> None:
         """Write the run's log, and the run folder that another machine has sent back."""
-        folder = RunFolder(self.path / self.place_of(run))
-        for name in sorted(files.keys() - {MANIFEST}):
-            if not folder.write(name, files[name]):
-                raise UsageError(f"Cannot write into {folder.path}: {folder.error}.")
+        RunFolder(self.path / self.place_of(run)).add_files(files)
         self._own_files(run).write(LOG, encoded(LOG_START + log))
 
     def keep(self, run: SweepRun, fingerprint: str) -> None:
@@ -182,15 +179,29 @@ def encoded(text: str) -> bytes:
 def open_sweep(path: Path) -> Sweep:
     """Read a saved sweep, given its folder, its `sweep.json`, or what `--json` printed."""
     file = path / RESULTS if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
-    try:
+    remedy = f"Give the folder of a sweep that has ended, or its {RESULTS}."
+    with reading(f"the sweep {file}", remedy):
         sweep: Sweep = from_json(Sweep, read_saved(file), "the sweep")
+    return sweep
+
+
+@contextmanager
+def reading(what: str | Path, remedy: str) -> Iterator[None]:
+    """Raise `UsageError` in place of any error from reading saved results."""
+    try:
+        yield
     except (OSError, ValueError, RecursionError) as error:
         why = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"Cannot read {what}: {why}. {remedy}") from error
+
+
+def require_apart(baseline: Path, out: Path | None, results: str) -> None:
+    """Raise `UsageError` if the baseline is `out`, or the file `results` in it."""
+    if out and baseline.resolve() in (out.resolve(), out.resolve() / results):
         raise UsageError(
-            f"Cannot read the sweep {file}: {why}. Give the folder of a sweep that has ended, "
-            f"or its {RESULTS}."
-        ) from error
-    return sweep
+            f"--out would overwrite the baseline {baseline}. Give another --out, or copy its "
+            f"{results} and give the copy as --baseline."
+        )
 
 
 def read_saved(file: Path) -> dict[str, Any]:

@@ -21,7 +21,14 @@ from relaywatch.sweep.plan.discover import FoundModels, find_models
 from relaywatch.sweep.plan.files import digest
 from relaywatch.sweep.request import SweepRequest
 from relaywatch.sweep.results import baseline
-from relaywatch.sweep.results.folder import INDEX, RESULTS, encoded, open_sweep, opened
+from relaywatch.sweep.results.folder import (
+    INDEX,
+    RESULTS,
+    encoded,
+    open_sweep,
+    opened,
+    require_apart,
+)
 from relaywatch.sweep.results.runs import Sweep, require_each_checked
 from relaywatch.sweep.run.scheduler import SweepRunner
 
@@ -29,7 +36,10 @@ from relaywatch.sweep.run.scheduler import SweepRunner
 def sweep_into_folder(request: SweepRequest) -> tuple[Sweep, Path]:
     """Do the work of `run_sweep`. The results are written even if a run raises."""
     found = find_models(request.models, set(request.common.files))
-    old = _baseline(request)
+    old = None
+    if request.baseline is not None:
+        require_apart(request.baseline, request.out, RESULTS)
+        old = open_sweep(request.baseline)
     if request.junit is not None:
         if request.junit.is_dir():
             raise UsageError(
@@ -61,17 +71,6 @@ def _write_junit(file: Path, sweep: Sweep) -> None:
         file.write_text(exports.as_junit(sweep), encoding="utf-8")
     else:
         write_atomically(file, encoded(exports.as_junit(sweep)))
-
-
-def _baseline(request: SweepRequest) -> Sweep | None:
-    if (path := request.baseline) is None:
-        return None
-    if request.out and path.resolve() in (request.out.resolve(), request.out.resolve() / RESULTS):
-        raise UsageError(
-            f"--out would overwrite the baseline {path}. Give another --out, or copy its "
-            f"{RESULTS} and give the copy as --baseline."
-        )
-    return open_sweep(path)
 
 
 def _announce(request: SweepRequest, found: FoundModels, runner: SweepRunner, folder: Path) -> None:
