@@ -16,7 +16,6 @@ from relaywatch.check.steps.outcome import Outcome, crashed, skipped, worst
 from relaywatch.data.device import Device
 from relaywatch.data.recording import CODEGEN, Interruption, RecordedStep, Skip
 from relaywatch.data.snapshot import Snapshot
-from relaywatch.execute.jobs import FindMixedOperands
 from relaywatch.results import (
     Coverage,
     FindingKind,
@@ -68,7 +67,6 @@ def check_module(
     steps = list(_checked_steps(plan, results.outcomes(), unchecked_reason or NOT_REACHED))
     if stray_error is not None:
         steps = _with_codegen_crash(context, plan, steps, stray_error)
-    steps = [_with_ill_typed_source(context, steps, at) for at in range(len(steps))]
     steps = [_with_suspects(steps, at, results) for at in range(len(steps))]
     device = plan.device if entries.chosen else None
     coverage = results.coverage()
@@ -76,26 +74,6 @@ def check_module(
     context.simulated.clear()
     coverage = replace(coverage, kernels_simulated=simulated)
     return CheckedModule(steps, device, unchecked_reason, coverage)
-
-
-def _with_ill_typed_source(context: Context, steps: Sequence[CheckedStep], at: int) -> CheckedStep:
-    """Says which step left a crashed step's kernels ill-typed, if one did.
-
-    That step is not blamed instead, since TVM's own pipelines often compile such a kernel rightly.
-    """
-    step, source = steps[at], None
-    if step.outcome.kind not in (FindingKind.RAISED, FindingKind.DIED_WHEN_RUN):
-        return step
-    for earlier in (each for each in reversed(steps[1:at]) if each.after is not None):
-        assert earlier.after is not None
-        mixed = context.pool.ask(FindMixedOperands(earlier.after.kernels))
-        if not isinstance(mixed, frozenset) or not mixed:
-            break
-        source = f"{earlier.recorded.pass_name} had left arithmetic on {' and '.join(min(mixed))}"
-    if source is None:
-        return step
-    reason = f"{step.outcome.reason}; {source}, which may be the cause"
-    return replace(step, outcome=replace(step.outcome, reason=reason))
 
 
 def _with_suspects(

@@ -188,6 +188,7 @@ class Run:
     stand_ins: frozenset[tuple[str, str]] = frozenset()
     # The kernels that ran on the GPU simulator, with the interpreter's count of their work.
     simulated: Mapping[str, int] = field(default_factory=dict)
+    type_mismatches: frozenset[str] = frozenset()  # in the kernels that ran, in words
 
 
 def one_call_per_shape(calls: Iterable[tuple[str, KernelCall]]) -> list[tuple[str, KernelCall]]:

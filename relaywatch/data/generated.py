@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relaywatch.data.operators import Operator
-from relaywatch.data.signature import Dim, Type
+from relaywatch.data.signature import Dim, Sizes, Type
 from relaywatch.data.tensors import Array
 
 
@@ -66,11 +66,13 @@ class FunctionForm:
 
 @dataclass(frozen=True)
 class GeneratedProgram:
-    """A module, the operators that it calls, and the types of its tensors."""
+    """A module, the operators that it calls, the types of its tensors, and inputs that suit it."""
 
     module: Any
     operators: tuple[Operator, ...]
     dtypes: frozenset[str]
+    inputs: Mapping[str, Array]  # by name
+    sizes: Sizes  # of the symbols, in those inputs
 
 
 @dataclass(frozen=True)

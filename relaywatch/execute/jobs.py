@@ -62,13 +62,6 @@ class FindLowered(Job[frozenset[str]]):
 
 
 @dataclass(frozen=True)
-class FindMixedOperands(Job[frozenset[tuple[str, str]]]):
-    """Asks for the types of the operands of each kernel's arithmetic, where the two differ."""
-
-    kernels: Mapping[str, Kernel]
-
-
-@dataclass(frozen=True)
 class RunCodegen(Job[None]):
     """Builds a lowered kernel for the user's target, without running it."""
 

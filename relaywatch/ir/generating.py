@@ -12,7 +12,7 @@ from relaywatch.data.generated import (
     StockPass,
     TypedCall,
 )
-from relaywatch.data.signature import Dim
+from relaywatch.data.signature import Dim, Sizes
 from relaywatch.data.tensors import Array
 
 
@@ -53,6 +53,9 @@ class Generator(Protocol):
 
     def rewritten(self, before: Any, after: Any) -> tuple[set[str], set[str]]:
         """Return the operators whose calls a pass replaced or removed, and those that it added."""
+
+    def results(self, module: Any, inputs: Mapping[str, Array], sizes: Sizes) -> list[Array]:
+        """Return what the definitions give for `main`. Raises `NoDefinition`."""
 
     def legalized(self, module: Any) -> Any:
         """Return the module with a kernel for each operator, ready to be fused."""

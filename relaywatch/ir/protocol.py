@@ -267,8 +267,8 @@ class ReproSource(Protocol):
     def sequence_runners(self, target: str | None) -> list[Runner]:
         """Return the ways to give a VM to `make_calls`. With no target, it is one of `built`."""
 
-    def well_formed_check(self) -> Runner:
-        """Return source that raises if `mod` is ill-formed."""
+    def well_formed_checks(self) -> list[Runner]:
+        """Return the ways to raise if `mod` is ill-formed."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from relaywatch.fuzzing.generate.program import generate
 from relaywatch.fuzzing.generate.seeds import ProgramSeed
 from relaywatch.fuzzing.run.forked import generator
 from relaywatch.ir.schedules import schedule_class
+from relaywatch.judge.definition import Exact, rule_on_lowering
+from relaywatch.judge.rule import Precision
 
 pytestmark = pytest.mark.skipif(
     not tvm.__version__.startswith("0.27"), reason="the bugs are confirmed on TVM 0.27"
@@ -96,15 +98,32 @@ def test_a_primitive_that_leaves_a_buffer_undefined_is_blamed_and_not_the_pass_t
     assert blame(report) == ("crash", "Schedule.reverse_compute_inline")
 
 
-def test_a_crash_on_an_ill_typed_kernel_names_the_step_that_left_it_so():
+def test_a_primitive_that_mixes_types_is_blamed_and_not_the_pass_that_raises_on_them():
     def pad(x):
         return relax.op.nn.pad(x, [1, 1, 1, 1], "reflect")
 
     lowered = relax.transform.LegalizeOps()(module_of(pad, ((3, 4), "float32")))
     kernel = tvm.IRModule({"main": lowered["reflect_pad"].with_attr("global_symbol", "main")})
     report = watched_failure(kernel, lambda sch: sch.cache_index("ReflectPadInput", "global"))
-    assert blame(report) == ("crash", "s_tir.StmtSimplify")
-    assert "s_tir.ConvertBlocksToOpaque had left arithmetic on int32 and" in report.culprit.reason
+    assert blame(report) == ("crash", "Schedule.cache_index")
+    assert "binds an int64 axis to an int32" in report.culprit.reason
+    assert len(report.findings) == 1
+    assert script_fails(report.reduce(seconds=1))
+
+
+def test_a_pass_that_leaves_a_callee_with_another_type_than_its_calls_is_blamed():
+    builder, pair = relax.BlockBuilder(), relax.TensorType((1, 2, 4), "int32")
+    used, unused, x = (relax.Var(name, pair) for name in ("used", "unused", "x"))
+    with builder.function("pool", [used, unused], private=True):
+        pool = builder.emit_func_output(builder.emit(relax.op.nn.avg_pool1d(used, [2])))
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(pool(x, x)))
+    passes = [relax.transform.LegalizeOps(), relax.transform.RemoveUnusedParameters()]
+    report = watched(tvm.transform.Sequential(passes), builder.get())
+    assert blame(report) == ("crash", "LegalizeOps")
+    assert "pool gives int64, and its callers take that for int32" in report.culprit.reason
+    assert len(report.findings) == 1
+    assert script_fails(report.reduce(seconds=1))
 
 
 def test_a_buffer_with_too_few_strides_blames_no_later_pass_if_tvm_builds_it_rightly():
@@ -174,3 +193,10 @@ def test_a_float64_sum_that_cancels_in_another_order_is_no_wrong_lowering():
     values -= values.mean() - 1e-5
     module = module_of(relax.op.mean, ((3, 8), "float64"))
     assert blame(watched(relax.transform.LegalizeOps(), module, inputs=[values])) == ("clean", None)
+
+
+def test_a_float64_lowering_that_does_not_cancel_must_be_right_in_the_eleventh_digit():
+    want = np.exp(np.linspace(0, 1, 8))
+    got, moved = want * (1 + 1e-11), [np.nextafter(want, 0), np.nextafter(want, 9)]
+    exact = Exact(want, None, False, Precision("float64"), moved)
+    assert rule_on_lowering(got, want, lambda: exact).status == "drift"

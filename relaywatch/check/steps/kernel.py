@@ -41,6 +41,7 @@ _INTERPRETED_CALLS = 4
 _BESIDE_A_GPU = replace(SIMULATED, most_stores=5_000_000)
 _START = -1
 _FAULTS = (FailureKind.RAISED, FailureKind.OUT_OF_BOUNDS)
+_BUILD_ERRORS = (FailureKind.NOT_BUILT, FailureKind.ILL_FORMED, FailureKind.DIED)
 
 
 @dataclass(frozen=True)
@@ -211,7 +212,7 @@ class _KernelSteps:
         return self._snapshots.setdefault(position, SnapshotRuns(execute, None))
 
     def run_failure(self, position: int, history: History) -> Outcome | None:
-        failure = self.runs_at(position).failure
+        failure = self.runs_at(position).failure or self._type_error(position, history)
         if failure is None:
             return None
         outcome, kernel = (
@@ -223,6 +224,21 @@ class _KernelSteps:
         if outcome.status is not Status.CRASH or self._faults_when_interpreted(position):
             return outcome
         return confirmed(outcome, history, self.runs_at(position))
+
+    def _type_error(self, position: int, history: History) -> Failure | None:
+        """A new mismatch of types, if TVM could build the kernel before it and now cannot.
+
+        TVM builds many such kernels rightly, and so does the minimal lowering. Without this, the
+        blame would go to whichever later pass first rebuilds the expression.
+        """
+        before, after = history.runs[-1], self.runs_at(position)
+        new = after.result.type_mismatches - before.result.type_mismatches
+        if not new or self._device is not None or not (failure := after.built_by_tvm().failure):
+            return None
+        if failure.kind not in _BUILD_ERRORS or before.built_by_tvm().failure:
+            return None
+        reason = f"it {min(new)}, and TVM can no longer build it: {failure.reason}"
+        return Failure(FailureKind.ILL_FORMED, reason, self._name)
 
     def _faults_when_interpreted(self, position: int) -> bool:
         """Whether the kernel has a fault with no lowering at all. TVM's may hide it."""

@@ -59,6 +59,7 @@ class RunStatistics:
         self._branches: dict[Branch, Gaps] = {}
         self._calls: Counter[str] = Counter()
         self._simulated: Counter[str] = Counter()
+        self._type_mismatches: frozenset[str] = frozenset()
         self.calls_out = False
         self.kernels: set[str] = set()
         self.call_digests: set[str] = set()
@@ -71,6 +72,7 @@ class RunStatistics:
         self._seconds += result.seconds
         self._narrowest = narrowest([self._narrowest, contents.narrowest_rounding])
         self._constants |= _literals(kernel)
+        self._type_mismatches |= contents.type_mismatches
         self._has_unchecked_kernels |= not load(kernel).can_be_instrumented
         for operation in result.undefined:
             self.add_undefined(operation)
@@ -126,6 +128,7 @@ class RunStatistics:
             frozenset(self.call_digests),
             stand_ins=frozenset(self.stand_ins),
             simulated=dict(self._simulated),
+            type_mismatches=self._type_mismatches,
         )
 
 

@@ -64,7 +64,6 @@ class Handlers:
             jobs.RunExecutorCodegen: _executor_errors,
             jobs.FindDevice: lambda job: absence(job.device) or trouble_with(job.device),
             jobs.FindLowered: self._reader.lowered_kernels,
-            jobs.FindMixedOperands: self._reader.mixed_operands,
             jobs.RunCodegen: lambda job: self._runner.generate(job.name, job.kernel),
             jobs.ShareCode: lambda job: self._runner.share_code(job.name, job.kernel),
             jobs.GetDataflow: self._reader.dataflow,

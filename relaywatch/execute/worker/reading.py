@@ -103,11 +103,6 @@ class SnapshotReader:
         """Answer `FindLowered`."""
         return frozenset(name for name, k in job.kernels.items() if load(k).is_ready_for_codegen)
 
-    def mixed_operands(self, job: jobs.FindMixedOperands) -> frozenset[tuple[str, str]]:
-        """Answer `FindMixedOperands`."""
-        pairs = (load(kernel).contents.mixed_operands for kernel in job.kernels.values())
-        return frozenset(filter(None, pairs))
-
 
 def _callees(snapshot: Snapshot, function: Any) -> frozenset[str]:
     """The names that a saved kernel or a graph-level function uses."""

@@ -56,9 +56,8 @@ class _Wiring:
             return None
         operators: list[Operator] = [call.typed.operator for _, _, call in self._made]
         dtypes = frozenset(tensor.dtype for tensor in (*tensors.used, *tensors.computed))
-        return GeneratedProgram(
-            self._writer.finish(results, tensors.form), tuple(operators), dtypes
-        )
+        module, inputs = self._writer.finish(results, tensors.form), tensors.parameter_values
+        return GeneratedProgram(module, tuple(operators), dtypes, inputs, tensors.sizes[0])
 
     def _rank_of(self, operator: str) -> int | None:
         layouts = (p.default for name, p in self._parameters[operator].items() if "layout" in name)

@@ -43,7 +43,7 @@ class Tensors:
         self.inputs: list[GeneratedTensor] = []
         self.computed: list[GeneratedTensor] = []
         self.used: list[GeneratedTensor] = []
-        self._count = 0
+        self.parameter_values: dict[str, Array] = {}  # by name, in the first sample
 
     @staticmethod
     def random_dtype(random: Random) -> str:
@@ -91,8 +91,9 @@ class Tensors:
         if is_constant:
             expression = self._writer.constant(values[shapes[0]])
         else:
-            self._count += 1
-            expression = self._writer.parameter(f"{name}_{self._count}", dims, dtype)
+            name = f"{name}_{len(self.parameter_values) + 1}"
+            self.parameter_values[name] = values[shapes[0]]
+            expression = self._writer.parameter(name, dims, dtype)
         return GeneratedTensor(expression, tuple(dims), dtype, tuple(values[s] for s in shapes))
 
     def unused(self) -> list[GeneratedTensor]:

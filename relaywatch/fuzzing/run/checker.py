@@ -41,7 +41,6 @@ class Checker:
     """Owns a warm process that has the passes. With `in_this_process`, that is a fork of this."""
 
     def __init__(self, subject: Subject, *, in_this_process: bool = False) -> None:
-        self.subject = subject
         warm_up = partial(forked.warm_up, () if in_this_process else subject.passes)
         self._server = ForkServer(warm_up, forks_this_process=in_this_process)
         given = {name: value for name, value in subject.arguments.items() if value is not None}
@@ -73,8 +72,8 @@ class Checker:
             return self._call(partial(forked.screen, seeds))
         except TaskFailed as failure:
             done = list(failure.notes)
-            last = ProgramResult(seeds[len(done)], Ending.PASSED_OVER, changes=(failure.end.name,))
-            return [*done, last]
+            changes, fatal = (failure.end.name,), seeds[len(done) :][:1]
+            return [*done, *(ProgramResult(s, Ending.PASSED_OVER, changes=changes) for s in fatal)]
 
     def check(self, seed: ProgramSeed, folder: Path) -> tuple[ProgramResult, Report | None]:
         """Compile and check a program. Its journal and inputs are saved in `folder`."""
@@ -83,7 +82,7 @@ class Checker:
         try:
             recorded = self._call(partial(forked.record, seed, chosen))
         except TaskFailed as failure:
-            if failure.notes and isinstance(primitive := failure.notes[-1], str):
+            if failure.notes and (primitive := failure.notes[-1].open_primitive):
                 why = f"Schedule.{primitive} was called, and {failure}"
                 return _unchecked(seed, SkipCode.NOT_RECORDED, why), None
             if failure.end is not TaskEnd.DIED or not failure.notes or not holds_a_run(folder):

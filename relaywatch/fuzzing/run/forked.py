@@ -13,6 +13,7 @@ from relaywatch.errors import UsageError
 from relaywatch.fuzzing.generate.program import generate
 from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.fuzzing.results.programs import Ending, ProgramResult
+from relaywatch.fuzzing.run.quick_comparison import seems_to_differ
 from relaywatch.fuzzing.run.stock import is_within_preconditions, stock_passes
 from relaywatch.intercept.factories import capture_factories
 from relaywatch.ir import building
@@ -27,7 +28,7 @@ from relaywatch.models.plan import CompilePlan
 from relaywatch.options import Options
 from relaywatch.process.forkserver import note
 from relaywatch.sweep.plan.files import digest
-from relaywatch.watch.session import Session
+from relaywatch.watch.recording import RecordingSession
 
 _OPT_LEVEL = 3
 
@@ -51,6 +52,7 @@ class Recorded:
     digest: str
     is_refused: bool = False
     raised_in_lowering: bool = False
+    open_primitive: str | None = None  # in a note, the schedule primitive that is being called
 
 
 def generator() -> Generator:
@@ -99,14 +101,14 @@ def screen(seeds: Sequence[ProgramSeed]) -> list[ProgramResult]:
         result = ProgramResult(seed, Ending.PASSED_OVER)
         if program is not None:
             with target, building.pass_context(_OPT_LEVEL, [], None, {}):
-                result = _screened(seed, program.module)
+                result = _screened(seed, program)
         note(result)
         results.append(result)
     return results
 
 
-def _screened(seed: ProgramSeed, module: Any) -> ProgramResult:
-    passes, changes, rewritten = {}, [], {}
+def _screened(seed: ProgramSeed, program: GeneratedProgram) -> ProgramResult:
+    passes, changes, rewritten, module = {}, [], {}, program.module.clone()
     for own in OWN_PASSES:
         transform, before = own.make(), module.clone()
         name = str(transform.info.name).strip()
@@ -120,6 +122,8 @@ def _screened(seed: ProgramSeed, module: Any) -> ProgramResult:
             old, new = _rewritten(before, module) if seed.form is Form.GRAPH else ([], [])
             changes.append(f"{name}:{seed.form}:{' '.join([*old, *(f'+{each}' for each in new)])}")
             rewritten[name] = ", ".join(old)
+    if rewritten and seed.form is Form.GRAPH and seems_to_differ(generator(), program, module):
+        changes.append(f"differs:{';'.join(rewritten.values()).replace(' ', '')}")
     ending = Ending.PASSED_OVER if changes else Ending.UNCHANGED
     return ProgramResult(seed, ending, passes=passes, changes=tuple(changes), rewritten=rewritten)
 
@@ -147,10 +151,11 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
     ]
     target = building.parse_target(None)
     plan = CompilePlan(target, _OPT_LEVEL, tuple(makers), "default", (), compiles=not OWN_PASSES)
-    session, module = Session(options, only_records=True), program.module
+    session, module = RecordingSession(options), program.module
     try:
         if seed.form is Form.KERNEL and not OWN_PASSES:
-            module = scheduled(module, seed.random("schedule"), note)
+            random = seed.random("schedule")
+            module = scheduled(module, random, lambda n: note(replace(recorded, open_primitive=n)))
             note(recorded)
         plan.run(module, session.instrument())
     except Exception as error:

@@ -26,7 +26,7 @@ _COMMON = (
 _KERNELS = ("matmul", "sum", "max", "nn.conv2d", "nn.softmax", "nn.avg_pool2d", "nn.layer_norm")
 _MENTION = re.compile(r"""(?:\b(?:relax|R|op)\.|["'])(?:relax\.|op\.)*([a-z]\w*(?:\.\w+)?)""")
 _EXAMPLES_OF_A_CHANGE, _MOST_VARIATIONS, _CANDIDATES = 6, 6, 4
-_ENOUGH = 24  # checks of one change
+_ENOUGH, _ENOUGH_FAILURES = 24, 4  # checks of one change
 
 
 def mentioned_operators(files: Iterable[Path], generator: Generator) -> tuple[str, ...]:
@@ -71,7 +71,8 @@ class Steering:
 
     def is_seldom_checked(self, changes: Sequence[str]) -> bool:
         """Whether a check of such a program is worth more than a search for other changes."""
-        return any(self._tried[change] * (1 + change.count(" ")) < _ENOUGH for change in changes)
+        useful = (change for change in changes if self._wasted[change] < _ENOUGH_FAILURES)
+        return any(self._tried[change] * (1 + change.count(" ")) < _ENOUGH for change in useful)
 
     def _use(self, feature: str) -> float:
         return (1 - self._wasted[feature] / (self._tried[feature] + 1)) ** 2
@@ -107,7 +108,7 @@ class Steering:
         self, generator: Generator, mentioned: Sequence[str], random: Random
     ) -> ProgramSeed:
         """Return the seed of a program that the user's passes may change."""
-        if self._examples and random.random() < 0.2:
+        if self._examples and random.random() < 0.3:
             return self._varied(random)
         if mentioned and random.random() < 0.8:
             names = random.choice(_neighbours(tuple(mentioned), random.choice((1, 2, 2, 2, 3, 4))))

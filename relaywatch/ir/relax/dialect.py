@@ -174,12 +174,27 @@ class LoadedRelax:
         )
 
     def well_formed_error(self, kernels: Mapping[str, Kernel]) -> str | None:
-        """Return the complaint of TVM's checker, if it has one."""
+        """Return the complaint of TVM's checker, or else a type error that it overlooks."""
         known = {n: tir_kernel.load(k).function for n, k in kernels.items() if n in self._variables}
         try:
             relax.analysis.well_formed(self._module({**self._functions, **known}))
         except Exception as error:  # the checker raises whatever type inference raises
             return brief(error)
+        return next(filter(None, map(self._stale_result_type, self._functions)), None)
+
+    def _stale_result_type(self, name: str) -> str | None:
+        """TVM's checker types a call by the callee's variable, which a pass may not have updated.
+
+        It then complains only after some later pass has rebuilt the callee.
+        """
+        variable, function = self._variables[name], self._functions[name]
+        if not isinstance(function, relax.Function) or not hasattr(variable.ty, "ret"):
+            return None
+        declared, actual = (to_type(each).leaves() for each in (variable.ty.ret, function.ret_ty))
+        for old, new in zip(declared, actual, strict=False):
+            is_other = old.dtype and new.dtype and old.dtype != new.dtype
+            if is_other and any(name in self._names_used(each) for each in self._functions):
+                return f"{name} gives {new.dtype}, and its callers take that for {old.dtype}"
         return None
 
     def dataflow(self, function: str, kernels: Mapping[str, Kernel]) -> Graph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -11,10 +12,13 @@ import tvm
 from tvm import relax
 
 from relaywatch.data.generated import OperatorParameter, StockPass
+from relaywatch.data.signature import Sizes
+from relaywatch.data.tensors import Array
 from relaywatch.definitions.registry import DEFINITIONS
 from relaywatch.ir.attributes import operator_of
 from relaywatch.ir.compat.nodes import identity, post_order, structural_hash
 from relaywatch.ir.modules import ModuleView
+from relaywatch.ir.relax.evaluation import defined_results
 from relaywatch.ir.relax.nodes import bindings_of, op_name
 from relaywatch.ir.relax.writer import RelaxWriter, builder_of
 from relaywatch.ir.tir.nodes import kind_of
@@ -95,6 +99,10 @@ class RelaxGenerator:
         first = {name for name, reads in gone.values() if not reads & gone.keys()}
         counts = [Counter(name for name, _ in calls.values()) for calls in (old, new)]
         return first | set(counts[0] - counts[1]), set(counts[1] - counts[0])
+
+    def results(self, module: Any, inputs: Mapping[str, Array], sizes: Sizes) -> list[Array]:
+        """Compute `main` in NumPy."""
+        return defined_results(module, inputs, sizes)
 
     def legalized(self, module: Any) -> Any:
         """Apply `LegalizeOps` and `AnnotateTIROpPattern`."""

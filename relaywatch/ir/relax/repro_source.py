@@ -30,6 +30,12 @@ _GRAPH_LOWERING = (
     "ToNonDataflow RemovePurityChecking CallTIRRewrite LowerAllocTensor\n"
     "        LowerRuntimeBuiltin ComputePrimValue VMShapeLower AttachGlobalSymbol"
 )
+_DECLARED_TYPES = """\
+for variable, function in mod.functions_items():  # calls are typed by the variable
+    if isinstance(function, relax.Function):
+        declared, actual = variable.ty.ret, function.ret_ty
+        assert declared.is_base_of(actual), f"{variable.name_hint} gives {actual}, not {declared}"
+"""
 
 
 class RelaxReproSource:
@@ -85,9 +91,10 @@ class RelaxReproSource:
         bodies = [_MACHINE + call] if target is None else _builds(target, call)
         return [Runner(body, _IMPORTS) for body in bodies]
 
-    def well_formed_check(self) -> Runner:
-        """Return a call of TVM's own checker."""
-        return Runner("relax.analysis.well_formed(mod)", _IMPORTS)
+    def well_formed_checks(self) -> list[Runner]:
+        """Return a call of TVM's own checker, and a test of the types that it takes on trust."""
+        bodies = ["relax.analysis.well_formed(mod)", _DECLARED_TYPES.strip()]
+        return [Runner(body, _IMPORTS) for body in bodies]
 
 
 def _builds(target: str, call: str) -> list[str]:

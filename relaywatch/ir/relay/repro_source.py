@@ -89,10 +89,10 @@ class RelayReproSource:
         """Return none, since no Relay function takes an object."""
         return []
 
-    def well_formed_check(self) -> Runner:
+    def well_formed_checks(self) -> list[Runner]:
         """Return source that infers types and looks for undefined variables."""
         body = 'assert not relay.analysis.free_vars(relay.transform.InferType()(mod)["main"])'
-        return Runner(body, _IMPORTS)
+        return [Runner(body, _IMPORTS)]
 
 
 def _prints_exactly(scalar: Array) -> bool:

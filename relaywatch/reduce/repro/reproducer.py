@@ -133,7 +133,7 @@ class ScriptMaker:
             yield from (script, replace(script, may_die=True))  # LLVM may raise or abort
             return
         if finding.kind is FindingKind.ILL_FORMED and not case.is_kernel:
-            yield replace(script, runner=self._source.well_formed_check())
+            yield from (replace(script, runner=each) for each in self._source.well_formed_checks())
         expected, outputs = self._expected()
         if expected is None:
             return

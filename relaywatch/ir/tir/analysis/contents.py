@@ -117,11 +117,25 @@ class KernelContents:
         return frozenset(map(self._dtype, [*self._all(*LOADS), *stored]))
 
     @cached_property
-    def mixed_operands(self) -> tuple[str, str] | None:
-        """The types of the operands of a sum or a product in which they differ, if there is one."""
-        nodes = self._all("Add", "Sub", "Mul")
-        pairs = ((self._dtype(self._at(n["a"])), self._dtype(self._at(n["b"]))) for n in nodes)
-        return min((pair for pair in pairs if all(pair) and pair[0] != pair[1]), default=None)
+    def type_mismatches(self) -> frozenset[str]:
+        """Describes each place where two types differ that TVM's constructors require to agree."""
+        operands = [(node["a"], node["b"]) for node in self._all("Add", "Sub", "Mul")]
+        bindings = [
+            (self._at(axis)["var"], value)
+            for realize in self._all(*(f"{kind}Realize" for kind in BLOCKS))
+            for axis, value in zip(
+                self._at(self._at(realize["block"])["iter_vars"]) or (),
+                self._at(realize["iter_values"]) or (),
+                strict=False,
+            )
+        ]
+        places = {"does arithmetic on {} and {}": operands, "binds an {} axis to an {}": bindings}
+        return frozenset(
+            text.format(*types)
+            for text, pairs in places.items()
+            for types in {tuple(self._dtype(self._at(side)) for side in pair) for pair in pairs}
+            if all(types) and types[0] != types[1]
+        )
 
     @cached_property
     def narrowest_rounding(self) -> str | None:
