@@ -136,6 +136,23 @@ def test_a_buffer_with_too_few_strides_blames_no_later_pass_if_tvm_builds_it_rig
     assert report.steps[1].skip_code == "not confirmed"
 
 
+def test_a_primitive_is_not_blamed_for_earlier_strides_when_a_later_pass_is_wrong():
+    x, k = te.placeholder((8, 6), name="x"), te.reduce_axis((0, 2), "k")
+    double = te.compute((8, 6), lambda i, j: x[i, j] * 2, name="double")
+    more = te.compute((8, 6), lambda i, j: double[i, j] + 1, name="more")
+    pooled = te.compute((4, 2), lambda i, j: te.sum(more[i * 2 + k, j * 3 + k], k), name="pooled")
+
+    def apply(schedule):
+        columns = schedule.get_loops("more")[-1]
+        schedule.compute_at("double", columns, preserve_unit_loops=True)
+        schedule.cache_index("pooled", "global")
+        schedule.vectorize(columns)
+
+    report = watched(compile_scheduled, kernel_of(x, pooled), apply)
+    assert blame(report) == ("drift", "tirx.VectorizeLoop")
+    assert len(report.findings) == 1
+
+
 def test_a_primitive_that_leaves_a_variable_undefined_is_blamed():
     x, k = te.placeholder((3,), name="x"), te.reduce_axis((0, 3), "k")
     total = te.compute((1,), lambda _: te.sum(x[k], k), name="total")

@@ -13,7 +13,7 @@ from relaywatch.check.steps.outcome import Outcome, skipped
 from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.data.recording import Skip
 from relaywatch.options import Mode
-from relaywatch.results import SkipCode, Status
+from relaywatch.results import FindingKind, SkipCode, Status
 
 ALREADY_BROKEN = Skip(SkipCode.ALREADY_BROKEN, "an earlier step left the module broken")
 _BISECTED = skipped(
@@ -21,6 +21,9 @@ _BISECTED = skipped(
 )
 _TOGETHER = skipped(
     Skip(SkipCode.BISECTED, "it was checked together with the steps after it"), is_harmless=True
+)
+_STILL_ILL_FORMED = Skip(
+    SkipCode.NOT_CONFIRMED, "it is ill-formed only as an earlier snapshot is, and TVM builds it"
 )
 _CUT_OFF = Skip(
     SkipCode.DISCONNECTED,
@@ -58,6 +61,7 @@ class StepSearch:
         self._snapshots = [start]
         self._is_tainted = False
         self._is_broken = False  # a snapshot was blamed for not running, and none has run since
+        self._not_confirmed: SnapshotRuns | None = None  # the latest that only TVM could run
         self.outcomes: dict[int, Outcome] = {}
 
     @property
@@ -120,6 +124,10 @@ class StepSearch:
         return outcome, True
 
     def _record(self, position: int, outcome: Outcome, ran: bool) -> None:
+        if outcome.skip_code is SkipCode.NOT_CONFIRMED:
+            self._not_confirmed = self._subject.runs_at(position)
+        elif outcome.kind is FindingKind.ILL_FORMED and self._is_inherited(position):
+            outcome = skipped(_STILL_ILL_FORMED)
         is_wrong = outcome.status.is_wrong
         if is_wrong and self._is_broken:
             outcome = skipped(ALREADY_BROKEN)  # its fault cannot be told from the known one
@@ -129,6 +137,16 @@ class StepSearch:
             self._snapshots.append(self._subject.runs_at(position))
         if ran or outcome.status is not Status.SKIPPED:
             self._is_broken = not ran
+
+    def _is_inherited(self, position: int) -> bool:
+        """Whether the snapshot fails only as an earlier one did, and TVM builds both.
+
+        If TVM's build of it is wrong, any later pass may be the cause.
+        """
+        earlier, runs = self._not_confirmed, self._subject.runs_at(position)
+        if earlier is None or runs.failure is None or runs.failure != earlier.failure:
+            return False
+        return runs.built_by_tvm().failure is None
 
 
 def check_last_only(runner: FunctionRunner) -> dict[int, Outcome] | None:
