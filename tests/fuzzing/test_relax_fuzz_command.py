@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from support.dask_cluster import dask_cluster
-from support.watching import run_cli
+from support.watching import TESTS, run_cli
 
 from relaywatch import open_run
+from relaywatch.fuzzing.results.folder import FuzzFolder
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +77,14 @@ def test_a_bug_is_kept_at_ctrl_c_resumed_replayed_known_and_then_fixed(source):
     code, again, printed = fuzz(*MINE, "--out", "night", "--count", 2)
     assert (code, again["bugs"], "The code has changed" in printed) == (0, [], True)
     assert edited.read_text() == "my notes"
+
+
+def test_saved_results_of_format_1_open_and_serve_as_a_baseline(source):
+    saved = TESTS / "saved_runs" / "fuzz-format-1"
+    totals, state = FuzzFolder(saved).saved()
+    assert (len(totals.bugs), state.learnt.tried["subtract"]) == (1, 3)
+    code, found, _ = fuzz(*MINE, "--baseline", saved, "--count", 1)
+    assert (code, [each["change"] for each in found["bugs"]]) == (0, ["known"])
 
 
 def test_dask_workers_are_sent_the_pass_and_send_back_a_script_that_fails_here(source, tmp_path):

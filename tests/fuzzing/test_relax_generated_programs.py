@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from relax_subject_passes import Mine, Right
 from tvm import relax
 
 from relaywatch import UsageError
@@ -13,6 +14,7 @@ from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.fuzzing.results.folder import Learnt
 from relaywatch.fuzzing.results.programs import Cause, Ending, ProgramResult
 from relaywatch.fuzzing.run.forked import generator
+from relaywatch.fuzzing.run.quick_comparison import seems_to_differ
 from relaywatch.fuzzing.run.steering import Steering, mentioned_operators
 from relaywatch.fuzzing.run.stock import is_within_preconditions, stock_passes
 from relaywatch.ir.compat.nodes import structural_equal
@@ -178,3 +180,17 @@ def test_the_rewritten_operators_are_not_those_that_only_read_their_results():
         set(),
     )
     assert GENERATOR.rewritten(before, module(op.add)) == ({"subtract"}, {"add"})
+
+
+def test_the_quick_comparison_tells_a_wrong_rewrite_from_a_right_one():
+    made = list(programs("subtract,exp", 30))
+    wrong = [seems_to_differ(GENERATOR, each, Mine()(each.module)) for each in made]
+    assert sum(wrong) > len(made) / 2
+    assert not any(seems_to_differ(GENERATOR, each, Right()(each.module)) for each in made)
+
+
+def test_the_quick_comparison_has_no_opinion_on_kernels():
+    [program] = programs("subtract", 1)
+    wrong = Mine()(program.module)
+    assert seems_to_differ(GENERATOR, program, wrong)
+    assert not seems_to_differ(GENERATOR, program, relax.transform.LegalizeOps()(wrong))
