@@ -197,6 +197,29 @@ def test_a_kernel_is_not_shrunk_until_it_reads_out_of_bounds():
     assert reduction.shapes[0][2] == 6
 
 
+@pytest.mark.slow
+def test_a_wrong_lowering_that_constant_folding_applies_has_a_script():
+    def normalized():
+        x, gamma, beta = (relax.const(np.float32(each)) for each in ([[1, 4]], [2, 2], [3, 3]))
+        return relax.op.nn.layer_norm(x, gamma, beta, axes=[1], center=False)
+
+    module = relax.transform.ConvertToDataflow(min_size=1)(module_of(normalized))
+    report = watched(relax.transform.FoldConstant(), module)
+    assert blame(report) == ("drift", "FoldConstant")
+    assert script_fails(report.reduce(seconds=1))
+
+
+@pytest.mark.slow
+def test_the_script_of_a_kernel_with_symbolic_rows_has_it_as_text():
+    def scaled(factor):
+        x = te.placeholder((te.var("n", "int64"), 6), name="x")
+        return kernel_of(x, te.compute(x.shape, lambda i, j: x[i, j] * factor, name="y"))
+
+    reduction = compare(scaled(2), scaled(3)).reduce()
+    assert script_fails(reduction)
+    assert "load_json" not in reduction.script.read_text()
+
+
 def test_the_search_does_not_solve_for_an_inner_tensor_that_is_infinite():
     seed = ProgramSeed.parse("multiply,right_shift,divide,nn.softmax:13932")
     module = generate(generator(), seed).module

@@ -36,7 +36,9 @@ class Printed:
         used = [line for line, name in _IMPORT.findall(text) if re.search(rf"\b{name}\.", body)]
         symbols = "".join(_SYMBOL.findall(head + "\n"))
         used += ["from typing import TypeVar"] * bool(symbols)
-        if _LATE_SYMBOL.search(body):  # a signature uses a size that its body declares
+        # Python must not evaluate a signature that uses a size which its body declares, nor a
+        # kernel's that uses a `TypeVar`.
+        if _LATE_SYMBOL.search(body) or (symbols and "@T.prim_func" in body):
             used.append("from __future__ import annotations")
         body = re.sub(r"(?m)^ *# with T\.s?block.*\n", "", body).strip()
         return Printed(_SYMBOL.sub("", head + "\n"), body, tuple(used), symbols)

@@ -53,7 +53,8 @@ class ScriptMaker:
     def make(self) -> Reproducer:
         """Return the first script that fails, and whose control (without the culprit) succeeds.
 
-        One whose control fails too is accepted only if the script's own build runs the culprit.
+        One whose control fails too is accepted only if the script's own build runs the culprit, or
+        lowers the operator whose lowering is wrong.
         """
         first = fallback = None
         for script, control in self._candidates():
@@ -65,7 +66,9 @@ class ScriptMaker:
             succeeds, passes = self._script_runner.run(control) if control else (False, set())
             if succeeds:
                 return replace(self._confirmed(script), has_control=True)
-            if fallback is None and (control is None or self._finding.pass_name in passes):
+            is_lowering = self._finding.operator is not None and succeeds is False
+            is_in_build = is_lowering or self._finding.pass_name in passes
+            if fallback is None and (control is None or is_in_build):
                 fallback = script
             if fallback is not None and (control is None or succeeds is None):
                 break
