@@ -2,18 +2,21 @@
 
 import subprocess
 import sys
+from contextlib import closing
 from functools import partial
 
 import numpy as np
 import pytest
 import tvm
 from support.relax_rewrite_rules import simplify
-from support.watching import blame, watched
+from support.watching import TESTS, blame, watched
 from tvm import relax, te
 
 from relaywatch import FindingKind, compare
 from relaywatch.fuzzing.generate.program import generate
 from relaywatch.fuzzing.generate.seeds import ProgramSeed
+from relaywatch.fuzzing.request import Subject
+from relaywatch.fuzzing.run.checker import Checker
 from relaywatch.fuzzing.run.forked import generator
 from relaywatch.ir.schedules import schedule_class
 from relaywatch.judge.definition import Exact, rule_on_lowering
@@ -218,6 +221,15 @@ def test_the_script_of_a_kernel_with_symbolic_rows_has_it_as_text():
     reduction = compare(scaled(2), scaled(3)).reduce()
     assert script_fails(reduction)
     assert "load_json" not in reduction.script.read_text()
+
+
+@pytest.mark.slow
+def test_a_bug_with_no_wrong_tensor_is_described_by_its_wrong_output(tmp_path):
+    rules = f"{TESTS}/support/relax_rewrite_rules.py:simplify('cast_and_back')"
+    with closing(Checker(Subject(passes=(rules,)))) as checker:
+        result, report = checker.check(ProgramSeed.parse("astype:751226"), tmp_path / "run")
+    assert report.culprit.tensor is None
+    assert result.message == "output 2: 4 of 4 elements differ (100%)"
 
 
 def test_the_search_does_not_solve_for_an_inner_tensor_that_is_infinite():

@@ -134,7 +134,7 @@ def _result(seed: ProgramSeed, recorded: forked.Recorded, report: Report) -> Pro
         is_refused &= finding.kind in (FindingKind.RAISED, FindingKind.BUILD_FAILED)
         ending = Ending.REFUSED if is_refused else Ending.WRONG
         cause = _cause(report, finding, recorded)
-        return replace(result, ending=ending, cause=cause, message=_message(finding))
+        return replace(result, ending=ending, cause=cause, message=_message(report, finding))
     if report.verdict is Verdict.INCONCLUSIVE:
         why = _unchecked(seed, report.reason_code or SkipCode.UNKNOWN, report.reason or "")
         is_refused = recorded.is_refused and report.reason_code is SkipCode.COMPILE_FAILED
@@ -160,9 +160,14 @@ def _cause(report: Report, finding: Finding, recorded: forked.Recorded) -> Cause
     return Cause(name, op and op.removeprefix("relax."), kind)
 
 
-def _message(finding: Finding) -> str:
-    if finding.status is Status.CRASH or finding.tensor is None:
+def _message(report: Report, finding: Finding) -> str:
+    """A rewrite that only removes calls leaves no wrong tensor, so an output stands for it."""
+    outputs = report.steps[finding.step].outputs
+    wrong = [(output.name, output) for output in outputs if output.status.is_wrong]
+    if finding.tensor is not None:
+        wrong = [(finding.operator or finding.tensor.expression, finding.tensor.figures)]
+    if finding.status is Status.CRASH or not wrong:
         return finding.error_text or finding.reason or str(finding.kind)
-    wrong = finding.operator or finding.tensor.expression
-    figures = wording.describe_figures(finding.tensor.figures).partition("\n")[0]
-    return ", ".join(filter(None, (f"{wrong}: {figures}", finding.condition)))
+    name, figures = wrong[0]
+    amount = wording.describe_figures(figures).partition("\n")[0]
+    return ", ".join(filter(None, (f"{name}: {amount}", finding.condition)))
