@@ -141,13 +141,15 @@ class InputSpace:
     def _converted(self, ordinary: Sequence[Value], at: int, array: Array) -> Value:
         """Return an array as a value for a parameter. Floats too large for its type are clamped."""
         kind, array = self.array(ordinary, at).dtype, np.asarray(array)
-        if is_float(kind.name) and array.dtype != kind:
-            largest = float(ml_dtypes.finfo(kind).max)
-            array = np.where(np.isfinite(array), np.clip(array, -largest, largest), array)
-        elif self.signature.parameters[at].type.kind == "scalar" and kind.kind in "iu":
+        if self.signature.parameters[at].type.kind == "scalar" and kind.kind in "iu":
             array = np.clip(array, -_LARGEST_SCALAR, _LARGEST_SCALAR)
         with np.errstate(all="ignore"):
-            return value_like(ordinary[at], np.asarray(array).astype(kind))
+            converted = np.asarray(array).astype(kind)
+            if is_float(kind.name) and array.dtype != kind:  # in place, as the tensor may be large
+                largest, is_finite = float(ml_dtypes.finfo(kind).max), np.isfinite(array)
+                converted[is_finite & (array > largest)] = largest
+                converted[is_finite & (array < -largest)] = -largest
+        return value_like(ordinary[at], converted)
 
     @cached_property
     def _fixed(self) -> list[int]:
