@@ -178,6 +178,23 @@ def test_the_script_of_a_read_past_an_argument_fails_whatever_follows_it_in_memo
 
 
 @pytest.mark.slow
+def test_the_script_of_a_write_past_an_argument_fails_though_the_results_are_right():
+    x, k = te.placeholder((3, 4), name="x"), te.reduce_axis((0, 4), "k")
+    total = te.compute((3,), lambda i: te.sum(x[i, k], k), name="total")
+
+    def apply(schedule):
+        rows, columns = schedule.get_loops("total")
+        schedule.split(rows, [None, 2])
+        schedule.rfactor(columns, 0)
+
+    report = watched(compile_scheduled, kernel_of(x, total), apply)
+    assert blame(report) == ("drift", "Schedule.rfactor")
+    reduction = report.reduce(seconds=1)
+    assert script_fails(reduction)
+    assert "a write past the end of argument 1" in reduction.issue.read_text()
+
+
+@pytest.mark.slow
 def test_a_kernel_is_not_shrunk_until_it_reads_out_of_bounds():
     def padded(x, name):
         length = int(x.shape[2])

@@ -13,11 +13,20 @@ from relaywatch.ir.tir.nodes import find_pass
 _GENERATE = 'built = tvm.get_global_func("target.build.llvm")(mod, target)'
 _BOUND_TARGET = 'target = mod[{}].attrs["target"]\n'
 _PADDED = """\
-for index, arg in enumerate(args):  # so that a read past the end of one gives 77, and not 0
+padded = {}  # so that a read past the end of an argument gives 77 and not 0, and a write shows
+for index, arg in enumerate(args):
     if hasattr(arg, "numpy"):
-        larger = tvm.runtime.tensor(np.full(arg.numpy().size + 4096, 77, arg.numpy().dtype))
-        args[index] = larger._create_view(arg.shape).copyfrom(arg)
+        padded[index] = tvm.runtime.tensor(np.full(arg.numpy().size + 4096, 77, arg.numpy().dtype))
+        args[index] = padded[index]._create_view(arg.shape).copyfrom(arg)
 """
+_UNOPTIMISED = """\
+target = tvm.target.Target({**target.export(), "opt-level": 0})  # or LLVM may drop the access
+"""
+_CHECK_PADDING = """
+for index, larger in padded.items():
+    if (larger.numpy()[-4096:] != np.array(77).astype(larger.numpy().dtype)).any():
+        print("FAIL: a write past the end of argument", index)
+        return 1"""
 _KERNEL_LOWERING = {  # each pass, with text that shows that a kernel needs it
     "StorageFlatten": ("from_legacy_te_schedule",),
     "LowerInitBlock": ("T.init",),
@@ -44,7 +53,7 @@ class KernelToRun:
     target: str  # a Python expression
     text: str  # of the IR, before and after the passes
     is_ready_for_codegen: bool
-    reads_out_of_bounds: bool = False
+    is_out_of_bounds: bool = False  # in a read or a write
 
     @property
     def is_packed(self) -> bool:
@@ -81,13 +90,14 @@ def kernel_runners(kernel: KernelToRun) -> list[Runner]:
     comment = (
         "# No more lowering than LLVM needs, so that no other pass can hide or cause the fault.\n"
     )
-    least = (
-        comment + public + (bound if kernel.is_packed else aim) + "".join(lines) + generate + call
-    )
+    lower = comment + public + (bound if kernel.is_packed else aim) + "".join(lines)
     imports = tuple(f"from tvm import {home}" for home in homes.values())
     stock = f"{public}built = {BUILD_SOURCE}(mod, target={kernel.target})\n{call}"
-    padded = [Runner(_PADDED + least, imports)] * (kernel.reads_out_of_bounds and has_tvm_ffi())
-    return [*padded, Runner(least, imports), Runner(stock)]
+    plain = [Runner(lower + generate + call, imports), Runner(stock)]
+    if kernel.is_out_of_bounds and has_tvm_ffi():
+        padded = _PADDED + lower + _UNOPTIMISED + generate + call + _CHECK_PADDING
+        return [Runner(padded, imports), *plain]
+    return plain
 
 
 def code_generator(entry: str) -> Runner:

@@ -203,8 +203,9 @@ class ScriptMaker:
             text += oracle.server.call(tasks.text_of, case.snapshot)
         lowered = oracle.runner.pool.ask(FindLowered(after.kernels))
         is_ready = isinstance(lowered, frozenset) and case.entry in lowered
-        is_stray = self._device == "cpu" and oracle.runner.reads_out_of_bounds(
-            replace(case, snapshot=after)
+        is_stray = self._device == "cpu" and (
+            self._finding.kind is FindingKind.OUT_OF_BOUNDS
+            or oracle.runner.reads_out_of_bounds(replace(case, snapshot=after))
         )
         runners = kernel_runners(KernelToRun(case.entry, self._target, text, is_ready, is_stray))
         return runners if self._device == "cpu" else runners[-1:]  # the others build only for LLVM
