@@ -1,6 +1,5 @@
 """Passes to fuzz. Each acts on `relax.subtract` alone."""
 
-import os
 import signal
 
 import tvm
@@ -54,7 +53,8 @@ def Mistyped():
 
 
 def Dies():
-    return on_subtract("Dies", lambda a, b: os.kill(os.getpid(), signal.SIGSEGV))
+    # To this thread, as a real segfault is. After `os.kill`, the pass may run on for a while.
+    return on_subtract("Dies", lambda a, b: signal.raise_signal(signal.SIGSEGV))
 
 
 def idle(module):
