@@ -26,6 +26,7 @@ from relaywatch.check.original.stray_reads import (
 from relaywatch.check.plan import ModulePlan
 from relaywatch.check.steps.operators import check_steps_and_operators
 from relaywatch.check.steps.outcome import Outcome, skipped
+from relaywatch.check.steps.result_types import warn_of_changed_types
 from relaywatch.check.steps.segments import INTENDED, segments_of
 from relaywatch.data.recording import Skip
 from relaywatch.data.tensors import Tensor
@@ -204,6 +205,7 @@ def check_all_steps(
         part, found = check_steps_and_operators(segment)
         parts.append(part)
         outcomes |= found
+        warn_of_changed_types(part, found)
         undefined = undefined or (undefined_by_stray_reads(part) if _are_suspect(found) else None)
         undefined = undefined or stray_read_in_blamed_kernel(part, found)
         if runner.context.on_checked is not None:

@@ -111,6 +111,7 @@ class WarningCode(OpenEnum):
     # A pass keeps the results, but existing callers of the function break.
     PARAMETERS_REORDERED = "parameters reordered"
     PARAMETERS_RENAMED = "parameters renamed"
+    RESULT_TYPE_CHANGED = "result type changed"
     # The verdict is not affected.
     WRONG_LOWERING = "wrong lowering"  # of an operator that no watched pass lowers
     CACHE_NOT_USED = "cache not used"

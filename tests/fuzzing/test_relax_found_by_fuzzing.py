@@ -61,7 +61,8 @@ def script_fails(reduction):
 def test_a_result_that_its_lowering_widens_is_not_taken_to_differ_from_run_to_run():
     pool = partial(relax.op.nn.avg_pool1d, pool_size=[2], count_include_pad=False)
     report = watched(tvm.compile, module_of(pool, ((1, 2, 4), "int32")), "llvm")
-    assert (report.verdict, report.warnings) == ("clean", ())
+    assert (report.verdict, report.warning_codes) == ("clean", ("result type changed",))
+    assert "After LegalizeOps, output 0 of main is int64 instead of int32" in report.warnings[0]
 
 
 def test_a_right_pass_is_not_blamed_for_what_reads_a_widened_result():

@@ -71,6 +71,11 @@ class SnapshotRuns:
         return SnapshotRuns(execute, self._argument_names)
 
     @property
+    def has_run(self) -> bool:
+        """Whether the plain run has been made, so that asking for it costs nothing."""
+        return (PLAIN, False) in self._runs
+
+    @property
     def lacks_evidence(self) -> bool:
         """Whether one of its runs was lost because the RPC connection dropped."""
         failures = (run for run in self._runs.values() if isinstance(run, Failure))

@@ -1,4 +1,4 @@
-"""Passes that change what a function takes."""
+"""Passes that change what a function takes or gives."""
 
 import numpy as np
 import pytest
@@ -142,6 +142,25 @@ def test_a_pass_that_reorders_parameters_gets_a_warning_with_both_orders(shapes,
     report = replaced(difference("x", "y", shapes=shapes), reordered, transform.LegalizeOps())
     assert (report.verdict, report.warning_codes) == ("clean", ("parameters reordered",))
     assert "Edit reorders the parameters of main from (x, y) to (y, x)" in report.warnings[0]
+
+
+def signs_as(dtype):
+    return function({"x": (4,)}, lambda emit, x: (op.abs(x), op.astype(op.sign(x), dtype)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("int32", "int64"), ("int32", "int8"), ("float32", "int32"), ("float16", "float32")],
+)
+def test_a_pass_that_changes_the_type_of_an_output_gets_one_warning(old, new):
+    report = replaced(signs_as(old), signs_as(new), transform.LegalizeOps())
+    assert (report.verdict, report.warning_codes) == ("clean", ("result type changed",))
+    assert f"After Edit, output 1 of main is {new} instead of {old}." in report.warnings[0]
+
+
+def test_an_output_that_becomes_a_narrower_float_gets_no_warning():
+    report = replaced(signs_as("float32"), signs_as("float16"))
+    assert (report.verdict, report.warnings) == ("clean", ())
 
 
 @pytest.mark.parametrize("shapes", [((4,), (4,)), ((2, 4), (4,))])
