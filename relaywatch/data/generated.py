@@ -80,14 +80,14 @@ class StockPass:
     """One of TVM's passes, as `--passes` names it. One of `arguments` is chosen for each program.
 
     `patterns` are the groups of operators that it looks for. The last three fields are what its
-    documentation requires: the only float type that it takes, attributes that it does not take, and
-    that nothing but `tvm.compile` follows it.
+    documentation requires: the only element type that it takes, attributes that it does not take,
+    and that nothing but `tvm.compile` follows it.
     """
 
     name: str
     arguments: tuple[str, ...] = ("",)
     patterns: tuple[str, ...] = ()
     chance: float = 0.5
-    only_float: str | None = None
+    only_dtype: str | None = None
     not_with: Mapping[str, object] = field(default_factory=dict)
     is_last: bool = False

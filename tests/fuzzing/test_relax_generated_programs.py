@@ -115,10 +115,17 @@ def test_a_pass_is_not_given_what_its_documentation_rules_out():
     made = list(programs("nn.batch_norm", 80))
     for name, is_ruled_out in {
         "FoldBatchnormToConv2D": lambda p: any(("training", True) in o.attrs for o in p.operators),
-        "ToMixedPrecision": lambda p: bool(p.dtypes & {"float16", "float64"}),
+        "ToMixedPrecision": lambda p: p.dtypes != {"float32"},
     }.items():
         taken = [program for program in made if is_within_preconditions(passes[name], program)]
         assert taken and any(map(is_ruled_out, made)) and not any(map(is_ruled_out, taken))
+
+
+def test_a_pass_for_float32_is_not_given_a_product_of_integers():
+    [stock] = [each for each in GENERATOR.stages[0] if each.name == "ToMixedPrecision"]
+    mixed = generate(GENERATOR, ProgramSeed.parse("nn.conv2d,nn.batch_norm,add:321540"))
+    assert mixed.dtypes == {"float32", "uint8", "int32"}
+    assert not is_within_preconditions(stock, mixed)
 
 
 def test_stock_passes_come_in_varied_orders_but_fusion_follows_legalization():

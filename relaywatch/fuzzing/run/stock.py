@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from random import Random
 
-from relaywatch.data.dtypes import is_float
 from relaywatch.data.generated import GeneratedProgram, StockPass
 from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.ir.generating import Generator
@@ -25,7 +24,6 @@ def stock_passes(generator: Generator, seed: ProgramSeed) -> list[tuple[StockPas
 
 def is_within_preconditions(stock: StockPass, program: GeneratedProgram) -> bool:
     """Whether the pass's documentation says that it takes the program."""
-    floats = {dtype for dtype in program.dtypes if is_float(dtype)}
     attributes = [item for operator in program.operators for item in operator.attrs]
-    is_typed = stock.only_float is None or floats == {stock.only_float}
+    is_typed = stock.only_dtype is None or program.dtypes == {stock.only_dtype}
     return is_typed and not any(item in attributes for item in stock.not_with.items())

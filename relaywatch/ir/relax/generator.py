@@ -68,7 +68,7 @@ _ON_OPERATORS = (
     StockPass("RemoveUnusedParameters"),
     StockPass("ReorderPermuteDimsAfterConcat", patterns=("permute_dims,concat",)),
     StockPass("ReorderTakeAfterMatmul", patterns=("take,matmul",)),
-    StockPass("ToMixedPrecision", chance=0.1, only_float="float32"),
+    StockPass("ToMixedPrecision", chance=0.1, only_dtype="float32"),
 )
 
 
