@@ -135,6 +135,8 @@ def main():
     parser.add_argument("--clean", type=int, default=50)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
+    if "CUDA_STAND_IN" not in os.environ:  # every fault would seem to change the result
+        parser.error("it needs the stand-in driver: run it under tests/devices/cuda/with_stand_in")
     time_matmul()
     cases = [
         (kind, rule, dtype)
