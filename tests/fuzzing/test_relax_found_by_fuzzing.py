@@ -270,3 +270,28 @@ def test_a_float64_lowering_that_does_not_cancel_must_be_right_in_the_eleventh_d
     got, moved = want * (1 + 1e-11), [np.nextafter(want, 0), np.nextafter(want, 9)]
     exact = Exact(want, None, False, Precision("float64"), moved)
     assert rule_on_lowering(got, want, lambda: exact).status == "drift"
+
+
+@pytest.fixture
+def with_unwritten_indices():
+    """`cache_write` copies the indices back only after the block that `reindex` made reads them."""
+
+    def apply(schedule):
+        schedule.cache_read("y", 1, "local")
+        schedule.reindex("y", ("read", 0))
+        schedule.cache_write("indices_local", 0, "local")
+
+    x = te.placeholder((2, 4, 2), name="x")
+    indices = te.placeholder((8,), "int64", name="indices")
+    y = te.compute((2, 8, 2), lambda i, j, k: x[i, indices[j], k], name="y")
+    return watched(compile_scheduled, kernel_of(x, indices, y), apply)
+
+
+def test_a_segfault_from_an_unwritten_index_is_not_blamed_on_a_later_step(with_unwritten_indices):
+    found = [(each.pass_name, each.kind) for each in with_unwritten_indices.findings]
+    assert found == [("Schedule.cache_write", FindingKind.UNINITIALISED)]
+
+
+@pytest.mark.slow
+def test_the_script_of_an_unwritten_index_fails_even_if_it_segfaults(with_unwritten_indices):
+    assert script_fails(with_unwritten_indices.reduce(seconds=1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Protocol
 
@@ -31,6 +31,12 @@ _CUT_OFF = Skip(
 )
 # The snapshots that follow would most likely each cost the same wait, or another worker.
 _COSTLY_SKIPS = (SkipCode.NOT_CONFIRMED, SkipCode.TIMED_OUT, SkipCode.TOO_LARGE)
+# Each build gives an undefined index, divisor or extent another value, so any later one may fail.
+_GIVE_UNDEFINED_VALUES = (FindingKind.UNINITIALISED, FindingKind.RACE)
+_FROM_UNDEFINED_VALUES = (FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS, FindingKind.HUNG)
+_MAY_BE_KNOWN = Skip(
+    SkipCode.KNOWN_FAULT, "it fails when run, which an earlier step's undefined values can explain"
+)
 
 
 class StepSubject(Protocol):
@@ -60,6 +66,7 @@ class StepSearch:
         self._subject, self._mode, self._primitives = subject, mode, primitives
         self._snapshots = [start]
         self._is_tainted = False
+        self._has_undefined_values = False
         self._is_broken = False  # a snapshot was blamed for not running, and none has run since
         self._not_confirmed: SnapshotRuns | None = None  # the latest that only TVM could run
         self.outcomes: dict[int, Outcome] = {}
@@ -69,10 +76,11 @@ class StepSearch:
         """The snapshots that have run so far."""
         return History(tuple(self._snapshots), self._is_tainted)
 
-    def resume_from(self, snapshot: SnapshotRuns, outcomes: Iterable[Outcome]) -> None:
+    def resume_from(self, snapshot: SnapshotRuns, outcomes: Collection[Outcome]) -> None:
         """Go on from a snapshot that was checked elsewhere, with these outcomes on the way."""
         was_wrong = any(outcome.status.is_wrong for outcome in outcomes)
         self._is_tainted |= was_wrong
+        self._has_undefined_values |= any(each.kind in _GIVE_UNDEFINED_VALUES for each in outcomes)
         if snapshot.failure is None:
             self._snapshots.append(snapshot)
         else:
@@ -131,8 +139,11 @@ class StepSearch:
         is_wrong = outcome.status.is_wrong
         if is_wrong and self._is_broken:
             outcome = skipped(ALREADY_BROKEN)  # its fault cannot be told from the known one
+        elif self._has_undefined_values and outcome.kind in _FROM_UNDEFINED_VALUES:
+            outcome, self._is_broken = skipped(_MAY_BE_KNOWN), True
         self.outcomes[position] = outcome
         self._is_tainted |= is_wrong
+        self._has_undefined_values |= outcome.kind in _GIVE_UNDEFINED_VALUES
         if ran:
             self._snapshots.append(self._subject.runs_at(position))
         if ran or outcome.status is not Status.SKIPPED:

@@ -33,6 +33,8 @@ from relaywatch.runfolder.folder import SCRIPT, STANDALONE_SCRIPT
 
 _FLAKY_RUNS = 6
 _MAY_DIE = (FindingKind.DIED, FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS)
+# As an index or a divisor, such a value can kill a script that has nothing wrong to print yet.
+_UNDEFINED_VALUES = (FindingKind.UNINITIALISED, FindingKind.RACE)
 _HANGS = (FindingKind.HUNG, FindingKind.BUILD_HUNG)
 _MOST_HANG_SECONDS = 30
 
@@ -150,7 +152,10 @@ class ScriptMaker:
         script = replace(script, inputs=case.inputs, expected=expected, outputs=outputs)
         tolerance = (given.rtol, given.atol) if given else tolerance
         script = replace(script, tolerance=tolerance, calls=case.calls)
-        yield from (replace(script, runner=runner) for runner in self._runners())
+        scripts = [replace(script, runner=runner) for runner in self._runners()]
+        yield from scripts
+        if finding.kind in _UNDEFINED_VALUES:
+            yield from (replace(each, may_die=True) for each in scripts)
 
     def _title(self) -> str:
         finding, name = self._finding, visible(self._finding.pass_name)
