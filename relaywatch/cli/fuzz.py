@@ -89,7 +89,7 @@ def command(
     from relaywatch.fuzzing.request import FuzzRequest, Subject
     from relaywatch.fuzzing.run.forked import generator
     from relaywatch.fuzzing.run.lifecycle import fuzz
-    from relaywatch.fuzzing.run.steering import mentioned_operators
+    from relaywatch.fuzzing.run.mentions import mentioned_operators
     from relaywatch.models.named_passes import pass_maker
     from relaywatch.models.pass_list import split_list
 

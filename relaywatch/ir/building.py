@@ -13,7 +13,7 @@ import tvm
 
 from relaywatch.errors import UsageError, brief
 from relaywatch.ir.compat.features import accepts_target_flags
-from relaywatch.ir.compat.nodes import TIR_PACKAGES
+from relaywatch.ir.compat.nodes import TIR_PACKAGES, tir
 from relaywatch.ir.compat.targets import option_types
 from relaywatch.ir.dialects import default_dialect, dialect_of_module
 from relaywatch.ir.modules import ModuleView
@@ -81,6 +81,11 @@ def pass_factories() -> dict[str, Callable[..., Any]]:
 def is_pass(value: Any) -> bool:
     """Whether the value is a TVM pass."""
     return isinstance(value, tvm.transform.Pass)
+
+
+def is_kernel_pass(value: Any) -> bool:
+    """Whether the value is a pass that TVM applies to each PrimFunc, and to nothing else."""
+    return isinstance(value, tir.transform.PrimFuncPass)
 
 
 def is_module(value: Any) -> bool:

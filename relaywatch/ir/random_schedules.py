@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from random import Random
 from typing import Any
 
+from relaywatch.ir.compat.nodes import post_order
+from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.schedules import schedule_class
 
 _FACTORS = (2, 2, 3, 4, 4, 5, 8)
 _ATTEMPTS_FOR_EACH = 6
+_MOST_NODES = 5000  # a few cubic resizes have 60,000, and LLVM takes over 20 s on them
 _LONGEST_VECTOR = 64  # LLVM takes minutes over much longer ones
 
 
@@ -101,6 +105,23 @@ _ARGUMENTS: dict[str, Callable[[_Choices], list[Any]]] = {
     "vectorize": lambda c: [c.short(c.loops[-1])],
 }
 _USUAL = ("split", "split", "split", "fuse", "reorder", "compute_at", "reverse_compute_at")
+
+
+def has_small_kernels(module: Any) -> bool:
+    """Whether each kernel is small enough to be scheduled and built quickly."""
+    kernels = ModuleView.of(module).kernels.values()
+    return all(len(post_order(kernel.body)) <= _MOST_NODES for kernel in kernels)
+
+
+def inlined(module: Any) -> Any:
+    """Return the module of one kernel, with each block inlined into its consumers if it can be."""
+    schedule, blocks = schedule_class()(module), []
+    with suppress(Exception):  # a kernel that is one opaque block has no root
+        blocks = schedule.get_child_blocks(schedule.get_sblock("root"))
+    for block in blocks:
+        with suppress(Exception):  # such as a reduction, or a result
+            schedule.compute_inline(block)
+    return schedule.mod if has_small_kernels(schedule.mod) else module
 
 
 def scheduled(module: Any, random: Random, on_call: Callable[[str], None] = lambda _: None) -> Any:

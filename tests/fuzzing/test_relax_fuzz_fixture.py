@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import relax_subject_passes as passes
+from support import relax_kernel_rules
 from tvm import relax
 
 from relaywatch import DriftError, UsageError
@@ -33,6 +34,12 @@ def test_a_wrong_pass_is_one_bug_with_a_script_that_fails(fuzz):
     script = Path("run-fuzz", bug["run_folder"], "repro.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, "FAIL: wrong result")
+
+
+@pytest.mark.slow
+def test_a_pass_on_tir_meets_an_expression_that_spans_two_operators(fuzz):
+    with pytest.raises(DriftError, match="✗ Simplify: wrong result"):
+        fuzz(relax_kernel_rules.simplify("nested_difference"), count=4)
 
 
 def test_a_refusal_is_no_bug_and_no_pass_either(fuzz):

@@ -14,11 +14,12 @@ from relaywatch.fuzzing.generate.seeds import Form, ProgramSeed
 from relaywatch.fuzzing.results.folder import Learnt
 from relaywatch.fuzzing.results.programs import Cause, Ending, ProgramResult
 from relaywatch.fuzzing.run.forked import generator
+from relaywatch.fuzzing.run.mentions import mentioned_operators
 from relaywatch.fuzzing.run.quick_comparison import seems_to_differ
-from relaywatch.fuzzing.run.steering import Steering, mentioned_operators
+from relaywatch.fuzzing.run.steering import Steering
 from relaywatch.fuzzing.run.stock import is_within_preconditions, stock_passes
 from relaywatch.ir.compat.nodes import structural_equal
-from relaywatch.ir.random_schedules import scheduled
+from relaywatch.ir.random_schedules import has_small_kernels, inlined, scheduled
 
 GENERATOR = generator()
 NEVER_GENERATED = {
@@ -141,6 +142,31 @@ def test_a_kernel_gets_a_schedule_that_its_seed_repeats():
     first, again, other = (scheduled(program.module, Random(n)) for n in (1, 1, 2))
     assert structural_equal(first, again)
     assert not structural_equal(first, other) and not structural_equal(first, program.module)
+
+
+def test_inlining_joins_the_blocks_of_a_kernel_and_leaves_an_opaque_one():
+    chain = generate(GENERATOR, ProgramSeed.parse("kernel/exp,negative:1")).module
+    assert "T.exp(T.exp(" in str(inlined(chain)) and "T.exp(T.exp(" not in str(chain)
+    opaque = generate(GENERATOR, ProgramSeed.parse("kernel/bucketize:1")).module
+    assert structural_equal(inlined(opaque), opaque)
+
+
+def test_a_chain_of_cubic_resizes_is_not_a_small_kernel():
+    seeds = ("kernel/image.resize3d:569334.9034.2622", "kernel/nn.attention:1")
+    modules = (generate(GENERATOR, ProgramSeed.parse(seed)).module for seed in seeds)
+    assert list(map(has_small_kernels, modules)) == [False, True]
+
+
+def test_a_node_of_tir_names_the_operator_that_is_lowered_to_it(tmp_path):
+    source = '# Add a cast\nisinstance(e, tirx.FloorDiv); T.Cast; ["tir.Sub"]; tirx.Minimal'
+    (file := tmp_path / "mine.py").write_text(source)
+    assert mentioned_operators([file], GENERATOR) == ("floor_divide", "astype", "subtract")
+
+
+def test_passes_on_kernels_are_given_no_graph():
+    steering, random = Steering(Learnt()), Random(0)
+    drawn = [steering.for_own_passes(GENERATOR, (), random, on_kernels=True) for _ in range(100)]
+    assert {seed.form for seed in drawn} == {Form.LEGALIZED, Form.KERNEL}
 
 
 def test_the_operators_that_a_passs_source_names_are_found_in_order(tmp_path):

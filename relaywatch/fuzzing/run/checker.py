@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,6 +59,13 @@ class Checker:
             raise RelayWatchError(
                 f"The process that applies the passes has ended: {error}"
             ) from error
+
+    @cached_property
+    def takes_only_kernels(self) -> bool:
+        """Whether the user's passes are known to change no graph."""
+        with suppress(TaskFailed):
+            return self._call(forked.take_only_kernels)
+        return False
 
     def text_of(self, seed: ProgramSeed) -> str:
         """Return the seed's program as TVMScript, or nothing if it has none."""

@@ -22,7 +22,7 @@ from relaywatch.ir.compat.nodes import structural_equal
 from relaywatch.ir.dialects import default_dialect
 from relaywatch.ir.generating import Generator
 from relaywatch.ir.printing import module_text
-from relaywatch.ir.random_schedules import scheduled
+from relaywatch.ir.random_schedules import has_small_kernels, inlined, scheduled
 from relaywatch.models.named_passes import pass_maker
 from relaywatch.models.plan import CompilePlan
 from relaywatch.options import Options
@@ -31,6 +31,7 @@ from relaywatch.sweep.plan.files import digest
 from relaywatch.watch.recording import RecordingSession
 
 _OPT_LEVEL = 3
+_INLINED_SHARE = 0.7  # of kernels, since only then does one expression span several operators
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,20 @@ def _is_users(text: str) -> bool:
 def _program(seed: ProgramSeed) -> GeneratedProgram | None:
     """The user's passes get a kernel that is scheduled already, since they alone are under test."""
     program = generate(generator(), seed)
-    if program is None or seed.form is not Form.KERNEL or not OWN_PASSES:
+    if program is None or seed.form is Form.GRAPH or not OWN_PASSES:
         return program
-    return replace(program, module=scheduled(program.module, seed.random("schedule")))
+    if not has_small_kernels(program.module):
+        return None
+    if seed.form is Form.LEGALIZED:
+        return program
+    is_inlined = seed.random("inline").random() < _INLINED_SHARE
+    module = inlined(program.module) if is_inlined else program.module
+    return replace(program, module=scheduled(module, seed.random("schedule")))
+
+
+def take_only_kernels() -> bool:
+    """Whether the user's passes are all of a type that cannot change a graph."""
+    return all(building.is_kernel_pass(own.make()) for own in OWN_PASSES)
 
 
 def text_of(seed: ProgramSeed) -> str:
@@ -120,7 +132,10 @@ def _screened(seed: ProgramSeed, program: GeneratedProgram) -> ProgramResult:
             break
         if passes[name] and own.counts:
             old, new = _rewritten(before, module) if seed.form is Form.GRAPH else ([], [])
-            changes.append(f"{name}:{seed.form}:{' '.join([*old, *(f'+{each}' for each in new)])}")
+            how = " ".join([*old, *(f"+{each}" for each in new)])
+            if seed.form is not Form.GRAPH:  # where a rule is often wrong only for some types
+                how = ",".join(sorted(program.dtypes))
+            changes.append(f"{name}:{seed.form}:{how}")
             rewritten[name] = ", ".join(old)
     if rewritten and seed.form is Form.GRAPH and seems_to_differ(generator(), program, module):
         changes.append(f"differs:{';'.join(rewritten.values()).replace(' ', '')}")

@@ -16,8 +16,8 @@ from relaywatch.fuzzing.request import FuzzRequest, Subject
 from relaywatch.fuzzing.run import forked
 from relaywatch.fuzzing.run.checker import Checker
 from relaywatch.fuzzing.run.lifecycle import fuzz
+from relaywatch.fuzzing.run.mentions import mentioned_operators
 from relaywatch.fuzzing.run.scheduler import Results, Task
-from relaywatch.fuzzing.run.steering import mentioned_operators
 from relaywatch.fuzzing.run.tasks import Reduce, check_batch, reduce_bug
 from relaywatch.ir import building
 from relaywatch.models.frameworks import failing_as

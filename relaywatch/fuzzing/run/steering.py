@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from random import Random
 from statistics import fmean
 
@@ -24,18 +22,11 @@ _COMMON = (
     *("nn.relu", "nn.softmax", "nn.conv2d", "nn.pad", "nn.batch_norm", "nn.max_pool2d", "take"),
 )
 _KERNELS = ("matmul", "sum", "max", "nn.conv2d", "nn.softmax", "nn.avg_pool2d", "nn.layer_norm")
-_MENTION = re.compile(r"""(?:\b(?:relax|R|op)\.|["'])(?:relax\.|op\.)*([a-z]\w*(?:\.\w+)?)""")
+# Lowering takes ten times as long, so it is rare until the passes are seen to need it.
+_FORMS = {Form.GRAPH: 30, Form.LEGALIZED: 0.5, Form.KERNEL: 0.5}
+_FORMS_FOR_KERNELS = {Form.LEGALIZED: 10, Form.KERNEL: 30}
 _EXAMPLES_OF_A_CHANGE, _MOST_VARIATIONS, _CANDIDATES = 6, 6, 4
 _ENOUGH, _ENOUGH_FAILURES = 24, 4  # checks of one change
-
-
-def mentioned_operators(files: Iterable[Path], generator: Generator) -> tuple[str, ...]:
-    """Return the operators that the source of passes names, in the order in which it does."""
-    known = generator.operators()
-    sources = (file.read_text(errors="replace") for file in files)
-    names = (name for source in sources for name in _MENTION.findall(source))
-    spellings = (each for name in names for each in (name, f"nn.{name}"))
-    return tuple(name for name in spellings if name in known)
 
 
 class Steering:
@@ -105,9 +96,17 @@ class Steering:
         return random.choices(seeds, [worth(seed) for seed in seeds])[0]
 
     def for_own_passes(
-        self, generator: Generator, mentioned: Sequence[str], random: Random
+        self,
+        generator: Generator,
+        mentioned: Sequence[str],
+        random: Random,
+        *,
+        on_kernels: bool = False,
     ) -> ProgramSeed:
-        """Return the seed of a program that the user's passes may change."""
+        """Return the seed of a program that the user's passes may change.
+
+        `on_kernels` says that they cannot change a graph.
+        """
         if self._examples and random.random() < 0.3:
             return self._varied(random)
         if mentioned and random.random() < 0.8:
@@ -118,10 +117,10 @@ class Steering:
             seed = _seed(self._companions(random, 1, 2, 2, 3), random)
         else:
             seed = self._of_any_operator(generator, random)
-        # Lowering takes ten times as long, so it is rare until the passes are seen to need it.
-        changed = [self._tried[str(form)] + (30 if form is Form.GRAPH else 0.5) for form in Form]
+        at_first = _FORMS_FOR_KERNELS if on_kernels else _FORMS
+        changed = [self._tried[str(form)] + weight for form, weight in at_first.items()]
         weights = [max(count, sum(changed) / 100) for count in changed]
-        return ProgramSeed(seed.operators, seed.numbers, random.choices(list(Form), weights)[0])
+        return ProgramSeed(seed.operators, seed.numbers, random.choices([*at_first], weights)[0])
 
     def _of_any_operator(self, generator: Generator, random: Random) -> ProgramSeed:
         known = list(generator.operators())

@@ -121,8 +121,9 @@ def _candidates(
             seed = steering.for_stock_passes(generator(), random)
             yield ProgramResult(seed, Ending.PASSED_OVER), True
             continue
+        on_kernels = checker.takes_only_kernels
         seeds = [
-            steering.for_own_passes(generator(), subject.mentioned, random)
+            steering.for_own_passes(generator(), subject.mentioned, random, on_kernels=on_kernels)
             for _ in range(_SCREENED_AT_ONCE)
         ]
         screened = checker.screen(seeds)
