@@ -145,7 +145,7 @@ def _replay(subject: Subject, text: str, out: Path | None, as_json: bool) -> int
         result, report = checker.check(seed, folder.path)
     if report is None:
         code = SkipCode(result.cause.kind) if result.cause else SkipCode.NO_FUNCTION
-        report = unchecked(result.message or "this seed gives no valid call", code)
+        report = unchecked(result.message or "this seed gives no valid program", code)
     report = publish(report, folder)
     print_json(report) if as_json else terminal.print_summary(report, sys.stdout)
     if result.ending is Ending.REFUSED:

@@ -7,9 +7,13 @@ from contextlib import suppress
 from random import Random
 from typing import Any
 
+import tvm
+
+from relaywatch.ir.building import compile_module
 from relaywatch.ir.compat.nodes import post_order
 from relaywatch.ir.modules import ModuleView
 from relaywatch.ir.schedules import schedule_class
+from relaywatch.ir.tir.analysis.contents import KernelContents
 
 _FACTORS = (2, 2, 3, 4, 4, 5, 8)
 _ATTEMPTS_FOR_EACH = 6
@@ -111,6 +115,17 @@ def has_small_kernels(module: Any) -> bool:
     """Whether each kernel is small enough to be scheduled and built quickly."""
     kernels = ModuleView.of(module).kernels.values()
     return all(len(post_order(kernel.body)) <= _MOST_NODES for kernel in kernels)
+
+
+def is_valid_kernel(module: Any, target: Any) -> bool:
+    """Whether the types in a module of one kernel agree, and TVM can compile it."""
+    if KernelContents(tvm.ir.save_json(module["main"])).type_mismatches:
+        return False
+    try:
+        compile_module(module, target, "default")
+    except Exception:
+        return False
+    return True
 
 
 def inlined(module: Any) -> Any:

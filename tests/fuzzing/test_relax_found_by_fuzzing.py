@@ -295,3 +295,18 @@ def test_a_segfault_from_an_unwritten_index_is_not_blamed_on_a_later_step(with_u
 @pytest.mark.slow
 def test_the_script_of_an_unwritten_index_fails_even_if_it_segfaults(with_unwritten_indices):
     assert script_fails(with_unwritten_indices.reduce(seconds=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed",
+    [
+        "kernel/gather_nd,image.resize3d:587310",  # `cache_index` mixes int32 and int64
+        "kernel/multiply:461885",  # a buffer is left undefined
+    ],
+)
+def test_a_pass_is_not_blamed_for_raising_on_a_kernel_that_its_schedule_broke(tmp_path, seed):
+    passes = ("s_tir.ConvertBlocksToOpaque", "s_tir.LowerOpaqueBlock", "tirx.FlattenBuffer")
+    with closing(Checker(Subject(passes=passes))) as checker:
+        result, _ = checker.check(ProgramSeed.parse(seed), tmp_path / "run")
+    assert (result.ending, result.cause) == ("passed over", None)

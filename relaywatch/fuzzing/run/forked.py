@@ -22,7 +22,7 @@ from relaywatch.ir.compat.nodes import structural_equal
 from relaywatch.ir.dialects import default_dialect
 from relaywatch.ir.generating import Generator
 from relaywatch.ir.printing import module_text
-from relaywatch.ir.random_schedules import has_small_kernels, inlined, scheduled
+from relaywatch.ir.random_schedules import has_small_kernels, inlined, is_valid_kernel, scheduled
 from relaywatch.models.named_passes import pass_maker
 from relaywatch.models.plan import CompilePlan
 from relaywatch.options import Options
@@ -154,6 +154,10 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
     """Compile the seed's program, with its journal in `options.out`. None if it has no program."""
     if (program := _program(seed)) is None:
         return None
+    target = building.parse_target(None)
+    # Some primitives leave a kernel ill-formed, and the user's pass may rightly raise on that.
+    if seed.form is Form.KERNEL and OWN_PASSES and not is_valid_kernel(program.module, target):
+        return None
     names = tuple(sorted({operator.short_name for operator in program.operators}))
     recorded = Recorded(
         names, digest([], list(map(str, program.operators)), sorted(program.dtypes))[:16]
@@ -164,7 +168,6 @@ def record(seed: ProgramSeed, options: Options) -> Recorded | None:
         for each, arguments in stock_passes(generator(), seed)
         if is_within_preconditions(each, program)
     ]
-    target = building.parse_target(None)
     plan = CompilePlan(target, _OPT_LEVEL, tuple(makers), "default", (), compiles=not OWN_PASSES)
     session, module = RecordingSession(options), program.module
     try:
