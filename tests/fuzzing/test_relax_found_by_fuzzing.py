@@ -16,8 +16,10 @@ from relaywatch import FindingKind, compare
 from relaywatch.fuzzing.generate.program import generate
 from relaywatch.fuzzing.generate.seeds import ProgramSeed
 from relaywatch.fuzzing.request import Subject
+from relaywatch.fuzzing.results.folder import Learnt
 from relaywatch.fuzzing.run.checker import Checker
 from relaywatch.fuzzing.run.forked import generator
+from relaywatch.fuzzing.run.tasks import Batch, check_batch
 from relaywatch.ir.schedules import schedule_class
 from relaywatch.judge.definition import Exact, rule_on_lowering
 from relaywatch.judge.rule import Precision
@@ -310,3 +312,24 @@ def test_a_pass_is_not_blamed_for_raising_on_a_kernel_that_its_schedule_broke(tm
     with closing(Checker(Subject(passes=passes))) as checker:
         result, _ = checker.check(ProgramSeed.parse(seed), tmp_path / "run")
     assert (result.ending, result.cause) == ("passed over", None)
+
+
+@pytest.mark.slow
+def test_a_check_that_is_out_of_time_blames_nothing_and_the_next_one_works(tmp_path):
+    seed = ProgramSeed.parse("nn.conv2d:1")
+    with closing(Checker(Subject(passes=("LegalizeOps",)))) as checker:
+        late, report = checker.check(seed, tmp_path / "late", seconds=0)
+        again, _ = checker.check(seed, tmp_path / "again", checker.most_seconds)
+    assert (late.ending, late.cause.kind, report) == ("not checked", "timed out", None)
+    assert again.ending == "clean"
+
+
+@pytest.mark.slow
+def test_a_seed_that_kills_type_inference_is_not_varied_as_if_the_pass_had_changed_it():
+    subject = Subject(passes=("LegalizeOps",))
+    seed = ProgramSeed.parse("nn.pixel_shuffle,nn.softmax,reverse_sequence:702508")
+    batch = Batch(subject, "", 1, 60, Learnt(), frozenset(), (seed,))
+    with closing(Checker(subject)) as checker:
+        assert checker.screen([seed])[0].changes == ("DIED",)
+        [result] = check_batch(checker, batch)
+    assert (result.ending, result.changes) == ("passed over", ())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -30,6 +31,7 @@ from relaywatch.watch.publish import check_recording
 _T = TypeVar("_T")
 _COMPILE_SECONDS = 20
 _RUN_SECONDS = 20
+_RUNS_IN_A_CHECK = 6  # enough of those limits to confirm a hang
 # One wrong rewrite gives each of these, as the values and shapes happen to fall.
 _WRONG_RESULT = (
     *(FindingKind.WRONG_VALUES, FindingKind.NOT_FINITE, FindingKind.WRONG_SHAPE),
@@ -47,6 +49,11 @@ class Checker:
         defaults = {"jobs": 1, "cache": False, "no_reference": True, "timeout": _RUN_SECONDS}
         self._options = options.parse(**{**defaults, **given})
         Pool(1).close()  # so that the workers import TVM meanwhile
+
+    @property
+    def most_seconds(self) -> float:
+        """The longest that a search should wait for the check of one program."""
+        return _RUNS_IN_A_CHECK * max(_RUN_SECONDS, self._options.timeout or 0)
 
     def close(self) -> None:
         """End its process."""
@@ -82,8 +89,10 @@ class Checker:
             changes, fatal = (failure.end.name,), seeds[len(done) :][:1]
             return [*done, *(ProgramResult(s, Ending.PASSED_OVER, changes=changes) for s in fatal)]
 
-    def check(self, seed: ProgramSeed, folder: Path) -> tuple[ProgramResult, Report | None]:
-        """Compile and check a program. Its journal and inputs are saved in `folder`."""
+    def check(
+        self, seed: ProgramSeed, folder: Path, seconds: float | None = None
+    ) -> tuple[ProgramResult, Report | None]:
+        """Compile a program, and check it for at most `seconds`. Its run is saved in `folder`."""
         chosen = replace(self._options, out=folder, seed=zlib.crc32(str(seed).encode()))
         death = None
         try:
@@ -99,14 +108,36 @@ class Checker:
             return ProgramResult(seed, Ending.PASSED_OVER), None
         recording = read_journal(RunFolder(folder)).recording
         recording.stray_error = recording.stray_error or death
-        with closing(Pool(1)) as pool:
+        with closing(Pool(1)) as pool, _cancelling(pool, seconds) as is_late:
             try:
                 report = check_recording(recording, chosen, pool, RunFolder(folder))
             except Exception as error:
                 pool.cancel()
-                why = f"RelayWatch itself failed, which is a bug in it: {brief(error)}"
-                return _unchecked(seed, SkipCode.INTERNAL_ERROR, why), None
+                if not is_late.is_set():
+                    why = f"RelayWatch itself failed, which is a bug in it: {brief(error)}"
+                    return _unchecked(seed, SkipCode.INTERNAL_ERROR, why), None
+        if is_late.is_set():  # any report may blame a step for the workers that were killed
+            why = f"its check was stopped after {seconds:.0f} s; --replay has no such limit"
+            return _unchecked(seed, SkipCode.TIMED_OUT, why), None
         return _result(seed, recorded, report), report
+
+
+@contextmanager
+def _cancelling(pool: Pool, seconds: float | None) -> Iterator[threading.Event]:
+    """Cancel the pool's work after `seconds`. The event that it yields is then set."""
+    is_late, has_ended = threading.Event(), threading.Event()
+
+    def wait_and_cancel() -> None:
+        if not has_ended.wait(seconds):
+            is_late.set()
+            pool.cancel()
+
+    (thread := threading.Thread(target=wait_and_cancel, daemon=True)).start()
+    try:
+        yield is_late
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 def _unchecked(seed: ProgramSeed, code: SkipCode, why: str, pass_name: str = "") -> ProgramResult:

@@ -31,6 +31,7 @@ from relaywatch.watch.publish import publish
 _SCREENED_AT_ONCE, _CHECKED_OF_THEM = 72, 6
 _CHANGED_FOR_ANOTHER_CHECK = 18  # where passes change most programs, screening finds little
 _SHRINK_SECONDS = 15
+_SECONDS_PAST_THE_END = 20  # for a check that has begun
 _CHECKERS: list[Checker] = []  # this process's own, which stays warm between tasks
 
 
@@ -96,7 +97,8 @@ def check_batch(checker: Checker, batch: Batch) -> Iterator[ProgramResult]:
     deadline, left = monotonic() + batch.seconds, batch.count
     for result, is_wanted in _candidates(checker, batch, steering):
         if is_wanted:
-            result = _checked(checker, result, known)
+            seconds = max(0, deadline - monotonic()) + _SECONDS_PAST_THE_END
+            result = _checked(checker, result, known, min(seconds, checker.most_seconds))
             left -= result.was_run
         steering.note(result)
         yield result
@@ -136,10 +138,14 @@ def _candidates(
             yield best, number < least or is_new
 
 
-def _checked(checker: Checker, screened: ProgramResult, known: set[Cause]) -> ProgramResult:
+def _checked(
+    checker: Checker, screened: ProgramResult, known: set[Cause], seconds: float
+) -> ProgramResult:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
-        result, report = checker.check(screened.seed, folder)
+        result, report = checker.check(screened.seed, folder, seconds)
+        if result.ending is Ending.PASSED_OVER:  # it has no valid program, so is not to be varied
+            return result
         result = replace(result, changes=screened.changes or result.changes)
         cause = result.cause
         if cause and not cause.error and (operators := screened.rewritten.get(cause.pass_name)):
