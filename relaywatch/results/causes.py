@@ -41,6 +41,10 @@ class FindingKind(OpenEnum):
     UNKNOWN = "unknown"
 
 
+# Each build gives such a value anew. As an index, a divisor or an extent, it can make any run fail.
+GIVE_UNDEFINED_VALUES = (FindingKind.UNINITIALISED, FindingKind.RACE)
+
+
 class SkipCode(OpenEnum):
     """Why a step is `skipped`, or a run is `inconclusive`."""
 

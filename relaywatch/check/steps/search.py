@@ -14,6 +14,7 @@ from relaywatch.check.steps.symptoms import figures_of
 from relaywatch.data.recording import Skip
 from relaywatch.options import Mode
 from relaywatch.results import FindingKind, SkipCode, Status
+from relaywatch.results.causes import GIVE_UNDEFINED_VALUES
 
 ALREADY_BROKEN = Skip(SkipCode.ALREADY_BROKEN, "an earlier step left the module broken")
 _BISECTED = skipped(
@@ -31,8 +32,6 @@ _CUT_OFF = Skip(
 )
 # The snapshots that follow would most likely each cost the same wait, or another worker.
 _COSTLY_SKIPS = (SkipCode.NOT_CONFIRMED, SkipCode.TIMED_OUT, SkipCode.TOO_LARGE)
-# Each build gives an undefined index, divisor or extent another value, so any later one may fail.
-_GIVE_UNDEFINED_VALUES = (FindingKind.UNINITIALISED, FindingKind.RACE)
 _FROM_UNDEFINED_VALUES = (FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS, FindingKind.HUNG)
 _MAY_BE_KNOWN = Skip(
     SkipCode.KNOWN_FAULT, "it fails when run, which an earlier step's undefined values can explain"
@@ -80,7 +79,7 @@ class StepSearch:
         """Go on from a snapshot that was checked elsewhere, with these outcomes on the way."""
         was_wrong = any(outcome.status.is_wrong for outcome in outcomes)
         self._is_tainted |= was_wrong
-        self._has_undefined_values |= any(each.kind in _GIVE_UNDEFINED_VALUES for each in outcomes)
+        self._has_undefined_values |= any(each.kind in GIVE_UNDEFINED_VALUES for each in outcomes)
         if snapshot.failure is None:
             self._snapshots.append(snapshot)
         else:
@@ -143,7 +142,7 @@ class StepSearch:
             outcome, self._is_broken = skipped(_MAY_BE_KNOWN), True
         self.outcomes[position] = outcome
         self._is_tainted |= is_wrong
-        self._has_undefined_values |= outcome.kind in _GIVE_UNDEFINED_VALUES
+        self._has_undefined_values |= outcome.kind in GIVE_UNDEFINED_VALUES
         if ran:
             self._snapshots.append(self._subject.runs_at(position))
         if ran or outcome.status is not Status.SKIPPED:

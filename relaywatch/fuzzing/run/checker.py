@@ -125,19 +125,20 @@ class Checker:
 @contextmanager
 def _cancelling(pool: Pool, seconds: float | None) -> Iterator[threading.Event]:
     """Cancel the pool's work after `seconds`. The event that it yields is then set."""
-    is_late, has_ended = threading.Event(), threading.Event()
+    is_late = threading.Event()
 
-    def wait_and_cancel() -> None:
-        if not has_ended.wait(seconds):
-            is_late.set()
-            pool.cancel()
+    def cancel() -> None:
+        is_late.set()
+        pool.cancel()
 
-    (thread := threading.Thread(target=wait_and_cancel, daemon=True)).start()
+    timer = threading.Timer(threading.TIMEOUT_MAX if seconds is None else seconds, cancel)
+    timer.daemon = True
+    timer.start()
     try:
         yield is_late
     finally:
-        has_ended.set()
-        thread.join()
+        timer.cancel()
+        timer.join()
 
 
 def _unchecked(seed: ProgramSeed, code: SkipCode, why: str, pass_name: str = "") -> ProgramResult:

@@ -29,12 +29,11 @@ from relaywatch.reduce.repro.running import Reproducer, ScriptRunner, confirm, f
 from relaywatch.reduce.repro.script import ReproScript, tolerance_for, write
 from relaywatch.report.visible import visible
 from relaywatch.results import FindingKind, Status, StepKind
+from relaywatch.results.causes import GIVE_UNDEFINED_VALUES
 from relaywatch.runfolder.folder import SCRIPT, STANDALONE_SCRIPT
 
 _FLAKY_RUNS = 6
 _MAY_DIE = (FindingKind.DIED, FindingKind.DIED_WHEN_RUN, FindingKind.OUT_OF_BOUNDS)
-# As an index or a divisor, such a value can kill a script that has nothing wrong to print yet.
-_UNDEFINED_VALUES = (FindingKind.UNINITIALISED, FindingKind.RACE)
 _HANGS = (FindingKind.HUNG, FindingKind.BUILD_HUNG)
 _MOST_HANG_SECONDS = 30
 
@@ -154,7 +153,7 @@ class ScriptMaker:
         script = replace(script, tolerance=tolerance, calls=case.calls)
         scripts = [replace(script, runner=runner) for runner in self._runners()]
         yield from scripts
-        if finding.kind in _UNDEFINED_VALUES:
+        if finding.kind in GIVE_UNDEFINED_VALUES:  # it may die before it has a result to print
             yield from (replace(each, may_die=True) for each in scripts)
 
     def _title(self) -> str:
